@@ -1,0 +1,1 @@
+"""Which concepts does a language model's prediction really depend on?"""

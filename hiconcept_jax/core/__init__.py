@@ -1,0 +1,1 @@
+"""Types, interventions, losses, metrics and the gradient loop. Pure JAX, no I/O."""

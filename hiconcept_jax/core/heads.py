@@ -1,0 +1,86 @@
+"""ψ: the part of a classifier that lies after the split."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from hiconcept_jax.core.errors import require, require_choice
+from hiconcept_jax.core.layers import Affine
+from hiconcept_jax.core.outputs import Output
+
+LogitFunction = Callable[[Float[Array, "B P D"], Bool[Array, "B P"]], Float[Array, "B L"]]
+
+
+class Head(nnx.Module):
+    """Maps activations to float32 logits. Values where `mask` is false must not matter."""
+
+    output: Output
+
+    def __call__(
+        self, values: Float[Array, "B P D"], mask: Bool[Array, "B P"]
+    ) -> Float[Array, "B L"]:
+        raise NotImplementedError
+
+    def after(self, readout: Affine) -> LogitFunction:
+        """ψ∘readout. A head that starts with a linear map folds the two into one."""
+        return lambda features, mask: self(readout(features), mask)
+
+    def for_training(self, sample: Float[Array, "N P D"]) -> "Head":
+        """A cheaper stand-in that is close on rows like `sample`. Scores never use it."""
+        return self
+
+
+class LinearHead(Head):
+    """A last linear layer: `logits = activations @ weight + bias`.
+
+    `output` is "softmax", "one_logit" or "multi_label". Left out, it is "one_logit" for a single
+    column and "softmax" otherwise. Activations with several positions are averaged first.
+    """
+
+    def __init__(
+        self,
+        weight: Float[ArrayLike, "D L"],
+        bias: Float[ArrayLike, " L"] | None = None,
+        output: str | None = None,
+    ) -> None:
+        weight = jnp.asarray(weight, jnp.float32)
+        require(weight.ndim == 2, f"weight must have the shape [D, C], not {weight.shape}.")
+        columns = weight.shape[1]
+        bias = jnp.zeros(columns) if bias is None else jnp.asarray(bias, jnp.float32)
+        require(
+            bias.shape == (columns,),
+            f"weight {weight.shape} needs a bias of shape ({columns},), not {bias.shape}. "
+            "weight is [D, C]: transpose a PyTorch weight.",
+        )
+        self.weight = nnx.data(weight)
+        self.bias = nnx.data(bias)
+        self.output = output_kind(output, columns)
+
+    def __call__(
+        self, values: Float[Array, "B P D"], mask: Bool[Array, "B P"]
+    ) -> Float[Array, "B L"]:
+        return masked_mean(values, mask) @ self.weight + self.bias
+
+    def after(self, readout: Affine) -> LogitFunction:
+        folded = readout.then(Affine(self.weight, self.bias))
+        return lambda features, mask: folded(masked_mean(features, mask))
+
+
+def output_kind(name: str | None, logit_count: int) -> Output:
+    if name is None:
+        return Output.ONE_LOGIT if logit_count == 1 else Output.SOFTMAX
+    require_choice("output", name, Output)
+    output = Output(name)
+    if output is not Output.MULTI_LABEL:
+        require(
+            (logit_count == 1) == (output is Output.ONE_LOGIT),
+            f"output={str(name)!r} does not fit a head with {logit_count} logit(s).",
+        )
+    return output
+
+
+def masked_mean(values: Float[Array, "B P D"], mask: Bool[Array, "B P"]) -> Float[Array, "B D"]:
+    total = jnp.sum(jnp.where(mask[..., None], values, 0), axis=-2)
+    return total / jnp.maximum(mask.sum(axis=-1, keepdims=True), 1)

@@ -1,0 +1,47 @@
+"""What a classifier's logits mean.
+
+Each kind of output is a set of *decisions*, each among mutually exclusive *options*. A softmax
+is one decision among C options; a multi-label head is C decisions between no and yes. Losses and
+metrics are written once, against that form.
+"""
+
+import enum
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+
+class Output(enum.StrEnum):
+    SOFTMAX = "softmax"
+    ONE_LOGIT = "one_logit"  # The log-odds of the second of two classes.
+    MULTI_LABEL = "multi_label"
+    LABEL_WORDS = "label_words"  # A softmax whose last class, "Other", is never a gold label.
+
+    def probabilities(self, logits: Float[Array, "*rows L"]) -> Float[Array, "*rows C"]:
+        if self is Output.MULTI_LABEL:
+            return jax.nn.sigmoid(logits)
+        return jnp.exp(self.log_options(logits))[..., 0, :]
+
+    def log_options(self, logits: Float[Array, "*rows L"]) -> Float[Array, "*rows G O"]:
+        """Log-probabilities of the O options of each of G decisions."""
+        if self in (Output.ONE_LOGIT, Output.MULTI_LABEL):
+            return jax.nn.log_sigmoid(jnp.stack([-logits, logits], axis=-1))
+        return jax.nn.log_softmax(logits)[..., None, :]
+
+    def options(self, probabilities: Float[Array, "*rows C"]) -> Float[Array, "*rows G O"]:
+        if self is Output.MULTI_LABEL:
+            return jnp.stack([1 - probabilities, probabilities], axis=-1)
+        return probabilities[..., None, :]
+
+    def decide(self, probabilities: Float[Array, "*rows C"]) -> Int[Array, "*rows G"]:
+        """The option chosen in each decision. NumPy input stays NumPy."""
+        if self is Output.MULTI_LABEL:
+            return (probabilities > 0.5).astype("int32")
+        return probabilities.argmax(axis=-1)[..., None].astype("int32")
+
+    def gold_option_count(self, class_count: int) -> int:
+        """How many options a gold label can take in each decision."""
+        if self is Output.MULTI_LABEL:
+            return 2
+        return class_count - 1 if self is Output.LABEL_WORDS else class_count

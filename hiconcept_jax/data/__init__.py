@@ -1,0 +1,1 @@
+"""Reads texts and labels from files and from the Hub."""

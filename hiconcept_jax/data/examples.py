@@ -1,0 +1,22 @@
+"""The rows that a run works on."""
+
+import dataclasses
+
+import numpy as np
+from jaxtyping import Int
+
+SPLITS = ("train", "validation", "test")
+UNLABELLED = -1
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+    texts: list[str]
+    source_rows: Int[np.ndarray, " N"]  # 0-based among the source's data rows.
+    splits: Int[np.ndarray, " N"]  # Indexes into SPLITS.
+    # The gold option of each decision (see `Output`), or UNLABELLED. None without a label column.
+    labels: Int[np.ndarray, "N G"] | None
+    origin: str  # Where the rows really came from, in words, for the run's record.
+
+    def rows_of(self, split: str) -> Int[np.ndarray, " n"]:
+        return np.flatnonzero(self.splits == SPLITS.index(split))

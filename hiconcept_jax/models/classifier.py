@@ -1,0 +1,61 @@
+"""What every model offers to the rest of the package: f = ψ∘φ, split at a layer."""
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from hiconcept_jax.core.heads import Head
+from hiconcept_jax.core.outputs import Output
+
+Batch = Any  # A pytree of arrays that only the classifier itself reads.
+Phi = Callable[[Batch], tuple[Float[Array, "B P D"], Bool[Array, "B P"]]]
+
+
+class Inputs(Protocol):
+    """Texts in the form that one classifier reads, without padding."""
+
+    @property
+    def lengths(self) -> Int[np.ndarray, " N"]:
+        """The positions that each text has at a token-level split."""
+
+    @property
+    def truncated(self) -> Bool[np.ndarray, " N"]:
+        """Which texts were too long and lost their end."""
+
+    def offsets(self, row: int) -> Int[np.ndarray, "P 2"]:
+        """Each position's character span in the text; empty for special and prompt tokens."""
+
+    def batch(self, rows: Int[np.ndarray, " B"], length: int) -> Batch:
+        """Those rows, padded on the right to `length`, which may exceed the model's limit."""
+
+
+class Classifier(abc.ABC):
+    """Opening one is cheap: the tokenizer and the weights load when they are first needed."""
+
+    class_names: tuple[str, ...]  # One for each probability, so two for a one-logit head.
+    output: Output
+    depth: int  # Token-level splits are 0 to depth - 1. Zero: only the last layer is offered.
+    width: int  # The size of a token state, for estimates of work and memory.
+
+    @property
+    @abc.abstractmethod
+    def fingerprint(self) -> str:
+        """A hash of the content, never the location, of all that decides the activations."""
+
+    @abc.abstractmethod
+    def prepare(self, texts: Sequence[str]) -> Inputs: ...
+
+    @abc.abstractmethod
+    def phi(self, layer: int) -> Phi:
+        """A compiled function from a batch to activations and their mask. P is 1 at layer -1."""
+
+    @abc.abstractmethod
+    def psi(self, layer: int) -> Head:
+        """The rest of the model. It loads only the weights that it holds."""
+
+    @abc.abstractmethod
+    def logits(self, batch: Batch) -> Float[Array, "B L"]:
+        """The whole model, without the shortcuts that φ takes, so that it can check ψ∘φ."""

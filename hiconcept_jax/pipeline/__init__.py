@@ -1,0 +1,1 @@
+"""Settings, the run directory and the stages."""

@@ -1,0 +1,1 @@
+"""What is kept on disk: the activation store and checkpoints."""
