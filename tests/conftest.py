@@ -1,0 +1,24 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+# The same few examples on every run, so that a failure is never luck. Compilation makes any
+# deadline meaningless. For a deeper search: tests/run.sh --hypothesis-profile=thorough
+settings.register_profile(
+    "quick",
+    max_examples=25,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.register_profile(
+    "thorough", settings.get_profile("quick"), max_examples=2000, derandomize=False
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keeps tests, and the commands that they start, out of the user's activation cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HICONCEPT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
