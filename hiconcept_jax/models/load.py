@@ -1,0 +1,32 @@
+"""Opens a classifier by Hub id or folder."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from hiconcept_jax.core.errors import require
+from hiconcept_jax.models.classifier import Classifier
+from hiconcept_jax.models.encoder_classifier import EncoderClassifier
+from hiconcept_jax.models.encoder_families import BERT, DISTILBERT, ROBERTA
+from hiconcept_jax.models.files import ModelFiles
+from hiconcept_jax.models.settings import ModelSettings
+
+# By the model_type in config.json.
+FAMILIES: dict[str, Callable[[ModelFiles, ModelSettings, Path], Classifier]] = {
+    "bert": partial(EncoderClassifier, BERT),
+    "distilbert": partial(EncoderClassifier, DISTILBERT),
+    "roberta": partial(EncoderClassifier, ROBERTA),
+    "xlm-roberta": partial(EncoderClassifier, ROBERTA),
+}
+
+
+def load_classifier(settings: ModelSettings, cache_dir: Path) -> Classifier:
+    """Checks the config and the weights' names and shapes. The model's body loads on first use."""
+    files = ModelFiles(settings.name)
+    model_type = files.config.get("model_type", "")
+    require(
+        model_type in FAMILIES,
+        f"{settings.name} has the model_type {model_type!r}, which has no Flax port here. "
+        f"Give a model of one of these types: {', '.join(FAMILIES)}.",
+    )
+    return FAMILIES[model_type](files, settings, cache_dir)
