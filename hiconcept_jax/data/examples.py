@@ -17,6 +17,8 @@ class Examples:
     # The gold option of each decision (see `Output`), or UNLABELLED. None without a label column.
     labels: Int[np.ndarray, "N G"] | None
     origin: str  # Where the rows really came from, in words, for the run's record.
+    # The classes that `labels` refers to: the classifier's or, before there is one, the data's.
+    class_names: tuple[str, ...]
 
     def rows_of(self, split: str) -> Int[np.ndarray, " n"]:
         return np.flatnonzero(self.splits == SPLITS.index(split))

@@ -10,15 +10,30 @@ class DataSettings:
     source: str = ""  # A Hub id or a file.
     text_column: str = ""  # Empty: the one column that clearly holds the texts.
     pair_column: str = ""  # The second text, for sentence pairs.
-    label_column: str = ""  # Empty: a column with a usual name for labels, if there is one.
+    # Empty: a column with a usual name for labels, if there is one. "none": ignore labels.
+    label_column: str = ""
+    label_map: str = ""  # Such as "neg=NEGATIVE,pos=POSITIVE,unsure=". No class: unlabelled.
     max_rows: int = 0  # Over all splits. 0: all.
     validation_share: float = 0.1
     test_share: float = 0.2
     # Apart from `seed`, so that runs with different seeds share their rows and their store.
     split_seed: int = 0
+    hub_split: str = "train"  # Also for data sets that were saved with their splits.
+    hub_config: str = ""
+    # These settle what a file leaves open. Empty, or -1, works it out from the file.
+    encoding: str = ""
+    delimiter: str = ""  # One character, or "tab".
+    header_line: int = -1  # The line of the column names, counted from 1. 0: there are none.
+    sheet: str = ""
 
     def __post_init__(self) -> None:
         require(self.max_rows >= 0, f"data.max_rows must be 0 or more, not {self.max_rows}.")
+        require(self.split_seed >= 0, f"data.split_seed must be 0 or more, not {self.split_seed}.")
+        require(self.header_line >= -1, "data.header_line must be a line number, 0 or -1.")
+        require(
+            self.delimiter == "tab" or (len(self.delimiter) <= 1 and self.delimiter != '"'),
+            f"data.delimiter must be one character or 'tab', not {self.delimiter!r}.",
+        )
         require(
             min(self.validation_share, self.test_share) > 0
             and self.validation_share + self.test_share < 1,

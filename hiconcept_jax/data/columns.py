@@ -1,0 +1,99 @@
+"""Chooses the columns that hold the texts and the labels."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from hiconcept_jax.core.errors import require, unknown_choice
+from hiconcept_jax.data.settings import DataSettings
+from hiconcept_jax.data.table import Table, fold, is_blank, is_number
+
+logger = logging.getLogger(__name__)
+
+# Where several usual names are present, the first of each list wins and the rest are ambiguous.
+TEXT_NAMES = (
+    *("text", "texts", "sentence", "review", "review text", "comment", "comment text"),
+    *("content", "body", "message", "tweet", "document"),
+)
+LABEL_NAMES = (
+    *("label", "labels", "class", "class index", "category", "target", "sentiment"),
+    *("gold", "gold label"),
+)
+
+
+def expected_names(settings: DataSettings) -> set[str]:
+    """Folded names that give a header away. Numbers don't: they name columns without one."""
+    chosen = (settings.text_column, settings.pair_column, settings.label_column)
+    named = {fold(name) for name in chosen if not is_number(name)} - {"", "none"}
+    return {*TEXT_NAMES, *LABEL_NAMES, *named}
+
+
+def find_column(table: Table, name: str, setting: str) -> int:
+    found = [i for i, other in enumerate(table.names) if other == name]
+    found = found or [i for i, other in enumerate(table.names) if fold(other) == fold(name)]
+    if not found:
+        raise unknown_choice(setting, name, filter(None, table.names))
+    require(len(found) == 1, f"{table.origin} has {len(found)} columns named {name!r}. Rename one.")
+    return found[0]
+
+
+def text_column(table: Table, settings: DataSettings) -> int:
+    if settings.text_column:
+        return find_column(table, settings.text_column, "data.text_column")
+    taken = {fold(settings.pair_column), fold(settings.label_column), *LABEL_NAMES} - {""}
+    free = [i for i, name in enumerate(table.names) if fold(name) not in taken]
+    words = [i for i in free if _mostly(table.columns[i], _is_words)]
+    prose = [i for i in words if _mostly(table.columns[i], _is_prose)]
+    usual = _usual(table, TEXT_NAMES, free)
+    # A column named "review" may hold the stars, and the one beside it the text.
+    found = [i for i in usual if i in words or fold(table.names[i]) == "text"]
+    found = found or prose or words or usual
+    require(
+        len(found) == 1,
+        f"Can't tell which column of {table.origin} holds the texts. Set data.text_column "
+        f"(and data.pair_column, for sentence pairs) to one of: {', '.join(table.names)}.",
+    )
+    return found[0]
+
+
+def label_column(table: Table, settings: DataSettings, text_index: int) -> int | None:
+    if settings.label_column:
+        return find_column(table, settings.label_column, "data.label_column")
+    free = [i for i in range(len(table.names)) if i != text_index]
+    if table.has_header:
+        found = _usual(table, LABEL_NAMES, free)
+    else:
+        found = [i for i in free if is_categorical(table.columns[i])]
+    require(
+        len(found) <= 1,
+        f"Can't tell which column of {table.origin} holds the labels. Set data.label_column to "
+        f"none or to one of: {', '.join(table.names[i] for i in found)}.",
+    )
+    if free and not found:
+        others = ", ".join(table.names[i] for i in free)
+        logger.warning("Using no labels. If one of (%s) has them, set data.label_column.", others)
+    return found[0] if found else None
+
+
+def is_categorical(cells: list[Any]) -> bool:
+    sample = [str(cell) for cell in cells[:1000] if not is_blank(cell)]
+    return 0 < len(set(sample)) <= len(sample) / 2
+
+
+def _usual(table: Table, usual_names: tuple[str, ...], among: list[int]) -> list[int]:
+    best = [i for i in among if fold(table.names[i]) == usual_names[0]]
+    return best or [i for i in among if fold(table.names[i]) in usual_names]
+
+
+def _mostly(cells: list[Any], holds: Callable[[Any], bool]) -> bool:
+    sample = [cell for cell in cells[:1000] if not is_blank(cell)]
+    return sum(map(holds, sample)) > len(sample) / 2
+
+
+def _is_words(cell: Any) -> bool:
+    return isinstance(cell, str) and any(map(str.isalpha, cell))
+
+
+def _is_prose(cell: Any) -> bool:
+    # Chinese, Japanese and Thai put no spaces between words.
+    return _is_words(cell) and (len(cell.split()) > 2 or (len(cell) > 10 and not cell.isascii()))

@@ -1,0 +1,107 @@
+"""Finds the header and the data in rows of cells, from a CSV file or a spreadsheet."""
+
+import collections
+import logging
+from typing import Any, NamedTuple
+
+from hiconcept_jax.core.errors import UserError, require
+from hiconcept_jax.data.columns import expected_names, is_categorical
+from hiconcept_jax.data.settings import DataSettings
+from hiconcept_jax.data.table import Table, check_size, fold, is_blank, is_number
+
+logger = logging.getLogger(__name__)
+
+MAX_TITLE_ROWS = 20
+
+
+class Row(NamedTuple):
+    line: int  # Where it starts in the file, counted from 1.
+    cells: list[Any]
+
+    @property
+    def filled(self) -> int:
+        return sum(not is_blank(cell) for cell in self.cells)
+
+
+def grid_table(rows: list[Row], origin: str, settings: DataSettings) -> Table:
+    """`rows` has no empty rows."""
+    require(rows, f"{origin} is empty.")
+    header = _find_header(rows, origin, settings)
+    if header is None:
+        names = [str(i + 1) for i in range(usual_width(rows))]
+    else:
+        if rows[0] is not header:
+            logger.info("%s: skipping what is above the header in line %d.", origin, header.line)
+        names = [str(cell).strip() for cell in header.cells]
+        # Files that were joined repeat their header.
+        rows = [row for row in rows if row.line > header.line and row.cells != header.cells]
+    width = len(names)
+    check_size(origin, rows=len(rows), columns=width)
+    # Where every line ends in a delimiter, the cell after it is no room for a spilled one.
+    last = max((i for i, name in enumerate(names) if name), default=0) + 1
+    overflowing = [row for row in rows if not all(map(is_blank, row.cells[last:]))]
+    if overflowing and (last == width or len(overflowing) < len(rows) / 2):
+        raise UserError(
+            f"{origin}, line {overflowing[0].line}, has more cells than the {last} expected. Put "
+            "texts that contain the delimiter in double quotes. If the layout was misjudged, set "
+            "data.delimiter or data.header_line; a file of one text a line should end in .txt."
+        )
+    if short := [row.line for row in rows if len(row.cells) < last]:
+        logger.warning(
+            "%s: %d rows lack their last cells, the first in line %d.", origin, len(short), short[0]
+        )
+    columns = [[row.cells[i] if i < len(row.cells) else "" for row in rows] for i in range(width)]
+    return Table(origin, names, columns, has_header=header is not None)
+
+
+def usual_width(rows: list[Row]) -> int:
+    counts = collections.Counter(len(row.cells) for row in rows)
+    return max(counts, key=lambda width: (counts[width], width))
+
+
+def named_header(rows: list[Row], settings: DataSettings) -> Row | None:
+    """The row near the top that has the most expected column names, if any has."""
+    expected = expected_names(settings)
+    best, best_score, widest_above = None, (1, 0), 0
+    for row in rows[:MAX_TITLE_ROWS]:
+        known = len({fold(str(cell)) for cell in row.cells} & expected)
+        # A lone "review" among rows as wide as its own is a text, not a column name.
+        if (known > 1 or row.filled > widest_above) and (known, row.filled) > best_score:
+            best, best_score = row, (known, row.filled)
+        widest_above = max(widest_above, row.filled)
+    return best
+
+
+def _find_header(rows: list[Row], origin: str, settings: DataSettings) -> Row | None:
+    if settings.header_line == 0:
+        return None
+    if settings.header_line > 0:
+        found = [row for row in rows if row.line == settings.header_line]
+        require(found, f"No row of {origin} starts in data.header_line {settings.header_line}.")
+        return found[0]
+    if header := named_header(rows, settings):
+        return header
+    # A title fills one cell.
+    start = next((i for i, row in enumerate(rows[:MAX_TITLE_ROWS]) if row.filled > 1), 0)
+    if _looks_like_names(rows[start], rows[start + 1 : start + 1000]):
+        logger.info("%s: line %d is the header (see data.header_line).", origin, rows[start].line)
+        return rows[start]
+    logger.warning("%s seems to have no header. If it has one, set data.header_line.", origin)
+    return None
+
+
+def _looks_like_names(first: Row, below: list[Row]) -> bool:
+    names = [str(cell).strip() for cell in first.cells]
+    if len(names) > 1 and names == [str(i) for i in range(len(names))]:
+        return True  # What pandas calls unnamed columns.
+    stands_out = False
+    for i, name in enumerate(names):
+        cells = [str(row.cells[i]).strip() for row in below if i < len(row.cells)]
+        cells = list(filter(None, cells))
+        if is_number(name) or name in cells:
+            return False
+        if name and cells and (all(map(is_number, cells)) or is_categorical(cells)):
+            stands_out = True
+    return stands_out or all(
+        len(name.split()) <= 2 and not name.endswith(("!", ".")) for name in names
+    )

@@ -1,0 +1,118 @@
+"""Turns a table's label cells into gold labels."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from hiconcept_jax.core.errors import require
+from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.data.class_matching import MISSING, TRUTH, classes_in, label_key, match_classes
+from hiconcept_jax.data.columns import find_column, label_column
+from hiconcept_jax.data.examples import UNLABELLED
+from hiconcept_jax.data.settings import DataSettings
+from hiconcept_jax.data.table import Table, fold, is_blank
+
+FLAGS = {"0": 0, "1": 1} | TRUTH | dict.fromkeys(MISSING, UNLABELLED)
+
+
+def read_labels(
+    table: Table, settings: DataSettings, text_index: int, classes: Sequence[str], output: Output
+) -> tuple[Int[np.ndarray, "N G"] | None, Sequence[str]]:
+    """The labels, if any, and their classes, which come from the data if `classes` is empty."""
+    if settings.label_column.lower() == "none":
+        return None, classes
+    if output is Output.MULTI_LABEL and (names := _flag_columns(table, settings, classes)):
+        columns = [table.columns[find_column(table, name, "class column")] for name in names]
+        return _flags(columns, names), classes or names
+    index = label_column(table, settings, text_index)
+    if index is None:
+        return None, classes
+    declared = table.label_names.get(table.names[index], [])
+    if output is Output.MULTI_LABEL:
+        return _label_sets(table.columns[index], classes, declared, settings.label_map)
+    labels = [_named(cell, declared) for cell in table.columns[index]]
+    if classes:
+        gold_classes = classes[: output.gold_option_count(len(classes))]
+    else:
+        classes = gold_classes = classes_in(labels, declared, settings.label_map)
+    keys = [label_key(label) for label in labels]
+    present = set(keys) - (MISSING - set(map(label_key, classes)))
+    _require_variety(len(present))
+    matched = match_classes(set(keys), gold_classes, declared, settings.label_map)
+    return np.array([[matched[key]] for key in keys], np.int32), classes
+
+
+def require_several_classes(labels: Int[np.ndarray, "N G"]) -> None:
+    _require_variety(len(np.unique(labels[(labels != UNLABELLED).any(axis=1)], axis=0)))
+
+
+def _require_variety(class_count: int) -> None:
+    require(
+        class_count != 1,
+        "The labelled rows are all of a single class. Add rows of another class, or set "
+        "data.label_column to the right column or to none.",
+    )
+
+
+def _named(cell: Any, declared: Sequence[str]) -> Any:
+    if declared and isinstance(cell, int):
+        return declared[cell] if cell >= 0 else None
+    return cell
+
+
+def _flag_columns(table: Table, settings: DataSettings, classes: Sequence[str]) -> Sequence[str]:
+    """The columns of a table that has one for each class, in class order."""
+    listed = [name.strip() for name in settings.label_column.split(",")]
+    if len(listed) > 1:
+        if classes and sorted(map(fold, listed)) == sorted(map(fold, classes)):
+            return classes
+        require(
+            not classes or len(listed) == len(classes),
+            f"data.label_column must list one column for each class: {', '.join(classes)}.",
+        )
+        return listed
+    named = set(map(fold, classes)) & set(map(fold, table.names))
+    return classes if named and not settings.label_column else []
+
+
+def _flags(columns: Sequence[Sequence[Any]], names: Sequence[str]) -> Int[np.ndarray, "N C"]:
+    keys = [[label_key(cell) for cell in column] for column in columns]
+    for name, column in zip(names, keys, strict=True):
+        odd = sorted(set(column) - FLAGS.keys())
+        require(not odd, f"The labels for {name!r} must be 0, 1 or empty, but include {odd[:5]}.")
+    return np.array([[FLAGS[key] for key in column] for column in keys], np.int32).T
+
+
+def _label_sets(
+    cells: list[Any], classes: Sequence[str], declared: Sequence[str], label_map: str
+) -> tuple[Int[np.ndarray, "N C"], Sequence[str]]:
+    """Each cell lists the classes that apply. An empty one says none do; a null doesn't say."""
+    known = [row for row, cell in enumerate(cells) if isinstance(cell, str) or not is_blank(cell)]
+    lists = [[_named(item, declared) for item in _items(cells[row])] for row in known]
+    items = [item for listed in lists for item in listed]
+    keys = set(map(label_key, items))
+    lengths = set(map(len, lists))
+    if keys <= {"0", "1"} and len(lengths) == 1 and (length := lengths.pop()) > 1:
+        classes = classes or [str(i) for i in range(length)]
+        require(length == len(classes), f"Rows have {length} flags for {len(classes)} classes.")
+        flags = _flags(list(zip(*lists, strict=True)), classes)
+    else:
+        classes = classes or classes_in(items, declared, label_map)
+        matched = match_classes(keys, classes, declared, label_map)
+        chosen = [{matched[label_key(item)] for item in listed} for listed in lists]
+        flags = np.array([[index in row for index in range(len(classes))] for row in chosen])
+        # "NA" alone marks an unlabelled row.
+        flags = np.where([[row == {UNLABELLED}] for row in chosen], UNLABELLED, flags)
+    labels = np.full((len(cells), len(classes)), UNLABELLED, np.int32)
+    labels[known] = flags.reshape(len(known), len(classes))
+    return labels, classes
+
+
+def _items(cell: Any) -> list[Any]:
+    if not isinstance(cell, str):
+        return cell if isinstance(cell, list) else [cell]
+    items = (item.strip(" '\"") for item in re.split(r"[,;|]", cell.strip().strip("[]")))
+    return list(filter(None, items))
