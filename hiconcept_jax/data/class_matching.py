@@ -12,7 +12,7 @@ from hiconcept_jax.data.table import fold, is_blank, is_number
 
 logger = logging.getLogger(__name__)
 
-MISSING = {"", "na", "n a", "#n a", "nan", "<na>", "null", "none", "\\n", "?"}
+MISSING = {"", "na", "n a", "#n a", "nan", "<na>", "null", "none", "\\n", "?"}  # As keys.
 TRUTH = {"false": 0, "no": 0, "true": 1, "yes": 1}
 MAX_CLASSES = 1000
 

@@ -47,7 +47,8 @@ def text_column(table: Table, settings: DataSettings) -> int:
     usual = _usual(table, TEXT_NAMES, free)
     # A column named "review" may hold the stars, and the one beside it the text.
     found = [i for i in usual if i in words or fold(table.names[i]) == "text"]
-    found = found or prose or words or usual
+    varied = [i for i in words if not is_categorical(table.columns[i])]
+    found = found or prose or varied or words or usual
     require(
         len(found) == 1,
         f"Can't tell which column of {table.origin} holds the texts. Set data.text_column "

@@ -43,10 +43,13 @@ def decode(content: bytes, origin: str, encoding: str = "") -> str:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise UserError(f"{origin}, line {line}, is not valid {encoding}. {ENCODING_FIX}") from None
-    require("\0" not in text, f"{origin} holds NUL bytes, so it isn't text. {ENCODING_FIX}")
+    require("\0" not in text, f"{origin} holds NUL bytes, which text doesn't. {ENCODING_FIX}")
     # Joined files have a byte-order mark at each joint, and DOS programs end a file with Ctrl-Z.
     text = unify_line_endings(text).lstrip("\ufeff").replace("\n\ufeff", "\n")
-    return text.removesuffix("\x1a")
+    text = text.removesuffix("\x1a")
+    # Pasted from a chat, a file keeps its code fence. The line break stays, for the line numbers.
+    fenced = re.fullmatch(r"```\w*(\n.*\n)```\s*", text, re.DOTALL)
+    return fenced[1] if fenced else text
 
 
 def unify_line_endings(text: str) -> str:

@@ -47,4 +47,4 @@ def is_blank(cell: Any) -> bool:
 
 
 def is_number(cell: Any) -> bool:
-    return re.fullmatch(r"[-+]?\d+([.,]\d*)?", str(cell).strip()) is not None
+    return re.fullmatch(r"[-+]?\d+([.,]\d*)?([eE][-+]\d+)?", str(cell).strip()) is not None

@@ -1,0 +1,188 @@
+import csv
+import gzip
+import io
+import json
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hiconcept_jax.core.errors import UserError
+from hiconcept_jax.data import decoding, table
+from hiconcept_jax.data.files import read_table
+from hiconcept_jax.data.load import read_texts
+from hiconcept_jax.data.settings import DataSettings
+from hiconcept_jax.data.spreadsheet import csv_bytes
+
+TEXTS = [
+    "A fine, quiet café",
+    'He said "no"; sadly',
+    "NA",
+    "null",
+    "007",
+    "two\nlines",
+    "x y " * 50_000,
+]
+LABELS = ["pos", "neg", "pos", "neg", "pos", "neg", "pos"]
+ROWS = list(zip(TEXTS, LABELS, strict=True))
+FRAME = pd.DataFrame({"text": TEXTS, "label": LABELS})
+
+
+def as_csv(rows, **dialect):
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n", **dialect).writerows(rows)
+    return text.getvalue()
+
+
+def write(folder, name, content):
+    path = folder / name
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+CLEAN = as_csv([("text", "label"), *ROWS])
+SEMICOLONS = as_csv([(" Text", "LABEL "), *ROWS], delimiter=";")
+SAME_DATA = {
+    "clean.csv": CLEAN,
+    "avis [été] 1.csv": SEMICOLONS,
+    "sep.csv": "sep=;\n" + SEMICOLONS,
+    "tabs.tsv": as_csv([("text", "label"), *ROWS], delimiter="\t"),
+    "excel.txt": as_csv([("text", "label"), *ROWS], delimiter="\t").encode("utf-16"),
+    "bom.csv": CLEAN.encode("utf-8-sig"),
+    "utf16be.csv": CLEAN.encode("utf-16-be"),
+    "windows.csv": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "mac.csv": CLEAN.replace("\n", "\r"),
+    "title.csv": "Review\nExported,today\n\n" + CLEAN + ",\n\n",
+    "no_header.csv": as_csv(ROWS),
+    "other_names.csv": "My export\n" + as_csv([("What they wrote", "Verdict"), *ROWS]),
+    "joined.csv": as_csv([("text", "label"), *ROWS[:3], ("text", "label"), *ROWS[3:]]),
+    "index.csv": FRAME.to_csv(),
+    "zipped.csv.gz": gzip.compress(CLEAN.encode()),
+    "lines.jsonl": FRAME.to_json(orient="records", lines=True),
+    "records.json": FRAME.to_json(orient="records", indent=2),
+    "columns.json": FRAME.to_json(),
+    "split.json": FRAME.to_json(orient="split"),
+    "index.json": FRAME.to_json(orient="index"),
+    "wrapped.json": json.dumps({"version": 1, "data": FRAME.to_dict("records")}),
+    "table.parquet": FRAME.to_parquet(),
+}
+
+
+@pytest.mark.parametrize("name", SAME_DATA)
+def test_every_way_of_saving_gives_the_same_rows(tmp_path, name):
+    path = write(tmp_path, name, SAME_DATA[name])
+    assert read_table(path).columns[-2:] == [TEXTS, LABELS]
+    assert read_texts(path) == TEXTS
+
+
+def test_workbook_with_a_title_and_a_sheet_of_notes(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    sheet = book.create_sheet("Data")
+    for row in [("Export",), (), ("Text", "Label"), *ROWS[:-1], (12, None)]:
+        sheet.append(row)
+    book.save(tmp_path / "a.xlsx")
+    assert read_texts(tmp_path / "a.xlsx") == [*TEXTS[:-1], "12"]
+    book.copy_worksheet(sheet)
+    book.save(tmp_path / "b.xlsx")
+    with pytest.raises(UserError, match=r"data\.sheet"):
+        read_table(tmp_path / "b.xlsx")
+    assert read_table(tmp_path / "b.xlsx", DataSettings(sheet="Data")).names == ["Text", "Label"]
+
+
+def test_plain_text_keeps_commas_and_quotes(tmp_path):
+    path = write(tmp_path, "a.txt", '"Good, I think\n\nBad, I fear"\n')
+    assert read_texts(path) == ['"Good, I think', 'Bad, I fear"']
+
+
+def test_stray_quotes_in_a_tsv_swallow_no_rows(tmp_path):
+    path = write(tmp_path, "a.tsv", 'text\tlabel\n"so it begins\t1\nmiddle\t0\nthe end"\t1\n')
+    assert read_texts(path) == ['"so it begins', "middle", 'the end"']
+
+
+def test_folder_for_each_class(tmp_path):
+    for label in ("pos", "neg"):
+        (tmp_path / "train" / label).mkdir(parents=True)
+        write(tmp_path / "train" / label, "1.txt", f"so {label}\n")
+        write(tmp_path / "train" / label, ".DS_Store", b"\0")
+    assert read_table(tmp_path).columns == [["so neg", "so pos"], ["neg", "pos"]]
+
+
+def test_other_encodings_must_be_named(tmp_path):
+    path = write(tmp_path, "a.csv", "text\nотличный фильм\n".encode("cp1251"))
+    with pytest.raises(UserError, match=r"data\.encoding"):
+        read_table(path)
+    assert read_table(path, DataSettings(encoding="cp1251")).columns == [["отличный фильм"]]
+
+
+REFUSED = {
+    "spill.csv": ('text,label\n"a\nb",1\ngood, really,1\n', "line 4, has more cells"),
+    "one_column.csv": ("text\ngood, really\nbad, sadly\n", "line 2, has more cells"),
+    "open_quote.csv": ('text,label\nfine,1\n"open,0\nnext,1\n', "line 3"),
+    "mixed.csv": ("text\ncafé\n".encode() + b"caf\xe9\n", "line 3"),
+    "two_texts.csv": ("premise,hypothesis\na b c,d e f\n", "data.text_column"),
+    "twice.csv": ("text,Text\na,b\n", "data.text_column"),
+    "empty.csv": ("", "is empty"),
+    "header_only.csv": ("text,label\n", "no rows"),
+    "cut.jsonl": ('{"text": "a"}\n{"text": "b', "line 2"),
+    "repeat.jsonl": ('{"text": "a", "text": "b"}', "same key twice"),
+    "deep.json": ("[" * 100_000, "levels deep"),
+    "cut.csv.gz": (gzip.compress(CLEAN.encode())[:-20], "Can't read"),
+    "cut.parquet": (FRAME.to_parquet()[:-20], "Can't read"),
+    "old.xls": (b"\xd0\xcf\x11\xe0", "Save it as CSV"),
+    "long.csv": ("text\n" + "x" * (table.MAX_CELL_CHARACTERS + 1), "5,000,000 characters"),
+    "wide.csv": ("text" + ",a" * table.MAX_COLUMNS, "10,000 columns"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_refusals_name_the_cause(tmp_path, name):
+    content, message = REFUSED[name]
+    with pytest.raises(UserError, match=message):
+        read_texts(write(tmp_path, name, content))
+
+
+def test_the_size_limit_applies_after_decompression(tmp_path, monkeypatch):
+    for module in (table, decoding):
+        monkeypatch.setattr(module, "MAX_BYTES", 10_000)
+    with pytest.raises(UserError, match="bytes uncompressed"):
+        read_table(write(tmp_path, "a.csv.gz", gzip.compress(b"a" * 100_000)))
+
+
+@given(
+    texts=st.lists(st.text('ab é,;|"\t\n', min_size=1).filter(str.strip), min_size=1, max_size=6),
+    delimiter=st.sampled_from(",;\t|"),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, texts, delimiter, encoding):
+    content = as_csv([("text", "label"), *((text, 1) for text in texts)], delimiter=delimiter)
+    path = write(tmp_path_factory.getbasetemp(), "round.csv", content.encode(encoding))
+    assert read_texts(path) == texts
+
+
+PIECES = [b'"', b",", b"\n", b"\t", b"text", b"{", b"}", b"[", b"]", b":", b"1", b"\xff", b" "]
+
+
+@given(
+    content=st.binary(max_size=40) | st.lists(st.sampled_from(PIECES)).map(b"".join),
+    suffix=st.sampled_from([".csv", ".json", ".txt"]),
+)
+def test_any_bytes_give_texts_or_a_user_error(tmp_path_factory, content, suffix):
+    try:
+        texts = read_texts(write(tmp_path_factory.getbasetemp(), f"fuzz{suffix}", content))
+    except UserError as error:
+        assert "fuzz" in str(error)
+    else:
+        assert texts and all(isinstance(text, str) for text in texts)
+
+
+def test_written_csv_keeps_formulas_as_text_and_numbers_as_numbers():
+    rows = [("=1+1", -0.5), ("- é,\nb", np.float32(0.25)), ("@a", np.float64(2)), ("ok", np.nan)]
+    content = csv_bytes(["text", "+p"], rows)
+    frame = pd.read_csv(io.BytesIO(content))
+    assert content.startswith(b"\xef\xbb\xbf")
+    assert list(frame["text"]) == ["'=1+1", "'- é,\nb", "'@a", "ok"]
+    np.testing.assert_array_equal(frame["'+p"], [-0.5, 0.25, 2, np.nan])
