@@ -77,7 +77,8 @@ class Block(nnx.Module):
         scores = jnp.einsum("bhd,bpd->bhp", probe, states)
         mixed = jax.nn.softmax(jnp.where(mask[:, None], scores, layers.MASKED)) @ states
         context = jnp.einsum("bhd,dhe->bhe", mixed, self.value.weight.reshape(by_head))
-        return self._finish(first, context.reshape(first.shape) + self.value.bias)
+        bias = 0 if self.value.bias is None else self.value.bias
+        return self._finish(first, context.reshape(first.shape) + bias)
 
     def _finish(self, x: Float[Array, "N D"], context: Float[Array, "N D"]) -> Float[Array, "N D"]:
         x = self.attention_norm(x + project(self.merge, context))
