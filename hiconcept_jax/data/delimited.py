@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import itertools
+import logging
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +14,8 @@ from hiconcept_jax.data.columns import TEXT_NAMES
 from hiconcept_jax.data.grid import Row, grid_table, named_header, usual_width
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.data.table import MAX_CELL_CHARACTERS, MAX_COLUMNS, Table, check_size, fold
+
+logger = logging.getLogger(__name__)
 
 DELIMITERS = "\t;|,"  # In a tie, the one that is rarest in prose wins.
 SAMPLE_CHARACTERS = 1_000_000
@@ -31,7 +34,7 @@ def read_delimited(text: str, origin: str, settings: DataSettings) -> Table:
 def read_lines(text: str, origin: str, settings: DataSettings) -> Table:
     """One text a line, unless it is a table: Excel saves those as .txt too."""
     check_size(origin, rows=text.count("\n"))
-    lines = [line for line in text.split("\n") if line.strip()]
+    lines = [line.rstrip() for line in text.split("\n") if line.strip()]
     headers = (named_header(_sample(text, delimiter)[:1], settings) for delimiter in DELIMITERS)
     if (
         settings.delimiter
@@ -82,12 +85,16 @@ def _tab_rows(text: str, origin: str) -> list[Row]:
         if regular:
             return literal
         raise
+    suspects = [row.line for row in quoted if any("\t" in c and "\n" in c for c in row.cells)]
+    if not suspects:
+        return quoted
     # If every line is a whole row, then a stray quote has swallowed some.
-    return (
-        literal
-        if len(set(widths)) == 1 and widths[0] > 1 and len(quoted) < len(literal)
-        else quoted
+    logger.warning(
+        "%s, line %d: a quote spans tabs and lines, and is read as %s. If that is wrong, save the "
+        "file with commas.",
+        *(origin, suspects[0], "a plain character" if regular else "enclosing one cell"),
     )
+    return literal if regular else quoted
 
 
 def _sample(text: str, delimiter: str) -> list[Row]:

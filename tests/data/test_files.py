@@ -7,7 +7,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from hiconcept_jax.core.errors import UserError
@@ -158,6 +158,8 @@ def test_the_size_limit_applies_after_decompression(tmp_path, monkeypatch):
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
 )
 def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, texts, delimiter, encoding):
+    # In a TSV, such a cell can't be told from two rows with stray quotes. It is warned about.
+    assume(delimiter != "\t" or not any("\t" in text and "\n" in text for text in texts))
     content = as_csv([("text", "label"), *((text, 1) for text in texts)], delimiter=delimiter)
     path = write(tmp_path_factory.getbasetemp(), "round.csv", content.encode(encoding))
     assert read_texts(path) == texts
