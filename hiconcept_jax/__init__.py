@@ -1,1 +1,47 @@
 """Which concepts does a language model's prediction really depend on?"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hiconcept_jax.api import fit, removal_effects, score
+    from hiconcept_jax.core import losses, metrics
+    from hiconcept_jax.core.activations import Activations
+    from hiconcept_jax.core.errors import UserError
+    from hiconcept_jax.core.heads import LinearHead
+    from hiconcept_jax.pipeline.settings import default_config
+
+__all__ = [
+    "Activations",
+    "LinearHead",
+    "UserError",
+    "default_config",
+    "fit",
+    "losses",
+    "metrics",
+    "removal_effects",
+    "score",
+]
+
+# Names load on first use, so that `--help` and a settings error never wait for JAX.
+_HOMES = {
+    "Activations": "core.activations",
+    "LinearHead": "core.heads",
+    "UserError": "core.errors",
+    "default_config": "pipeline.settings",
+    "fit": "api",
+    "removal_effects": "api",
+    "score": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _HOMES:
+        return importlib.import_module(f"{__name__}.core.{name}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

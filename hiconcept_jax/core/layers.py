@@ -30,6 +30,11 @@ class Affine(nnx.Module):
         bias = outer.bias if self.bias is None else outer(self.bias)
         return Affine(self.weight @ outer.weight, bias)
 
+    def rescaled(self, scale: Float[Array, ""], shift: Float[Array, " O"]) -> "Affine":
+        """The map `self(x) * scale + shift`."""
+        bias = shift if self.bias is None else self.bias * scale + shift
+        return Affine(self.weight * scale, bias)
+
 
 def unit(x: Float[Array, "*rows D"]) -> Float[Array, "*rows D"]:
     """Scales to length one. Zero stays zero, with a finite gradient."""

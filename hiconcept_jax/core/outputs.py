@@ -6,6 +6,7 @@ metrics are written once, against that form.
 """
 
 import enum
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -45,3 +46,9 @@ class Output(enum.StrEnum):
         if self is Output.MULTI_LABEL:
             return 2
         return class_count - 1 if self is Output.LABEL_WORDS else class_count
+
+    def name_decisions(self, decisions: Int[Array, " G"], class_names: Sequence[str]) -> str:
+        """One row's class, or its labels joined by "|". Empty where nothing is chosen or known."""
+        if self is Output.MULTI_LABEL:
+            return "|".join(name for name, on in zip(class_names, decisions, strict=True) if on > 0)
+        return class_names[decisions[0]] if decisions[0] >= 0 else ""

@@ -1,0 +1,17 @@
+"""The main job: the SST-2 DistilBERT on 2,000 IMDB reviews.
+
+python -m hiconcept_jax.train --config=configs/imdb.py
+"""
+
+from ml_collections import ConfigDict
+
+from hiconcept_jax import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.model.name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    config.model.max_length = 256
+    config.data.source = "stanfordnlp/imdb"
+    config.data.max_rows = 2000
+    return config

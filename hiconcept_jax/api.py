@@ -1,0 +1,105 @@
+"""HI-concept as functions of plain arrays."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from hiconcept_jax.concepts.methods import fit_concepts
+from hiconcept_jax.concepts.settings import ConceptSettings
+from hiconcept_jax.core import scoring
+from hiconcept_jax.core.arrays import ArrayActivations, as_batch, as_head, as_set
+from hiconcept_jax.core.concept_model import ConceptModel
+from hiconcept_jax.core.descent import Monitor
+from hiconcept_jax.core.errors import require, require_choice
+from hiconcept_jax.core.interventions import masked_probabilities, removal_masks
+from hiconcept_jax.core.outputs import Output
+
+
+def fit(
+    key: PRNGKeyArray,
+    activations: ArrayActivations,
+    head: Callable[..., Array],
+    method: str = ConceptSettings.method,
+    count: int = ConceptSettings.count,
+    *,
+    output: str | None = None,
+    **settings: Any,
+) -> ConceptModel:
+    """Finds `count` concepts in `activations`.
+
+    Args:
+        key: A JAX random key.
+        activations: [N, D], [N, P, D], or `Activations(values, mask)` for padded rows.
+        head: A `LinearHead`, or any JAX function from a batch of such activations to logits.
+            With `Activations` it is called as `head(values, mask)`.
+        method: A value of the setting `concepts.method`.
+        count: The number of concepts, HI-concept's context concept included.
+        output: What a function's logits mean, as for `LinearHead`.
+        **settings: Any other setting under `concepts.`, such as `causal_weight=3.0`.
+    """
+    for name in settings:
+        require_choice("setting", name, (f.name for f in dataclasses.fields(ConceptSettings)))
+    chosen = ConceptSettings(method=method, count=count, **settings)
+    psi = as_head(head, activations, output)
+    return fit_concepts(key, as_set(activations, psi), psi, chosen, Monitor())
+
+
+def score(
+    concepts: ConceptModel,
+    head: Callable[..., Array],
+    activations: ArrayActivations,
+    labels: Int[ArrayLike, "N *C"] | None = None,
+    *,
+    output: str | None = None,
+) -> scoring.Scores:
+    """Scores concepts on held-out rows.
+
+    `labels` are class indexes, or [N, C] zeros and ones for a multi-label head; -1 is unlabelled.
+    Without them, `completeness` and `classifier_accuracy` are None.
+    """
+    psi = as_head(head, activations, output)
+    rows = as_set(activations, psi)
+    _require_width(concepts, rows.width)
+    gold = None if labels is None else _gold_options(labels, psi.output, rows.probabilities.shape)
+    return scoring.summarize(concepts, psi, rows, scoring.measure(concepts, psi, rows), gold)
+
+
+def removal_effects(
+    concepts: ConceptModel,
+    head: Callable[..., Array],
+    activations: ArrayActivations,
+    *,
+    output: str | None = None,
+) -> Float[Array, "K N C"]:
+    """Eq. 4: the probabilities without each concept, minus those with all of them.
+
+    A negative entry means that the concept supports that class. Works under jit, vmap and grad.
+    """
+    batch = as_batch(activations)
+    _require_width(concepts, batch.values.shape[-1])
+    psi = as_head(head, activations, output)
+    with scoring.full_precision():
+        probabilities = masked_probabilities(concepts, psi, batch, removal_masks(concepts.count))
+    return probabilities[1:] - probabilities[0]
+
+
+def _require_width(concepts: ConceptModel, width: int) -> None:
+    fitted = concepts.directions.shape[1]
+    require(width == fitted, f"The concepts were fitted on width {fitted}, not {width}.")
+
+
+def _gold_options(
+    labels: ArrayLike, output: Output, shape: tuple[int, ...]
+) -> Int[np.ndarray, "N G"]:
+    gold = np.asarray(labels)
+    expected = shape if output is Output.MULTI_LABEL else shape[:1]
+    options = output.gold_option_count(shape[1])
+    require(gold.shape == expected, f"labels must have the shape {expected}, not {gold.shape}.")
+    require(
+        np.isin(gold, np.arange(-1, options)).all(),
+        f"labels must be whole numbers from 0 to {options - 1}, or -1 for an unlabelled row.",
+    )
+    return gold.astype(np.int32).reshape(len(gold), -1)

@@ -1,0 +1,64 @@
+"""The concept bottleneck of Yeh et al. (2020), which HI-concept builds on."""
+
+from typing import ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from hiconcept_jax.core.activations import Moments
+from hiconcept_jax.core.concept_model import ConceptModel
+from hiconcept_jax.core.layers import Affine, unit
+
+
+@nnx.dataclass
+class Bottleneck(ConceptModel):
+    """Thresholded cosines with K directions, and a two-layer perceptron back to activations."""
+
+    mean: Float[Array, " D"] = nnx.data()
+    deviation: Float[Array, ""] = nnx.data()
+    directions: Float[Array, "K D"] = nnx.data()
+    threshold: Float[Array, ""] = nnx.data()
+    hidden: Affine = nnx.data()
+    standardized: Affine = nnx.data()  # Predicts (activation - mean) / deviation.
+
+    @classmethod
+    def start(
+        cls,
+        key: PRNGKeyArray,
+        moments: Moments,
+        directions: Float[Array, "K D"],
+        threshold: float,
+        hidden_width: int,
+    ) -> Self:
+        count, width = directions.shape
+        first, second = jax.random.split(key)
+        return cls(
+            mean=jnp.asarray(moments.mean),
+            deviation=jnp.float32(moments.deviation),
+            directions=unit(directions),
+            threshold=jnp.float32(threshold),
+            hidden=Affine.random(first, count, hidden_width),
+            standardized=Affine.random(second, hidden_width, width),
+        )
+
+    @property
+    def readout(self) -> Affine:  # type: ignore[override]
+        return self.standardized.rescaled(self.deviation, self.mean)
+
+    def similarities(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
+        return unit(values - self.mean) @ unit(self.directions).T
+
+    def encode(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
+        similarities = self.similarities(values)
+        return jnp.where(similarities > self.threshold, similarities, 0)
+
+    def features(self, codes: Float[Array, "*rows K"]) -> Float[Array, "*rows H"]:
+        total = codes.sum(axis=-1, keepdims=True)
+        return jax.nn.relu(self.hidden(codes / jnp.where(total > 0, total, 1)))
+
+
+@nnx.dataclass
+class ContextBottleneck(Bottleneck):
+    has_context: ClassVar[bool] = True

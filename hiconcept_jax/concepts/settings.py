@@ -1,0 +1,53 @@
+"""Settings under `concepts.`."""
+
+import dataclasses
+
+from hiconcept_jax.core.errors import require, require_choice
+
+# Each is a module beside this one, with `fit(key, train, head, settings, monitor)`.
+METHODS = ("hiconcept",)
+REMOVALS = ("each", "random", "nearest")
+MOST_CONCEPTS = 4096
+
+
+@dataclasses.dataclass(frozen=True)
+class ConceptSettings:
+    method: str = "hiconcept"
+    count: int = 10  # K, the context concept included.
+    steps: int = 2000
+    batch_size: int = 128  # In rows.
+    learning_rate: float = 3e-3
+    final_rate_share: float = 0.0  # The rate falls linearly to this share of itself in each phase.
+    hidden_width: int = 64
+    threshold: float = 0.1  # β
+    prediction_weight: float = 1.0
+    closeness_weight: float = 0.1  # λ1
+    overlap_weight: float = 0.5  # λ2
+    autoencoding_weight: float = 1.0  # λe
+    causal_weight: float = 1.0  # λc
+    causal_start: float = 0.5  # The share of steps before the causal loss starts.
+    removal: str = "each"
+    removal_probability: float = 0.2  # For removal="random".
+    dead_below: float = 1e-3  # A concept with less CACE on the validation rows is not shown.
+
+    def __post_init__(self) -> None:
+        require_choice("concepts.method", self.method, METHODS)
+        require_choice("concepts.removal", self.removal, REMOVALS)
+        self._require_between(2, MOST_CONCEPTS, "count")
+        self._require_between(1, 10**7, "steps", "batch_size", "hidden_width")
+        self._require_between(0, 0.99, "threshold")
+        self._require_between(
+            0, 1, "causal_start", "removal_probability", "final_rate_share", "dead_below"
+        )
+        weights = (field.name for field in dataclasses.fields(self) if "_weight" in field.name)
+        for name in weights:
+            value = getattr(self, name)
+            require(value >= 0, f"concepts.{name} must be 0 or more, not {value}.")
+        require(self.learning_rate > 0, "concepts.learning_rate must be above 0.")
+
+    def _require_between(self, low: float, high: float, *names: str) -> None:
+        for name in names:
+            value = getattr(self, name)
+            require(
+                low <= value <= high, f"concepts.{name} must be from {low} to {high}, not {value}."
+            )

@@ -1,0 +1,108 @@
+"""Activations as a padded batch on the device, and as an unpadded set on the host."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from hiconcept_jax.core.batching import plan_batches
+
+_BATCH_ELEMENTS = 1 << 20
+
+
+class Activations(NamedTuple):
+    """P is 1 for a pooled vector, the tokens of a text, or the cells of an image."""
+
+    values: Float[Array, "B P D"]
+    mask: Bool[Array, "B P"]  # False on padding, which follows the real positions.
+
+
+class Moments(NamedTuple):
+    mean: Float[np.ndarray, " D"]
+    deviation: float  # One number for all D coordinates.
+
+
+@dataclasses.dataclass(frozen=True)
+class ActivationSet:
+    """Rows that lie end to end in shards. The shards may be memory-mapped files of any size."""
+
+    shards: Sequence[Float[np.ndarray, "positions D"]]
+    shard_of: Int[np.ndarray, " N"]
+    starts: Int[np.ndarray, " N"]
+    lengths: Int[np.ndarray, " N"]
+    probabilities: Float[np.ndarray, "N C"]  # The classifier's own output.
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @property
+    def width(self) -> int:
+        return self.shards[0].shape[1]
+
+    @property
+    def longest(self) -> int:
+        return int(self.lengths.max())
+
+    def subset(self, rows: Int[np.ndarray, " n"]) -> "ActivationSet":
+        return dataclasses.replace(
+            self,
+            shard_of=self.shard_of[rows],
+            starts=self.starts[rows],
+            lengths=self.lengths[rows],
+            probabilities=self.probabilities[rows],
+        )
+
+    def take(self, rows: Int[np.ndarray, " B"], length: int | None = None) -> Activations:
+        mask = np.arange(length or self.longest) < self.lengths[rows, None]
+        values = np.zeros((*mask.shape, self.width), np.float32)
+        for shard in np.unique(self.shard_of[rows]):
+            row, position = np.nonzero(mask & (self.shard_of[rows] == shard)[:, None])
+            values[row, position] = self.shards[shard][self.starts[rows[row]] + position]
+        return Activations(*jax.device_put((values, mask)))
+
+    def vectors(self, count: int = 4096) -> Iterator[Float[np.ndarray, "n D"]]:
+        """Every real position, row after row, about `count` at a time."""
+        step = max(1, int(count // self.lengths.mean()))
+        for first in range(0, len(self), step):
+            rows = range(first, min(first + step, len(self)))
+            yield np.concatenate([self._row(row) for row in rows], dtype=np.float32)
+
+    def sample(self, count: int, seed: int) -> Float[np.ndarray, "n D"]:
+        """Up to `count` real positions, drawn without replacement, in random order."""
+        ends = np.cumsum(self.lengths)
+        drawn = np.random.default_rng(seed).choice(ends[-1], min(count, ends[-1]), replace=False)
+        rows = np.searchsorted(ends, drawn, side="right")
+        places = self.starts[rows] + drawn - (ends - self.lengths)[rows]
+        sample = np.empty((len(drawn), self.width), np.float32)
+        for shard in np.unique(self.shard_of[rows]):
+            inside = self.shard_of[rows] == shard
+            sample[inside] = self.shards[shard][places[inside]]
+        return sample
+
+    def moments(self) -> Moments:
+        origin = self._row(0)[0].astype(np.float64)  # Shifting first keeps the squares small.
+        total, squares = np.zeros(self.width), 0.0
+        for vectors in self.vectors():
+            shifted = vectors - origin
+            total += shifted.sum(axis=0)
+            squares += np.einsum("nd,nd->", shifted, shifted)
+        count = self.lengths.sum()
+        variance = (squares / count - np.sum((total / count) ** 2)) / self.width
+        return Moments((origin + total / count).astype(np.float32), float(max(variance, 0) ** 0.5))
+
+    def map(self, function: Callable[[Activations], Any]) -> Any:
+        """Applies `function` batch by batch. Its results, a pytree of [B, ...], keep row order."""
+        results, order = [], []
+        for batch in plan_batches(self.lengths, _BATCH_ELEMENTS // self.width):
+            result = function(self.take(batch.rows, batch.length))
+            results.append(jax.tree.map(lambda x, n=batch.size: np.asarray(x)[:n], result))
+            order.append(batch.rows[: batch.size])
+        unsort = np.argsort(np.concatenate(order))
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[unsort], *results)
+
+    def _row(self, row: int) -> Float[np.ndarray, "P D"]:
+        start = self.starts[row]
+        return self.shards[self.shard_of[row]][start : start + self.lengths[row]]

@@ -1,0 +1,34 @@
+"""Cuts rows of unequal length into batches of a few shapes, so that little is compiled."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+
+class PlannedBatch(NamedTuple):
+    rows: Int[np.ndarray, " B"]  # The last row repeats to fill the shape.
+    size: int  # How many of `rows` are real.
+    length: int
+
+
+def padded_length(length: int) -> int:
+    """The next of 16, 32, 48, 64, 96, 128, 192, 256, 384, ..."""
+    power = max(16, 1 << (length - 1).bit_length())
+    return 3 * power // 4 if 32 < length <= 3 * power // 4 else power
+
+
+def plan_batches(lengths: Int[np.ndarray, " N"], positions: int) -> Iterator[PlannedBatch]:
+    """Longest rows first, so that a lack of memory shows at once; about `positions` a batch."""
+    order = np.argsort(-lengths, kind="stable")
+    most_rows = 1 << max(len(order) - 1, 0).bit_length()
+    all_equal = len(order) > 1 and lengths[order[0]] == lengths[order[-1]]
+    start = 0
+    while start < len(order):
+        longest = int(lengths[order[start]])
+        length = longest if all_equal or longest == 1 else padded_length(longest)
+        size = min(max(1, positions // length), most_rows)
+        rows = order[start : start + size]
+        yield PlannedBatch(np.pad(rows, (0, size - len(rows)), mode="edge"), len(rows), length)
+        start += size

@@ -1,0 +1,33 @@
+"""What every method's `fit` returns."""
+
+from typing import ClassVar
+
+from flax import nnx
+from jaxtyping import Array, Float
+
+from hiconcept_jax.core.layers import Affine
+
+
+class ConceptModel(nnx.Module):
+    """Encodes each position into K codes, and decodes them. A code of zero is an absent concept."""
+
+    mean: Float[Array, " D"]  # Of the training activations.
+    directions: Float[Array, "K D"]  # Where each concept lies among activations; any length.
+    readout: Affine  # The decoder's last map, kept apart so that a linear head can absorb it.
+
+    # Whether the last concept only supplies context, and is never shown as an explanation.
+    has_context: ClassVar[bool] = False
+
+    @property
+    def count(self) -> int:
+        return self.directions.shape[0]
+
+    def encode(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
+        raise NotImplementedError
+
+    def features(self, codes: Float[Array, "*rows K"]) -> Float[Array, "*rows H"]:
+        """The decoder up to its readout."""
+        return codes
+
+    def decode(self, codes: Float[Array, "*rows K"]) -> Float[Array, "*rows D"]:
+        return self.readout(self.features(codes))

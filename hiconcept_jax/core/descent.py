@@ -1,0 +1,160 @@
+"""The one gradient loop. Steps run on the device; the host only watches between stretches."""
+
+import dataclasses
+import functools
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from hiconcept_jax.core.errors import UserError
+from hiconcept_jax.core.feed import Feed, Window
+
+Params = TypeVar("Params")
+Terms = dict[str, Float[Array, ""]]
+# loss(params, fixed, batch, key) gives named terms, and their sum is minimised. It is a static
+# argument of the compiled loop, so a top-level function compiles once for all seeds and weights.
+Loss = Callable[[Any, Any, Any, PRNGKeyArray], Terms]
+
+_CURVE_POINTS = 50
+_STRETCH_SECONDS = 1.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Optimizer:
+    """AdamW. The rate rises for `warmup_steps`, then falls linearly to `final_share` of itself."""
+
+    steps: int
+    learning_rate: float
+    warmup_steps: int = 0
+    final_share: float = 1.0
+    weight_decay: float = 0.0
+    clip_norm: float = 0.0  # 0: no clipping.
+
+    def build(self) -> optax.GradientTransformation:
+        peak, warmup = self.learning_rate, self.warmup_steps
+        rise = optax.linear_schedule(peak / (warmup + 1), peak, warmup)
+        fall = optax.linear_schedule(peak, peak * self.final_share, self.steps - warmup)
+        clip = optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity()
+        schedule = optax.join_schedules([rise, fall], [warmup]) if warmup else fall
+        return optax.chain(clip, optax.adamw(schedule, weight_decay=self.weight_decay))
+
+
+class State(NamedTuple):
+    step: Int[Array, ""]
+    params: Any
+    optimizer: Any
+    curves: dict[str, Float[Array, " points"]]  # Each term's mean over equal stretches of steps.
+
+
+class Monitor:
+    """Watches the phases of a fit. This one does nothing; others show progress and checkpoint."""
+
+    def begin(self, phase: str, state: State, steps: int) -> State:
+        """Returns the state to go on from: the one given, or a later one that was saved."""
+        return state
+
+    def update(self, state: State) -> None:
+        """Called between stretches of steps. The next stretch overwrites the state's buffers."""
+
+    def end(self, state: State) -> None:
+        """Called once the phase is complete."""
+
+
+def seed_from(key: PRNGKeyArray) -> int:
+    """A seed for NumPy and scikit-learn."""
+    return int(jax.random.bits(key)) >> 1
+
+
+def descend(
+    loss: Loss,
+    params: Params,
+    fixed: Any,
+    *,
+    feed: Feed,
+    optimizer: Optimizer,
+    key: PRNGKeyArray,
+    monitor: Monitor,
+    phase: str,
+) -> Params:
+    """Minimises `loss` over `params`. Where it pauses or resumes never changes the result."""
+    steps = optimizer.steps
+    if steps == 0:
+        return params
+    batch = feed.take(np.arange(min(feed.batch_size, feed.row_count)))
+    state = monitor.begin(phase, _start(loss, optimizer, params, fixed, batch, key), steps)
+    step, stretch = int(state.step), 1
+    for window in feed.windows(seed_from(key), step, steps) if step < steps else ():
+        while step < (end := min(steps, window.first_step + len(window.batches))):
+            began, count = time.monotonic(), min(stretch, end - step)
+            state = _advance(loss, optimizer, state, fixed, window, key, step + count)
+            step = int(state.step)
+            _require_finite(state, phase)
+            seconds = max(time.monotonic() - began, 1e-6)
+            stretch = max(1, int(count * _STRETCH_SECONDS / seconds))
+            monitor.update(state)
+    monitor.end(state)
+    return state.params
+
+
+def _require_finite(state: State, phase: str) -> None:
+    if not _is_finite(state):
+        raise UserError(
+            f"The loss diverged to NaN or infinity in the phase {phase!r}, by step "
+            f"{int(state.step)}. Lower the learning_rate setting, or the weights of the losses."
+        )
+
+
+@jax.jit
+def _is_finite(state: State) -> Array:
+    leaves = jax.tree.leaves((state.params, state.curves))
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in leaves]).all()
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _start(
+    loss: Loss, optimizer: Optimizer, params: Any, fixed: Any, batch: Any, key: PRNGKeyArray
+) -> State:
+    points = min(_CURVE_POINTS, optimizer.steps)
+    curves = {name: jnp.zeros(points) for name in jax.eval_shape(loss, params, fixed, batch, key)}
+    # The copy keeps the caller's arrays alive when the loop overwrites the state in place.
+    params = jax.tree.map(jnp.copy, params)
+    return State(jnp.zeros((), jnp.int32), params, optimizer.build().init(params), curves)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
+def _advance(
+    loss: Loss,
+    optimizer: Optimizer,
+    state: State,
+    fixed: Any,
+    window: Window,
+    key: PRNGKeyArray,
+    stop: int,
+) -> State:
+    transformation = optimizer.build()
+    points = min(_CURVE_POINTS, optimizer.steps)
+    steps_in_point = np.bincount(np.arange(optimizer.steps) * points // optimizer.steps)
+
+    def total(params: Any, batch: Any, key: PRNGKeyArray) -> tuple[Array, Terms]:
+        terms = loss(params, fixed, batch, key)
+        return jnp.sum(jnp.stack(list(terms.values()))), terms
+
+    def step(state: State) -> State:
+        rows = window.batches[state.step - window.first_step]
+        batch = jax.tree.map(lambda pool: pool[rows], window.pool)
+        step_key = jax.random.fold_in(key, state.step)
+        gradient, terms = jax.grad(total, has_aux=True)(state.params, batch, step_key)
+        updates, moments = transformation.update(gradient, state.optimizer, state.params)
+        point = state.step * points // optimizer.steps
+        share = 1 / jnp.asarray(steps_in_point)[point]
+        curves = {name: state.curves[name].at[point].add(share * terms[name]) for name in terms}
+        return State(state.step + 1, optax.apply_updates(state.params, updates), moments, curves)
+
+    # A scan whose end is a run-time value, so that stretches of any length share one program.
+    return jax.lax.while_loop(lambda state: state.step < stop, step, state)

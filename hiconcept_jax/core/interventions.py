@@ -1,0 +1,61 @@
+"""The one intervention path: encode once, then mask → decode → ψ over a stack of masks.
+
+Reconstruction, removal, insertion and the causal loss differ only in their masks.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from hiconcept_jax.core.activations import Activations
+from hiconcept_jax.core.concept_model import ConceptModel
+from hiconcept_jax.core.heads import Head
+
+# The most activation values that go through ψ at once. It bounds memory for any K.
+_CHUNK_ELEMENTS = 1 << 22
+
+
+def masked_logits(
+    concepts: ConceptModel, head: Head, batch: Activations, keep: Float[Array, "M #B K"]
+) -> Float[Array, "M B L"]:
+    """ψ's logits under each of M masks. A mask is 1 for the concepts that stay."""
+    codes = concepts.encode(batch.values)
+    psi = head.after(concepts.readout)
+
+    def logits(kept: Float[Array, "#B K"]) -> Float[Array, "B L"]:
+        return psi(concepts.features(codes * kept[:, None, :]), batch.mask)
+
+    return map_in_chunks(logits, keep, _CHUNK_ELEMENTS // batch.values.size)
+
+
+def masked_probabilities(
+    concepts: ConceptModel, head: Head, batch: Activations, keep: Float[Array, "M #B K"]
+) -> Float[Array, "M B C"]:
+    return head.output.probabilities(masked_logits(concepts, head, batch, keep))
+
+
+def removal_masks(count: int) -> Float[Array, "K+1 1 K"]:
+    """Every concept kept, and then each one removed in turn."""
+    return jnp.concatenate([jnp.ones((1, count)), 1 - jnp.eye(count)])[:, None, :]
+
+
+def insertion_masks(order: Int[Array, " K"]) -> Float[Array, "K 1 K"]:
+    """Mask m keeps the first m + 1 concepts of `order`."""
+    return jnp.cumsum(jax.nn.one_hot(order, len(order)), axis=0)[:, None, :]
+
+
+def map_in_chunks(
+    function: Callable[[Array], Array], stack: Float[Array, "M ..."], chunk: int
+) -> Float[Array, "M ..."]:
+    """`vmap`, over at most `chunk` entries at once, in the backward pass too."""
+    count = len(stack)
+    if count <= chunk:
+        return jax.vmap(function)(stack)
+    chunks = -(-count // max(chunk, 1))
+    size = -(-count // chunks)
+    padded = stack[jnp.minimum(jnp.arange(chunks * size), count - 1)]
+    stacked = padded.reshape(chunks, size, *stack.shape[1:])
+    results = jax.lax.map(jax.checkpoint(jax.vmap(function)), stacked)
+    return results.reshape(chunks * size, *results.shape[2:])[:count]

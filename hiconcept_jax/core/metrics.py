@@ -1,0 +1,67 @@
+"""Metrics of faithfulness and of impact, on NumPy or JAX arrays.
+
+Predictions and labels are [N], or [N, G] with a column for each label of a multi-label head.
+"""
+
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+Predictions = Int[np.ndarray, "N *G"] | Int[Array, "N *G"]
+
+
+def accuracy(reference: Predictions, predicted: Predictions) -> float:
+    """The share of equal decisions. Against the classifier's own, it is the recovering accuracy."""
+    return float(np.mean(np.asarray(reference) == np.asarray(predicted)))
+
+
+def precision_recall_f1(
+    reference: Predictions, predicted: Predictions, multi_label: bool = False
+) -> tuple[float, float, float]:
+    """Macro averages over the classes that occur. A ratio with nothing below it counts as 0."""
+    truth, guess = np.asarray(reference), np.asarray(predicted)
+    if not multi_label:
+        classes = np.union1d(truth, guess)
+        truth, guess = truth.reshape(-1, 1) == classes, guess.reshape(-1, 1) == classes
+    hits, true, guessed = (truth * guess).sum(axis=0), truth.sum(axis=0), guess.sum(axis=0)
+    occurs = true + guessed > 0
+    if not occurs.any():
+        return 0.0, 0.0, 0.0
+    precision, recall, f1 = (
+        float(np.mean((hits / np.maximum(total, 0.5))[occurs]))
+        for total in (guessed, true, (true + guessed) / 2)
+    )
+    return precision, recall, f1
+
+
+def completeness(
+    concept_accuracy: float, classifier_accuracy: float, chance: float
+) -> float | None:
+    """Appendix C: the share of the classifier's lead over chance that the concepts keep.
+
+    Both accuracies are against gold labels. None when the classifier has no lead.
+    """
+    if classifier_accuracy <= chance:
+        return None
+    return (concept_accuracy - chance) / (classifier_accuracy - chance)
+
+
+def cace(
+    intact: Float[np.ndarray, "N C"], removed: Float[np.ndarray, "K N C"]
+) -> Float[np.ndarray, " K"]:
+    """Each concept's mean absolute change in probability, over rows and classes."""
+    return abs(removed - intact).mean(axis=(1, 2))
+
+
+def delta_accuracy(
+    reference: Predictions, intact: Predictions, removed: Int[np.ndarray, "K N *G"]
+) -> Float[np.ndarray, " K"]:
+    """Each concept's absolute change in recovering accuracy."""
+    before = accuracy(reference, intact)
+    return np.array([abs(before - accuracy(reference, after)) for after in removed])
+
+
+def explained_variance(squared_error: float, squared_deviation: float) -> float:
+    """R², from the summed squares of the errors and of the activations about their mean."""
+    if squared_deviation == 0:
+        return float(squared_error == 0)
+    return 1 - squared_error / squared_deviation

@@ -1,0 +1,148 @@
+"""Scores any concept model on held-out rows."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from hiconcept_jax.core import metrics
+from hiconcept_jax.core.activations import Activations, ActivationSet
+from hiconcept_jax.core.concept_model import ConceptModel
+from hiconcept_jax.core.heads import Head
+from hiconcept_jax.core.interventions import insertion_masks, masked_probabilities, removal_masks
+from hiconcept_jax.core.outputs import Output
+
+
+class Measurements(NamedTuple):
+    """What the concepts do in each row."""
+
+    presence: Float[np.ndarray, "N K"]  # The code of greatest size among the row's positions.
+    intact: Float[np.ndarray, "N C"]  # Probabilities with every concept kept.
+    removed: Float[np.ndarray, "N K C"]
+    squared_error: Float[np.ndarray, " N"]
+
+    @property
+    def concept_cace(self) -> Float[np.ndarray, " K"]:
+        return metrics.cace(self.intact, self.removed.swapaxes(0, 1))
+
+
+@dataclasses.dataclass(frozen=True)
+class Scores:
+    """Shares are fractions. `cace` and `delta_accuracy` average over all K concepts."""
+
+    recovering_accuracy: float
+    precision: float
+    recall: float
+    f1: float
+    completeness: float | None
+    classifier_accuracy: float | None
+    cace: float
+    delta_accuracy: float
+    explained_variance: float
+    insertion: list[float]  # Recovering accuracy with the 1, 2, ... K concepts of highest CACE.
+    concept_cace: list[float]  # By concept id.
+    concept_delta_accuracy: list[float]
+
+
+def measure(concepts: ConceptModel, head: Head, rows: ActivationSet) -> Measurements:
+    return rows.map(functools.partial(_measure_batch, concepts, head))
+
+
+def presence(concepts: ConceptModel, rows: ActivationSet) -> Float[np.ndarray, "N K"]:
+    return rows.map(functools.partial(_presence, concepts))
+
+
+def probabilities_under(
+    concepts: ConceptModel, head: Head, rows: ActivationSet, keep: Float[Array, "M 1 K"]
+) -> Float[np.ndarray, "M N C"]:
+    return rows.map(lambda batch: _probabilities(concepts, head, batch, keep)).swapaxes(0, 1)
+
+
+def summarize(
+    concepts: ConceptModel,
+    head: Head,
+    rows: ActivationSet,
+    measured: Measurements,
+    labels: Int[np.ndarray, "N G"] | None,
+) -> Scores:
+    """A negative label marks a row without a gold label."""
+    decide = head.output.decide
+    reference, intact = decide(rows.probabilities), decide(measured.intact)
+    cace = measured.concept_cace
+    delta = metrics.delta_accuracy(reference, intact, decide(measured.removed.swapaxes(0, 1)))
+    order = jnp.asarray(np.argsort(-cace, kind="stable"))
+    inserted = probabilities_under(concepts, head, rows, insertion_masks(order))
+    precision, recall, f1 = metrics.precision_recall_f1(
+        reference, intact, multi_label=head.output is Output.MULTI_LABEL
+    )
+    classifier_accuracy = completeness = None
+    if labels is not None and (known := labels >= 0).any():
+        classifier_accuracy = metrics.accuracy(labels[known], reference[known])
+        completeness = metrics.completeness(
+            metrics.accuracy(labels[known], intact[known]),
+            classifier_accuracy,
+            chance=1 / head.output.gold_option_count(rows.probabilities.shape[1]),
+        )
+    squared_deviation = rows.moments().deviation ** 2 * rows.width * int(rows.lengths.sum())
+    return Scores(
+        recovering_accuracy=metrics.accuracy(reference, intact),
+        precision=precision,
+        recall=recall,
+        f1=f1,
+        completeness=completeness,
+        classifier_accuracy=classifier_accuracy,
+        cace=float(cace.mean()),
+        delta_accuracy=float(delta.mean()),
+        explained_variance=metrics.explained_variance(
+            float(measured.squared_error.sum(dtype=np.float64)), squared_deviation
+        ),
+        insertion=[metrics.accuracy(reference, decide(step)) for step in inserted],
+        concept_cace=cace.tolist(),
+        concept_delta_accuracy=delta.tolist(),
+    )
+
+
+# GPUs and TPUs multiply at reduced precision unless asked; reported figures ask.
+full_precision = functools.partial(jax.default_matmul_precision, "highest")
+
+
+@jax.jit
+def classify(head: Head, batch: Activations) -> tuple[Float[Array, "B C"], Bool[Array, " B"]]:
+    """The real model's probabilities, and which rows are free of NaN and infinity."""
+    with full_precision():
+        probabilities = head.output.probabilities(head(*batch))
+    finite = jnp.isfinite(batch.values).all(axis=-1).all(axis=-1, where=batch.mask)
+    return probabilities, finite & jnp.isfinite(probabilities).all(axis=-1)
+
+
+@jax.jit
+def _presence(concepts: ConceptModel, batch: Activations) -> Float[Array, "B K"]:
+    with full_precision():
+        codes = jnp.where(batch.mask[..., None], concepts.encode(batch.values), 0)
+    strongest = jnp.abs(codes).argmax(axis=1, keepdims=True)
+    return jnp.take_along_axis(codes, strongest, axis=1)[:, 0]
+
+
+@jax.jit
+def _probabilities(
+    concepts: ConceptModel, head: Head, batch: Activations, keep: Float[Array, "M 1 K"]
+) -> Float[Array, "B M C"]:
+    with full_precision():
+        return masked_probabilities(concepts, head, batch, keep).swapaxes(0, 1)
+
+
+@jax.jit
+def _measure_batch(concepts: ConceptModel, head: Head, batch: Activations) -> tuple[Array, ...]:
+    probabilities = _probabilities(concepts, head, batch, removal_masks(concepts.count))
+    with full_precision():
+        error = concepts.decode(concepts.encode(batch.values)) - batch.values
+    return Measurements(
+        presence=_presence(concepts, batch),
+        intact=probabilities[:, 0],
+        removed=probabilities[:, 1:],
+        squared_error=jnp.sum(jnp.sum(error**2, axis=-1), axis=-1, where=batch.mask),
+    )

@@ -1,0 +1,104 @@
+"""Runs φ over the texts once, into the store."""
+
+import logging
+import time
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from hiconcept_jax.core.activations import Activations
+from hiconcept_jax.core.batching import padded_length, plan_batches
+from hiconcept_jax.core.errors import UserError
+from hiconcept_jax.core.scoring import classify, full_precision
+from hiconcept_jax.models.classifier import Classifier, Inputs
+from hiconcept_jax.pipeline.progress import progress_bar
+from hiconcept_jax.storage.store import Shard, Store
+
+_SHARD_BYTES = 64 << 20
+_SHARD_SECONDS = 30  # The most work that a killed job loses.
+_CHECKED_ROWS = 4
+# The largest gap in probability between ψ(stored) and the whole model.
+_TOLERANCE = {"float32": 1e-3, "bfloat16": 5e-2}
+
+logger = logging.getLogger(__name__)
+
+
+def batch_positions() -> int:
+    """Tokens in a batch: on a CPU few enough to stay in its cache, elsewhere enough to fill it."""
+    return 2048 if jax.default_backend() == "cpu" else 32768
+
+
+def extract_batches(
+    classifier: Classifier, inputs: Inputs, layer: int, rows: Int[np.ndarray, " n"]
+) -> Iterator[Shard]:
+    phi, psi = classifier.phi(layer), classifier.psi(layer)
+    for planned in plan_batches(inputs.lengths[rows], batch_positions()):
+        batch_rows = rows[planned.rows]
+        with full_precision():
+            values, mask = phi(inputs.batch(batch_rows, planned.length))
+        batch = Activations(values.astype("float32"), mask)
+        values, mask, probabilities, finite, batch_rows = (
+            np.asarray(array)[: planned.size]
+            for array in (*batch, *classify(psi, batch), batch_rows)
+        )
+        if not finite.all():
+            raise UserError(
+                f"The model gives NaN or infinite activations for {np.sum(~finite)} of "
+                f"{len(finite)} texts in a batch. Its weights may be damaged or may overflow: "
+                "check the checkpoint, and use model.dtype=float32."
+            )
+        lengths = np.sum(mask, axis=1, dtype=np.int32)
+        spans = [
+            inputs.offsets(row) if layer >= 0 else np.zeros((1, 2), np.int32) for row in batch_rows
+        ]
+        yield Shard(
+            values=values[mask],
+            offsets=np.concatenate(spans).astype(np.int32),
+            rows=batch_rows,
+            lengths=lengths,
+            probabilities=probabilities,
+            truncated=inputs.truncated[batch_rows],
+        )
+
+
+def fill(store: Store, classifier: Classifier, inputs: Inputs, layer: int) -> None:
+    """Extracts the rows that the store lacks."""
+    missing = store.missing_rows()
+    pending: list[Shard] = []
+    written_at = time.monotonic()
+    done = store.row_count - len(missing)
+    with progress_bar("Extracting", store.row_count, "text", done) as bar:
+        for shard in extract_batches(classifier, inputs, layer, missing):
+            pending.append(shard)
+            bar.update(len(shard.rows))
+            size = sum(part.values.nbytes for part in pending)
+            if size >= _SHARD_BYTES or time.monotonic() - written_at >= _SHARD_SECONDS:
+                store.add(join(pending))
+                pending, written_at = [], time.monotonic()
+    if pending:
+        store.add(join(pending))
+
+
+def join(shards: list[Shard]) -> Shard:
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *shards)
+
+
+def check_split(
+    store: Store, classifier: Classifier, inputs: Inputs, layer: int, dtype: str
+) -> float:
+    """Confirms that ψ of what was stored is the whole model, on short, middling and long rows."""
+    places = np.linspace(0, store.row_count - 1, _CHECKED_ROWS).astype(int)
+    rows = np.argsort(inputs.lengths, kind="stable")[places]
+    with full_precision():
+        logits = classifier.logits(inputs.batch(rows, padded_length(int(inputs.lengths.max()))))
+    from_store, _ = classify(classifier.psi(layer), store.activations().take(rows))
+    gap = float(np.abs(classifier.output.probabilities(logits) - from_store).max())
+    if not gap <= _TOLERANCE[dtype]:
+        raise UserError(
+            f"The stored activations do not reproduce the model: probabilities differ by "
+            f"{gap:.2g}, so any explanation would be wrong. Use model.dtype=float32, or delete "
+            f"{store.folder} and run again."
+        )
+    return gap

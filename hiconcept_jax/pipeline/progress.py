@@ -1,0 +1,64 @@
+"""Progress bars on standard error, and checkpoints on a timer."""
+
+import logging
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from hiconcept_jax.core.descent import Monitor, State
+from hiconcept_jax.storage import checkpoints
+
+logger = logging.getLogger(__name__)
+
+
+def progress_bar(description: str, total: int, unit: str, done: int = 0) -> tqdm:
+    # A batch job's log gets a line now and then, not ten a second.
+    seconds = 0.2 if sys.stderr.isatty() else 30
+    return tqdm(
+        desc=description,
+        total=total,
+        initial=done,
+        unit=unit,
+        mininterval=seconds,
+        maxinterval=max(seconds, 10),
+        leave=False,
+        delay=seconds,
+    )
+
+
+class CheckpointMonitor(Monitor):
+    """Saves each phase under `folder`, resumes from there, and keeps the loss curves."""
+
+    def __init__(self, folder: Path, seconds: float) -> None:
+        self.curves: list[dict[str, object]] = []
+        self._folder, self._seconds = folder, seconds
+        self._saved_at = time.monotonic()
+
+    def begin(self, phase: str, state: State, steps: int) -> State:
+        self._phase = phase
+        restored = checkpoints.restore_latest(self._folder / phase, state)
+        state = state if restored is None else restored
+        self._saved_step = int(state.step)
+        if 0 < self._saved_step < steps:
+            logger.info("Resuming %s at step %d of %d", phase, self._saved_step, steps)
+        self._bar = progress_bar(f"Fitting ({phase})", steps, "step", self._saved_step)
+        return state
+
+    def update(self, state: State) -> None:
+        self._bar.update(int(state.step) - self._bar.n)
+        if time.monotonic() - self._saved_at >= self._seconds:
+            self._save(state)
+
+    def end(self, state: State) -> None:
+        self._bar.close()
+        self._save(state)
+        terms = {name: np.asarray(curve).tolist() for name, curve in state.curves.items()}
+        self.curves.append({"phase": self._phase, "steps": int(state.step), "terms": terms})
+
+    def _save(self, state: State) -> None:
+        if int(state.step) > self._saved_step:
+            checkpoints.save_step(self._folder / self._phase, int(state.step), state)
+            self._saved_step, self._saved_at = int(state.step), time.monotonic()

@@ -1,0 +1,106 @@
+"""All settings of a run. The dataclasses own every default and every range check."""
+
+import ast
+import dataclasses
+import math
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hiconcept_jax.concepts.settings import ConceptSettings
+from hiconcept_jax.core.errors import UserError, require, unknown_choice
+from hiconcept_jax.data.settings import DataSettings
+from hiconcept_jax.models.settings import ModelSettings
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    seed: int = 0
+    cache_dir: str = ""  # Empty: $HICONCEPT_CACHE_DIR, or else ~/.cache/hiconcept_jax.
+    checkpoint_seconds: float = 30.0
+    model: ModelSettings = dataclasses.field(default_factory=ModelSettings)
+    data: DataSettings = dataclasses.field(default_factory=DataSettings)
+    concepts: ConceptSettings = dataclasses.field(default_factory=ConceptSettings)
+
+    def __post_init__(self) -> None:
+        require(0 <= self.seed < 2**31, f"seed must be from 0 to {2**31 - 1}, not {self.seed}.")
+        require(self.checkpoint_seconds >= 0, "checkpoint_seconds must be 0 or more.")
+
+    @property
+    def cache(self) -> Path:
+        shared = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "hiconcept_jax"
+        return Path(self.cache_dir or os.environ.get("HICONCEPT_CACHE_DIR") or shared).expanduser()
+
+    def flat(self) -> dict[str, Any]:
+        return flatten(dataclasses.asdict(self))
+
+    def replace(self, changes: dict[str, Any]) -> "Settings":
+        """Changes settings by dotted key. Values may be text, as on the command line."""
+        values = self.flat()
+        defaults = Settings().flat()
+        for key, value in changes.items():
+            if key not in defaults:
+                section = key.rpartition(".")[0]
+                siblings = [name for name in defaults if name.rpartition(".")[0] == section]
+                raise unknown_choice("setting", key, siblings or defaults)
+            values[key] = _convert(key, value, defaults[key])
+        return _build(Settings(), values, "")
+
+
+def default_config() -> "ConfigDict":
+    """A locked ConfigDict of every default, for a config file's `get_config()` to change."""
+    from ml_collections import ConfigDict
+
+    return ConfigDict(dataclasses.asdict(Settings())).lock()
+
+
+def flatten(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in nested.items():
+        name = prefix + key
+        flat.update(flatten(value, name + ".") if isinstance(value, dict) else {name: value})
+    return flat
+
+
+def _build(default: Any, values: dict[str, Any], prefix: str) -> Any:
+    fields = {}
+    for name, value in vars(default).items():
+        nested = dataclasses.is_dataclass(value)
+        fields[name] = (
+            _build(value, values, f"{prefix}{name}.") if nested else values[prefix + name]
+        )
+    return type(default)(**fields)
+
+
+_BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
+_KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a finite number"}
+
+
+def _convert(key: str, value: Any, default: Any) -> Any:
+    kind = type(default)
+    if kind is tuple:
+        items = _split_list(value) if isinstance(value, str) else value
+        return tuple(str(item) for item in items)
+    if kind is str:
+        return str(value)
+    try:
+        converted = _BOOLEANS[str(value).lower()] if kind is bool else kind(str(value))
+        if math.isfinite(converted):
+            return converted
+    except (KeyError, ValueError, OverflowError):
+        pass
+    raise UserError(f"{key} must be {_KIND_NAMES[kind]}, not {value!r}.")
+
+
+def _split_list(text: str) -> list[str]:
+    """Reads `a,b`, and Python's `("a", "b")` for items that hold a comma."""
+    try:
+        parsed = ast.literal_eval(text) if text.startswith(("(", "[")) else None
+    except (ValueError, SyntaxError):
+        parsed, text = None, text.strip("()[]")
+    if parsed is not None:
+        return list(parsed) if isinstance(parsed, tuple | list) else [parsed]
+    return [item.strip() for item in text.split(",") if item.strip()]

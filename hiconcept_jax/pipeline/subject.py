@@ -1,0 +1,137 @@
+"""What a run explains: one classifier, split at one layer, on one set of rows."""
+
+import dataclasses
+import functools
+import logging
+import time
+from typing import Any
+
+import jax
+import numpy as np
+
+from hiconcept_jax.core.activations import ActivationSet
+from hiconcept_jax.core.errors import require
+from hiconcept_jax.core.heads import Head
+from hiconcept_jax.core.metrics import accuracy
+from hiconcept_jax.data.examples import Examples
+from hiconcept_jax.data.load import load_examples
+from hiconcept_jax.models.classifier import Classifier
+from hiconcept_jax.models.load import load_classifier
+from hiconcept_jax.pipeline import extraction
+from hiconcept_jax.pipeline.settings import Settings
+from hiconcept_jax.storage import files
+from hiconcept_jax.storage.store import Store
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Subject:
+    settings: Settings
+    classifier: Classifier
+    examples: Examples
+
+    @functools.cached_property
+    def store_key(self) -> dict[str, Any]:
+        """All that decides the activations, and nothing else."""
+        return {
+            "classifier": self.classifier.fingerprint,
+            "texts": files.digest(self.examples.texts),
+            "layer": self.settings.model.layer,
+            "dtype": self.settings.model.dtype,
+        }
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        labels = [] if self.examples.labels is None else self.examples.labels.tolist()
+        return files.digest(self.store_key, self.examples.splits.tolist(), labels)
+
+    @functools.cached_property
+    def head(self) -> Head:
+        return self.classifier.psi(self.settings.model.layer)
+
+    @functools.cached_property
+    def store(self) -> Store:
+        return self.extract()
+
+    @functools.cached_property
+    def activations(self) -> ActivationSet:
+        return self.store.activations()
+
+    def split(self, name: str) -> ActivationSet:
+        return self.activations.subset(self.examples.rows_of(name))
+
+    def labels(self, name: str) -> np.ndarray | None:
+        labels = self.examples.labels
+        return None if labels is None else labels[self.examples.rows_of(name)]
+
+    def extract(self) -> Store:
+        """Opens the store, and fills it first where it is incomplete."""
+        folder = self.settings.cache / "stores" / files.digest(self.store_key)[:24]
+        store = Store(folder, len(self.examples.texts))
+        if store.complete:
+            logger.info("Reusing the activations in %s", folder)
+        else:
+            folder.mkdir(parents=True, exist_ok=True)
+            with files.locked(folder, wait=True):
+                store.refresh()
+                if not store.complete:
+                    self._fill(store)
+        if truncated := int(store.truncated().sum()):
+            logger.info(
+                "%d of %d texts were too long and lost their end (model.max_length=%d)",
+                *(truncated, store.row_count, self.settings.model.max_length),
+            )
+        return store
+
+    def _fill(self, store: Store) -> None:
+        began, model = time.monotonic(), self.settings.model
+        store.remove_leftovers()
+        logger.info("Extracting %d texts into %s", len(store.missing_rows()), store.folder)
+        inputs = self.classifier.prepare(self.examples.texts)
+        extraction.fill(store, self.classifier, inputs, model.layer)
+        gap = extraction.check_split(store, self.classifier, inputs, model.layer, model.dtype)
+        store.seal({"fingerprint": self.store_key, "model": model.name, "split_check_gap": gap})
+        logger.info("Extracted in %.0f s", time.monotonic() - began)
+
+    def check_predictions(self) -> list[str]:
+        """Refuses a classifier with nothing to explain, and warns about a doubtful one."""
+        output, names = self.classifier.output, self.classifier.class_names
+        probabilities = self.activations.probabilities
+        decisions = np.asarray(output.decide(probabilities))
+        require(
+            (decisions != decisions[0]).any(),
+            f"The classifier predicts a single class ({names[probabilities[0].argmax()]}) for all "
+            f"{len(decisions)} texts, so there is no decision to explain. Give texts of more than "
+            "one class, and check model.name and data.text_column.",
+        )
+        warnings = []
+        labels = self.examples.labels
+        if labels is not None and (known := labels >= 0).any():
+            correct = accuracy(labels[known], decisions[known])
+            if correct <= 1.1 / output.gold_option_count(len(names)):
+                warnings.append(
+                    f"The classifier matches only {correct:.0%} of the gold labels, about chance "
+                    "or worse. The labels may be matched to the wrong classes: see data.label_map."
+                )
+        return warnings
+
+
+def open_classifier(settings: Settings) -> Classifier:
+    require(settings.model.name, "Set --config.model.name to a Hub id or a model's folder.")
+    keep_compiled_programs(settings)
+    return load_classifier(settings.model, settings.cache)
+
+
+def open_subject(settings: Settings) -> Subject:
+    require(settings.data.source, "Set --config.data.source to a file of texts or a Hub data set.")
+    classifier = open_classifier(settings)
+    examples = load_examples(settings.data, classifier.class_names, classifier.output)
+    return Subject(settings, classifier, examples)
+
+
+def keep_compiled_programs(settings: Settings) -> None:
+    """Turns on JAX's persistent compilation cache, unless the user has set one up."""
+    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+        jax.config.update("jax_compilation_cache_dir", str(settings.cache / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -1,0 +1,103 @@
+"""Orbax checkpoints: of a training state, and of a finished module."""
+
+import dataclasses
+import logging
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from orbax.checkpoint import v1 as ocp
+
+from hiconcept_jax.core.errors import UserError
+from hiconcept_jax.storage import files
+
+Tree = TypeVar("Tree")
+
+logger = logging.getLogger(__name__)
+
+
+def save_step(folder: Path, step: int, state: Any) -> None:
+    """Keeps this step and the one before, in case the newer is damaged later."""
+    older = [saved for saved in _steps(folder) if saved < step]
+    _save(folder / str(step), jax.tree.leaves(state), {})
+    for stale in older[:-1]:
+        shutil.rmtree(folder / str(stale))
+
+
+def restore_latest(folder: Path, like: Tree) -> Tree | None:
+    """The newest step that loads, placed as `like` is."""
+    targets, structure = jax.tree.flatten(like)
+    for step in reversed(_steps(folder)):
+        try:
+            arrays, _ = _load(folder / str(step))
+            if [array.shape for array in arrays] != [target.shape for target in targets]:
+                raise DamagedCheckpoint("its shapes differ from this run's")
+        except DamagedCheckpoint as error:
+            logger.warning("Ignoring the checkpoint %s: %s", folder / str(step), error)
+            continue
+        return structure.unflatten(jax.device_put(arrays))
+    return None
+
+
+def save_module(path: Path, module: Any) -> None:
+    """Saves nested dataclasses of arrays with their layout, so that loading needs no template."""
+    arrays: list[Any] = []
+
+    def layout(node: Any) -> Any:
+        if dataclasses.is_dataclass(node):
+            fields = {f.name: layout(getattr(node, f.name)) for f in dataclasses.fields(node)}
+            return {"class": type(node).__name__, "fields": fields}
+        if isinstance(node, jax.Array | np.ndarray):
+            arrays.append(node)
+            return {"array": len(arrays) - 1}
+        return {"value": node}
+
+    _save(path, arrays, {"layout": layout(module)})
+
+
+def load_module(path: Path, classes: Iterable[type]) -> Any:
+    """Builds only the given classes; nothing in the checkpoint is imported or executed."""
+    by_name = {cls.__name__: cls for cls in classes}
+    arrays, metadata = _load(path)
+
+    def build(node: dict[str, Any]) -> Any:
+        if "class" not in node:
+            return jax.device_put(arrays[node["array"]]) if "array" in node else node["value"]
+        if node["class"] not in by_name:
+            raise UserError(f"{path} holds an unknown {node['class']}. Upgrade hiconcept_jax.")
+        return by_name[node["class"]](**{name: build(f) for name, f in node["fields"].items()})
+
+    return build(metadata["layout"])
+
+
+class DamagedCheckpoint(UserError):
+    pass
+
+
+def _steps(folder: Path) -> list[int]:
+    return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
+
+
+def _save(path: Path, arrays: list[Any], metadata: dict[str, Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Host arrays, so that a checkpoint never records the devices that wrote it.
+    leaves = {str(i): np.asarray(array) for i, array in enumerate(arrays)}
+    metadata = {"format_version": files.FORMAT_VERSION, **metadata}
+    ocp.save(path.absolute(), leaves, overwrite=True, custom_metadata=metadata)
+
+
+def _load(path: Path) -> tuple[list[np.ndarray], Any]:
+    try:
+        metadata = ocp.metadata(path.absolute()).custom_metadata
+        leaves: Any = ocp.load(path.absolute())
+        arrays = [np.asarray(leaves[str(i)]) for i in range(len(leaves))]
+    except Exception as error:  # Orbax and TensorStore raise many kinds for a damaged file.
+        reason = str(error).partition("\n")[0][:200]
+        raise DamagedCheckpoint(f"{path} is damaged ({reason}). Run train again.") from error
+    if metadata is None:
+        raise DamagedCheckpoint(f"{path} has lost its metadata. Run train again.")
+    files.require_known_version(metadata, path)
+    return arrays, metadata

@@ -1,0 +1,90 @@
+"""Files that are whole or absent, versioned JSON, and locks."""
+
+import contextlib
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import filelock
+
+from hiconcept_jax.core.errors import UserError, require
+
+FORMAT_VERSION = 1
+PARTIAL_SUFFIX = ".partial"
+
+logger = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """The file appears under its name only once it is complete and on the disk."""
+    partial = path.with_name(f"{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic_write(path) as file:
+        file.write(content)
+
+
+def write_json(path: Path, fields: dict[str, Any]) -> None:
+    document = {"format_version": FORMAT_VERSION, **fields}
+    text = json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False)
+    write_bytes(path, (text + "\n").encode(errors="replace"))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        document = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is damaged ({error}). Restore it, or use a new folder.") from error
+    require_known_version(document, path)
+    return document
+
+
+def require_known_version(document: Any, path: Path) -> None:
+    version = document.get("format_version") if isinstance(document, dict) else None
+    if not isinstance(version, int):
+        raise UserError(f"{path} was not written by hiconcept_jax. Use another folder.")
+    require(
+        version <= FORMAT_VERSION,
+        f"{path} has format version {version}, and this hiconcept_jax reads up to "
+        f"{FORMAT_VERSION}. Upgrade hiconcept_jax.",
+    )
+
+
+def digest(*parts: Any) -> str:
+    """A hash of JSON values. A list is hashed item by item, so that it is never copied whole."""
+    state = hashlib.sha256()
+    for part in parts:
+        for item in part if isinstance(part, list) else [part]:
+            state.update(json.dumps(item, sort_keys=True).encode() + b",")
+        state.update(b";")
+    return state.hexdigest()
+
+
+@contextlib.contextmanager
+def locked(folder: Path, *, wait: bool) -> Iterator[None]:
+    """One writer for a folder. The system frees the lock when its holder dies."""
+    lock = filelock.FileLock(folder / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        require(wait, f"Another job is using {folder}. Wait for it, or choose another --workdir.")
+        logger.info("Waiting for another job that is writing %s", folder)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,38 @@
+import jax
+import numpy as np
+import pytest
+
+import hiconcept_jax as hc
+from hiconcept_jax.concepts.removals import REMOVALS
+from tests.support.arrays import clustered
+
+VALUES, HEAD = clustered()
+
+
+def fit(**settings):
+    return hc.fit(jax.random.key(0), VALUES, HEAD, **{"count": 6, "steps": 800, **settings})
+
+
+@pytest.mark.parametrize("removal", REMOVALS)
+def test_the_causal_loss_raises_impact(removal):
+    plain = hc.score(fit(removal=removal, causal_weight=0), HEAD, VALUES)
+    causal = hc.score(fit(removal=removal, causal_weight=3), HEAD, VALUES)
+    assert plain.recovering_accuracy > 0.9
+    assert causal.cace > plain.cace
+
+
+def test_only_the_directions_move_in_phase_two():
+    weak, strong = fit(causal_weight=0), fit(causal_weight=3)
+    np.testing.assert_array_equal(weak.hidden.weight, strong.hidden.weight)
+    np.testing.assert_array_equal(weak.readout.weight, strong.readout.weight)
+    assert not np.allclose(weak.directions, strong.directions)
+
+
+def test_removal_strategies():
+    key = jax.random.key(0)
+    similarities = np.tile(np.float32([0.2, 0.7, 0.0, 0.9]), (2000, 1))
+    masks = {name: np.asarray(mask(key, similarities, 0.2)) for name, mask in REMOVALS.items()}
+    assert all(mask[..., -1].all() for mask in masks.values()), "the context concept stays"
+    assert masks["each"][:, 0].tolist() == [[0, 1, 1, 1], [1, 0, 1, 1], [1, 1, 0, 1]]
+    assert masks["nearest"][0, 0].tolist() == [1, 0, 1, 1]
+    assert masks["random"][0, :, :3].mean(axis=0) == pytest.approx([0.8] * 3, abs=0.03)

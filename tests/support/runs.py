@@ -1,0 +1,67 @@
+"""A tiny project on disk, and commands run on it in this process."""
+
+import csv
+import dataclasses
+import importlib
+import json
+from pathlib import Path
+
+import numpy as np
+
+from tests.support.models import WORDS, write_tiny_classifier
+
+
+def random_texts(count, seed=0):
+    rng = np.random.default_rng(seed)
+    return [" ".join(rng.choice(WORDS, rng.integers(4, 13))) for _ in range(count)]
+
+
+def write_csv(path, header, rows):
+    with open(path, "w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header, *rows])
+    return path
+
+
+def read_csv(path):
+    with open(path, newline="", encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+def command(name, *arguments):
+    return importlib.import_module(f"hiconcept_jax.{name}").main([str(a) for a in arguments])
+
+
+@dataclasses.dataclass
+class Project:
+    folder: Path
+
+    @classmethod
+    def create(cls, folder, rows=150, **model):
+        write_tiny_classifier(folder / "model", **model)
+        names = model.get("class_names", ("negative", "positive"))
+        labelled = [(text, names[i % len(names)]) for i, text in enumerate(random_texts(rows))]
+        write_csv(folder / "texts.csv", ["text", "label"], labelled)
+        return cls(folder)
+
+    def flags(self, **overrides):
+        """Write `concepts__count=3` for `--config.concepts.count=3`."""
+        settings = {
+            "model__name": self.folder / "model",
+            "data__source": self.folder / "texts.csv",
+            "cache_dir": self.folder / "cache",
+            "concepts__count": 4,
+            "concepts__steps": 400,
+            **overrides,
+        }
+        flags = [f"--config.{key.replace('__', '.')}={value}" for key, value in settings.items()]
+        return ["--config=custom", *flags]
+
+    def train(self, workdir="run", **overrides):
+        return command("train", f"--workdir={self.folder / workdir}", *self.flags(**overrides))
+
+    def stores(self):
+        return sorted((self.folder / "cache" / "stores").iterdir())

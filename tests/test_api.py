@@ -1,0 +1,59 @@
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import hiconcept_jax as hc
+from tests.support.arrays import clustered, random_bottleneck
+
+KEY = jax.random.key(0)
+VALUES, HEAD = clustered()
+
+
+def test_the_api_needs_neither_transformers_nor_datasets():
+    program = (
+        "import sys, hiconcept_jax as hc; hc.fit, hc.score, hc.LinearHead, hc.losses;"
+        "print([name for name in ('transformers', 'datasets', 'torch') if name in sys.modules])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
+
+
+def test_a_nonlinear_function_with_one_logit_can_be_the_head():
+    def head(x):
+        return 4 * jnp.tanh(x @ HEAD.weight[:, 0] + HEAD.bias[0])
+
+    concepts = hc.fit(KEY, VALUES[:160], head, count=5, steps=800)
+    scores = hc.score(concepts, head, VALUES[160:])
+    assert scores.recovering_accuracy > 0.9
+    assert scores.completeness is None and scores.classifier_accuracy is None
+    assert hc.removal_effects(concepts, head, VALUES[:7]).shape == (5, 7, 2)
+
+
+def test_multi_label_scores_count_every_label():
+    head = hc.LinearHead(HEAD.weight, HEAD.bias, output="multi_label")
+    gold = (VALUES @ HEAD.weight + HEAD.bias > 0).astype(int).at[:, 0].set(1)
+    expected = (2 + np.mean(VALUES @ HEAD.weight[:, 0] + HEAD.bias[0] > 0)) / 3
+    scores = hc.score(random_bottleneck(), head, VALUES, gold)
+    assert scores.classifier_accuracy == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: hc.fit(KEY, np.where(VALUES > 3, np.nan, VALUES), HEAD), "NaN"),
+        (lambda: hc.fit(KEY, VALUES[:5], HEAD), "too few"),
+        (lambda: hc.fit(KEY, VALUES * 0, HEAD), "all the same"),
+        (lambda: hc.fit(KEY, VALUES[0], HEAD), "shape"),
+        (lambda: hc.fit(KEY, VALUES[:, :5], HEAD), "width 12"),
+        (lambda: hc.fit(KEY, VALUES, HEAD, method="hiconcpt"), "Did you mean 'hiconcept'"),
+        (lambda: hc.fit(KEY, VALUES, HEAD, causal_wieght=2), "Did you mean 'causal_weight'"),
+        (lambda: hc.LinearHead(HEAD.weight.T, HEAD.bias), "transpose"),
+        (lambda: hc.score(random_bottleneck(), HEAD, VALUES, np.full(240, 3)), "from 0 to 2"),
+    ],
+)
+def test_bad_input_is_named(call, message):
+    with pytest.raises(hc.UserError, match=message):
+        call()
