@@ -72,7 +72,7 @@ def fit(
 ) -> Bottleneck:
     directions_key, decoder_key, first_key, second_key = jax.random.split(key, 4)
     directions = jax.random.normal(directions_key, (settings.count, train.width))
-    model = ContextBottleneck.start(
+    model: Bottleneck = ContextBottleneck.start(
         decoder_key, train.moments(), directions, settings.threshold, settings.hidden_width
     )
     head = training.training_head(head, train)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 
@@ -35,8 +36,8 @@ class Output(enum.StrEnum):
             return jnp.stack([1 - probabilities, probabilities], axis=-1)
         return probabilities[..., None, :]
 
-    def decide(self, probabilities: Float[Array, "*rows C"]) -> Int[Array, "*rows G"]:
-        """The option chosen in each decision. NumPy input stays NumPy."""
+    def decide(self, probabilities: Float[np.ndarray, "*rows C"]) -> Int[np.ndarray, "*rows G"]:
+        """The option chosen in each decision."""
         if self is Output.MULTI_LABEL:
             return (probabilities > 0.5).astype("int32")
         return probabilities.argmax(axis=-1)[..., None].astype("int32")
@@ -47,7 +48,7 @@ class Output(enum.StrEnum):
             return 2
         return class_count - 1 if self is Output.LABEL_WORDS else class_count
 
-    def name_decisions(self, decisions: Int[Array, " G"], class_names: Sequence[str]) -> str:
+    def name_decisions(self, decisions: Int[np.ndarray, " G"], class_names: Sequence[str]) -> str:
         """One row's class, or its labels joined by "|". Empty where nothing is chosen or known."""
         if self is Output.MULTI_LABEL:
             return "|".join(name for name, on in zip(class_names, decisions, strict=True) if on > 0)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -136,13 +136,14 @@ def _probabilities(
 
 
 @jax.jit
-def _measure_batch(concepts: ConceptModel, head: Head, batch: Activations) -> tuple[Array, ...]:
+def _measure_batch(concepts: ConceptModel, head: Head, batch: Activations) -> Measurements:
     probabilities = _probabilities(concepts, head, batch, removal_masks(concepts.count))
     with full_precision():
         error = concepts.decode(concepts.encode(batch.values)) - batch.values
+    squared_error: Any = jnp.sum(jnp.sum(error**2, axis=-1), axis=-1, where=batch.mask)
     return Measurements(
         presence=_presence(concepts, batch),
         intact=probabilities[:, 0],
         removed=probabilities[:, 1:],
-        squared_error=jnp.sum(jnp.sum(error**2, axis=-1), axis=-1, where=batch.mask),
+        squared_error=squared_error,
     )

@@ -50,7 +50,7 @@ class Classifier(abc.ABC):
 
     @abc.abstractmethod
     def phi(self, layer: int) -> Phi:
-        """A compiled function from a batch to activations and their mask. P is 1 at layer -1."""
+        """A compiled function from a batch to float32 activations and their mask; P is 1 at -1."""
 
     @abc.abstractmethod
     def psi(self, layer: int) -> Head:

@@ -23,7 +23,7 @@ class Call(NamedTuple):
     def required(self, name: str) -> str:
         flag = self.flags[name]
         require(flag.value, f"--{name} is required. {flag.help}")
-        return flag.value
+        return str(flag.value)
 
     def settings(self) -> Settings:
         return load_settings(self.required("config"), self.overrides)

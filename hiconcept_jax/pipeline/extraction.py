@@ -37,8 +37,7 @@ def extract_batches(
     for planned in plan_batches(inputs.lengths[rows], batch_positions()):
         batch_rows = rows[planned.rows]
         with full_precision():
-            values, mask = phi(inputs.batch(batch_rows, planned.length))
-        batch = Activations(values.astype("float32"), mask)
+            batch = Activations(*phi(inputs.batch(batch_rows, planned.length)))
         values, mask, probabilities, finite, batch_rows = (
             np.asarray(array)[: planned.size]
             for array in (*batch, *classify(psi, batch), batch_rows)
@@ -49,7 +48,7 @@ def extract_batches(
                 f"{len(finite)} texts in a batch. Its weights may be damaged or may overflow: "
                 "check the checkpoint, and use model.dtype=float32."
             )
-        lengths = np.sum(mask, axis=1, dtype=np.int32)
+        lengths = np.asarray(mask.sum(axis=1), np.int32)
         spans = [
             inputs.offsets(row) if layer >= 0 else np.zeros((1, 2), np.int32) for row in batch_rows
         ]

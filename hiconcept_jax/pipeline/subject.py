@@ -98,7 +98,7 @@ class Subject:
         """Refuses a classifier with nothing to explain, and warns about a doubtful one."""
         output, names = self.classifier.output, self.classifier.class_names
         probabilities = self.activations.probabilities
-        decisions = np.asarray(output.decide(probabilities))
+        decisions = output.decide(probabilities)
         require(
             (decisions != decisions[0]).any(),
             f"The classifier predicts a single class ({names[probabilities[0].argmax()]}) for all "

@@ -38,7 +38,7 @@ def restore_latest(folder: Path, like: Tree) -> Tree | None:
         except DamagedCheckpoint as error:
             logger.warning("Ignoring the checkpoint %s: %s", folder / str(step), error)
             continue
-        return structure.unflatten(jax.device_put(arrays))
+        return jax.tree.unflatten(structure, jax.device_put(arrays))
     return None
 
 
