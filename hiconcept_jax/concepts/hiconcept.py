@@ -9,13 +9,16 @@ from jaxtyping import PRNGKeyArray
 
 from hiconcept_jax.concepts import training
 from hiconcept_jax.concepts.bottleneck import Bottleneck, ContextBottleneck
+from hiconcept_jax.concepts.pursuit import one_sided_components
 from hiconcept_jax.concepts.removals import REMOVALS, Removal
 from hiconcept_jax.concepts.settings import ConceptSettings
 from hiconcept_jax.core import losses
 from hiconcept_jax.core.activations import ActivationSet
-from hiconcept_jax.core.descent import Monitor, Terms, descend
+from hiconcept_jax.core.descent import Monitor, Terms, descend, seed_from
 from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.interventions import masked_logits
+
+_START_SAMPLE = 2048
 
 
 class Weights(NamedTuple):
@@ -71,9 +74,11 @@ def fit(
     key: PRNGKeyArray, train: ActivationSet, head: Head, settings: ConceptSettings, monitor: Monitor
 ) -> Bottleneck:
     directions_key, decoder_key, first_key, second_key = jax.random.split(key, 4)
-    directions = jax.random.normal(directions_key, (settings.count, train.width))
+    moments = train.moments()
+    sample = train.sample(_START_SAMPLE, seed_from(directions_key))
+    directions = one_sided_components(directions_key, sample - moments.mean, settings.count)
     model: Bottleneck = ContextBottleneck.start(
-        decoder_key, train.moments(), directions, settings.threshold, settings.hidden_width
+        decoder_key, moments, directions, settings.threshold, settings.hidden_width
     )
     head = training.training_head(head, train)
     first_steps = round(settings.steps * settings.causal_start)

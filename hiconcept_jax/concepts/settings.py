@@ -17,13 +17,13 @@ class ConceptSettings:
     steps: int = 2000
     batch_size: int = 128  # In rows.
     learning_rate: float = 3e-3
-    final_rate_share: float = 0.0  # The rate falls linearly to this share of itself in each phase.
+    final_rate_share: float = 0.3  # The rate falls linearly to this share of itself in each phase.
     hidden_width: int = 64
     threshold: float = 0.1  # β
-    prediction_weight: float = 1.0
+    prediction_weight: float = 2.0
     closeness_weight: float = 0.1  # λ1
     overlap_weight: float = 0.5  # λ2
-    autoencoding_weight: float = 1.0  # λe
+    autoencoding_weight: float = 1.2  # λe
     causal_weight: float = 1.0  # λc
     causal_start: float = 0.5  # The share of steps before the causal loss starts.
     removal: str = "each"

@@ -12,5 +12,7 @@ def use_paper_settings(config: ConfigDict, train_rows: int) -> None:
         learning_rate=3e-4,
         final_rate_share=1.0,
         hidden_width=500,
+        prediction_weight=1.0,
+        autoencoding_weight=1.0,
         removal="random",
     )
