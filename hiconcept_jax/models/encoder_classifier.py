@@ -5,20 +5,18 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.heads import Head, LinearHead
 from hiconcept_jax.core.outputs import Output
-from hiconcept_jax.models import hashing
-from hiconcept_jax.models.classifier import Classifier, Phi
+from hiconcept_jax.models.classifier import Phi
 from hiconcept_jax.models.config import read_head, refuse_unimplemented
-from hiconcept_jax.models.encoder import Encoder, EncoderHead, Mask, States
+from hiconcept_jax.models.encoder import Encoder, EncoderHead
 from hiconcept_jax.models.encoder_families import UNUSED_WEIGHTS, EncoderFamily, EncoderLayout
 from hiconcept_jax.models.files import ModelFiles
+from hiconcept_jax.models.ported import PortedClassifier, network_activations, network_logits
 from hiconcept_jax.models.settings import LAST_LAYER, ModelSettings
 from hiconcept_jax.models.tokens import TokenizedTexts, Tokenizer, Tokens
 from hiconcept_jax.models.weights import Checkpoint
@@ -26,11 +24,16 @@ from hiconcept_jax.models.weights import Checkpoint
 logger = logging.getLogger(__name__)
 
 
-class EncoderClassifier(Classifier):
+class EncoderClassifier(PortedClassifier):
     def __init__(
         self, family: EncoderFamily, files: ModelFiles, settings: ModelSettings, cache_dir: Path
     ) -> None:
-        self._files, self._dtype, self._cache_dir = files, settings.dtype, cache_dir
+        super().__init__(files, settings, cache_dir)
+        require(
+            not (settings.prompt or settings.label_words),
+            f"{files.name} has its own classification head, and takes no prompt. "
+            "Leave model.prompt and model.label_words empty.",
+        )
         refuse_unimplemented(files.name, files.config)
         self.output, self.class_names = read_head(files.name, files.config)
         logit_count = 1 if self.output is Output.ONE_LOGIT else len(self.class_names)
@@ -45,11 +48,7 @@ class EncoderClassifier(Classifier):
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        files = self._files
-        paths = [*files.weights, *files.tokenizer]
-        return hashing.fingerprint(
-            paths, self._cache_dir, files.config, self.max_length, self._dtype
-        )
+        return self._hash()
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:
@@ -61,12 +60,7 @@ class EncoderClassifier(Classifier):
 
     def prepare(self, texts: Sequence[str]) -> TokenizedTexts:
         inputs = self.tokenizer(texts)
-        # JAX clamps an index that lies beyond a table, which would give plausible wrong answers.
-        require(
-            all(row.max(initial=0) < self.layout.vocabulary_size for row in inputs.ids),
-            f"The tokenizer of {self._files.name} gives tokens that the model has no embedding "
-            "for. Save the tokenizer that the model was trained with.",
-        )
+        self._require_embedded(inputs.ids, self.layout.vocabulary_size)
         require(
             self.layout.segment_count != 1 or not any(row.any() for row in inputs.segments),
             f"{self._files.name} has no embedding for a second sentence. Give single texts.",
@@ -75,7 +69,7 @@ class EncoderClassifier(Classifier):
 
     def phi(self, layer: int) -> Phi:
         self._require_layer(layer)
-        return functools.partial(_activations, self.network, layer=layer)
+        return functools.partial(network_activations, self.network, layer=layer)
 
     def psi(self, layer: int) -> Head:
         self._require_layer(layer)
@@ -86,14 +80,7 @@ class EncoderClassifier(Classifier):
         return EncoderHead(blocks, self._checkpoint.load(self.layout.pooler()), last, self.output)
 
     def logits(self, batch: Tokens) -> Float[Array, "B L"]:
-        return _logits(self.network, batch)
-
-    def _require_layer(self, layer: int) -> None:
-        require(
-            LAST_LAYER <= layer < self.depth,
-            f"model.layer is {layer}, but {self._files.name} has {self.depth} blocks. "
-            f"Use 0 to {self.depth - 1}, or -1 for the vector that feeds the last linear layer.",
-        )
+        return network_logits(self.network, batch)
 
     def _warn_if_head_looks_new(self) -> None:
         """A head that was saved straight after initialisation can only be suspected."""
@@ -105,15 +92,3 @@ class EncoderClassifier(Classifier):
                 "their initial size. Check that the model was saved after fine-tuning.",
                 self._files.name,
             )
-
-
-@functools.partial(jax.jit, static_argnames="layer")
-def _activations(network: Encoder, tokens: Tokens, layer: int) -> tuple[States, Mask]:
-    if layer == LAST_LAYER:
-        return network.pooled(tokens)[:, None], jnp.ones((len(tokens.ids), 1), bool)
-    return network.states(tokens, layer), jnp.asarray(tokens.mask)
-
-
-@jax.jit
-def _logits(network: Encoder, tokens: Tokens) -> Float[Array, "B L"]:
-    return network(tokens)

@@ -16,6 +16,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from hiconcept_jax.core.errors import UserError, require
+from hiconcept_jax.core.layers import Affine
 
 FLOAT_TYPES = ("F64", "F32", "F16", "BF16")
 
@@ -36,6 +37,11 @@ class Stored:
 def stored(name: str, shape: tuple[int, ...], **options: Any) -> Any:
     """A `Stored`, typed so that it may stand where a module expects an array."""
     return Stored(name, shape, **options)
+
+
+def stored_linear(name: str, inputs: int, outputs: int, dtype: str, bias: bool = False) -> Affine:
+    weight = stored(f"{name}.weight", (outputs, inputs), transposed=True, dtype=dtype)
+    return Affine(weight, stored(f"{name}.bias", (outputs,)) if bias else None)
 
 
 def stack(block: Any, numbers: range) -> Any:
@@ -59,6 +65,9 @@ class Checkpoint:
                         self._headers[name] = tuple(tensor.get_shape()), tensor.get_dtype()
             except (SafetensorError, OSError) as error:
                 raise UserError(f"{path} is damaged ({error}). Fetch or save it again.") from error
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._headers
 
     def check(self, layout: Any, unused: str) -> None:
         """Requires exactly the layout's weights, apart from those that match `unused`."""

@@ -8,7 +8,7 @@ from tokenizers import ByteLevelBPETokenizer
 
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.texts import join_pair, split_pair
-from hiconcept_jax.models.load import FAMILIES, load_classifier
+from hiconcept_jax.models.load import load_classifier
 from hiconcept_jax.models.settings import ModelSettings
 from hiconcept_jax.models.weights import named_weights
 from tests.support.models import WORDS, write_tiny_tokenizer
@@ -89,7 +89,7 @@ def compare(name, cache_dir, layers, max_length=256):
     return classifier
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "xlm-roberta"])
 def test_every_split_matches_and_the_weights_can_be_written_back(tmp_path, family):
     classifier = compare(write_model(tmp_path, family, num_labels=3), tmp_path, range(-1, 3))
     assert classifier.output is Output.SOFTMAX

@@ -1,0 +1,62 @@
+"""What the classifiers that are ported to Flax share: their files, fingerprint and checks."""
+
+import functools
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from hiconcept_jax.core.errors import require
+from hiconcept_jax.models import hashing
+from hiconcept_jax.models.classifier import Classifier
+from hiconcept_jax.models.files import ModelFiles
+from hiconcept_jax.models.settings import LAST_LAYER, ModelSettings
+from hiconcept_jax.models.tokens import Tokens
+
+
+class PortedClassifier(Classifier):
+    max_length: int
+
+    def __init__(self, files: ModelFiles, settings: ModelSettings, cache_dir: Path) -> None:
+        self._files, self._settings, self._cache_dir = files, settings, cache_dir
+
+    def _hash(self, *facts: object) -> str:
+        files, dtype = self._files, self._settings.dtype
+        paths = [*files.weights, *files.tokenizer]
+        return hashing.fingerprint(
+            paths, self._cache_dir, files.config, self.max_length, dtype, *facts
+        )
+
+    def _require_layer(self, layer: int) -> None:
+        require(
+            LAST_LAYER <= layer < self.depth,
+            f"model.layer is {layer}, but {self._files.name} has {self.depth} blocks. "
+            f"Use 0 to {self.depth - 1}, or -1 for the vector that feeds the last linear layer.",
+        )
+
+    def _require_embedded(self, rows: Iterable[Int[np.ndarray, " P"]], size: int) -> None:
+        # JAX clamps an index that lies beyond a table, which would give plausible wrong answers.
+        require(
+            all(row.max(initial=0) < size for row in rows),
+            f"The tokenizer of {self._files.name} gives tokens that the model has no embedding "
+            "for. Save the tokenizer that the model was trained with.",
+        )
+
+
+@functools.partial(jax.jit, static_argnames="layer")
+def network_activations(
+    network: Any, tokens: Tokens, layer: int
+) -> tuple[Float[Array, "B P D"], Bool[Array, "B P"]]:
+    """φ of a network that offers `pooled` and `states`."""
+    if layer == LAST_LAYER:
+        return network.pooled(tokens)[:, None], jnp.ones((len(tokens.ids), 1), bool)
+    return network.states(tokens, layer), jnp.asarray(tokens.mask)
+
+
+@jax.jit
+def network_logits(network: Any, tokens: Tokens) -> Float[Array, "B L"]:
+    return network(tokens)
