@@ -9,6 +9,7 @@ from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.encoder_classifier import EncoderClassifier
 from hiconcept_jax.models.encoder_families import BERT, DISTILBERT, ROBERTA
 from hiconcept_jax.models.files import ModelFiles
+from hiconcept_jax.models.llama_classifier import LlamaClassifier
 from hiconcept_jax.models.scratch_classifier import MODEL_TYPE, ScratchClassifier
 from hiconcept_jax.models.settings import ModelSettings
 from hiconcept_jax.models.t5_classifier import T5Classifier
@@ -17,6 +18,9 @@ from hiconcept_jax.models.t5_classifier import T5Classifier
 FAMILIES: dict[str, Callable[[ModelFiles, ModelSettings, Path], Classifier]] = {
     "bert": partial(EncoderClassifier, BERT),
     "distilbert": partial(EncoderClassifier, DISTILBERT),
+    "llama": LlamaClassifier,
+    "mistral": LlamaClassifier,
+    "qwen2": LlamaClassifier,
     "roberta": partial(EncoderClassifier, ROBERTA),
     "t5": T5Classifier,
     "xlm-roberta": partial(EncoderClassifier, ROBERTA),

@@ -108,7 +108,7 @@ class PromptTokenizer:
 
     def _shared_count(self, empty: tokenizers.Encoding) -> int:
         """The tokens before the last word that precedes the text, which may merge with it."""
-        last_word = re.search(r"\S+\s*\Z", self._before)
+        last_word = re.search(r"\s*\S+\s*\Z", self._before)
         limit = last_word.start() if last_word else 0
         settled = itertools.takewhile(lambda span: span[1] <= limit, empty.offsets[:-1])
         return len(list(settled))
