@@ -5,7 +5,7 @@ import sys
 
 from hiconcept_jax.core.errors import unknown_choice
 
-COMMANDS = ("train", "extract")
+COMMANDS = ("train", "extract", "finetune")
 
 
 def main() -> int:

@@ -13,7 +13,7 @@ import numpy as np
 from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.texts import PAIR_SEPARATOR, join_pair
-from hiconcept_jax.data import columns
+from hiconcept_jax.data import columns, toy
 from hiconcept_jax.data.decoding import unify_line_endings
 from hiconcept_jax.data.examples import SPLITS, UNLABELLED, Examples
 from hiconcept_jax.data.files import read_table
@@ -30,8 +30,16 @@ MIN_TEXTS = 30
 def load_examples(settings: DataSettings, class_names: Sequence[str], output: Output) -> Examples:
     """With no `class_names`, as before a classifier is trained, the classes come from the data."""
     require(settings.source, "Set data.source to a file or to the id of a data set on the Hub.")
+    if settings.source == toy.SOURCE:
+        return _toy_examples(settings, class_names, output)
     from_hub = is_hub_id(settings.source)
     table = read_hub(settings) if from_hub else read_table(settings.source, settings)
+    return table_examples(table, settings, class_names, output)
+
+
+def table_examples(
+    table: Table, settings: DataSettings, class_names: Sequence[str], output: Output
+) -> Examples:
     text_index = columns.text_column(table, settings)
     texts = _texts(table, text_index, settings.pair_column)
 
@@ -66,6 +74,23 @@ def read_texts(path: str | Path, text_column: str = "", pair_column: str = "") -
     settings = DataSettings(text_column=text_column, pair_column=pair_column)
     table = read_table(path, settings)
     return _texts(table, columns.text_column(table, settings), pair_column)
+
+
+def _toy_examples(settings: DataSettings, class_names: Sequence[str], output: Output) -> Examples:
+    require(
+        output is Output.MULTI_LABEL and tuple(class_names) in ((), toy.CLASS_NAMES),
+        "data.source=toy has 15 labels, so it needs a classifier that was trained on it with "
+        "finetune.multi_label=true. Start from --config=toy.",
+    )
+    count = settings.max_rows or toy.ROW_COUNT
+    splits = np.array(_deal(count, settings), np.int32)
+    require(
+        count >= MIN_TEXTS and len(set(splits)) == len(SPLITS),
+        f"{count} toy scenes are too few. Raise data.max_rows.",
+    )
+    texts, labels = toy.generate(count, settings.p_cor, settings.split_seed)
+    origin = f"the toy benchmark with p_cor={settings.p_cor}"
+    return Examples(texts, np.arange(count), splits, labels, origin, toy.CLASS_NAMES)
 
 
 def _texts(table: Table, text_index: int, pair_column: str) -> list[str]:

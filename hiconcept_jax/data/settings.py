@@ -7,7 +7,7 @@ from hiconcept_jax.core.errors import require
 
 @dataclasses.dataclass(frozen=True)
 class DataSettings:
-    source: str = ""  # A Hub id or a file.
+    source: str = ""  # A Hub id, a file, or "toy".
     text_column: str = ""  # Empty: the one column that clearly holds the texts.
     pair_column: str = ""  # The second text, for sentence pairs.
     # Empty: a column with a usual name for labels, if there is one. "none": ignore labels.
@@ -25,10 +25,12 @@ class DataSettings:
     delimiter: str = ""  # One character, or "tab".
     header_line: int = -1  # The line of the column names, counted from 1. 0: there are none.
     sheet: str = ""
+    p_cor: float = 0.5  # For "toy": how often a shape's presence copies its partner's.
 
     def __post_init__(self) -> None:
         require(self.max_rows >= 0, f"data.max_rows must be 0 or more, not {self.max_rows}.")
         require(self.split_seed >= 0, f"data.split_seed must be 0 or more, not {self.split_seed}.")
+        require(0 <= self.p_cor <= 1, f"data.p_cor must be from 0 to 1, not {self.p_cor}.")
         require(self.header_line >= -1, "data.header_line must be a line number, 0 or -1.")
         require(
             self.delimiter == "tab" or (len(self.delimiter) <= 1 and self.delimiter != '"'),

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from hiconcept_jax.concepts.settings import ConceptSettings
 from hiconcept_jax.core.errors import UserError, require, unknown_choice
 from hiconcept_jax.data.settings import DataSettings
+from hiconcept_jax.models.finetune_settings import FinetuneSettings
 from hiconcept_jax.models.settings import ModelSettings
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ class Settings:
     checkpoint_seconds: float = 30.0
     model: ModelSettings = dataclasses.field(default_factory=ModelSettings)
     data: DataSettings = dataclasses.field(default_factory=DataSettings)
+    finetune: FinetuneSettings = dataclasses.field(default_factory=FinetuneSettings)
     concepts: ConceptSettings = dataclasses.field(default_factory=ConceptSettings)
 
     def __post_init__(self) -> None:

@@ -1,0 +1,19 @@
+"""A narrow six-layer Transformer, trained from scratch on IMDB first.
+
+python -m hiconcept_jax.train --config=configs/imdb_transformer.py
+"""
+
+from ml_collections import ConfigDict
+
+from hiconcept_jax import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.model.max_length = 128
+    config.data.source = "stanfordnlp/imdb"
+    config.data.max_rows = 3000
+    config.finetune.architecture = "transformer"
+    config.finetune.sizes.update(width=32, hidden_width=64, vocabulary=10_000)
+    config.finetune.update(max_rows=16_000, epochs=1.0, batch_size=16, learning_rate=4e-3)
+    return config

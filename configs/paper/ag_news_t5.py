@@ -1,0 +1,25 @@
+"""T5, fine-tuned on AG-News as in Appendix H.3. The size and the prompt are our choice.
+
+python -m hiconcept_jax.train --config=configs/paper/ag_news_t5.py
+
+It needs an accelerator, and has not been run at this size.
+"""
+
+from ml_collections import ConfigDict
+
+from hiconcept_jax import default_config
+from hiconcept_jax.pipeline.paper import use_paper_settings
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.model.max_length = 512
+    config.model.prompt = "News article: {text} Topic:"
+    config.model.label_words = ("World", "Sports", "Business", "Science")
+    config.model.class_names = ("World", "Sports", "Business", "Sci/Tech")
+    config.data.source = "fancyzhx/ag_news"
+    config.finetune.base = "google-t5/t5-base"
+    config.finetune.batch_size = 80  # The paper accumulates eight batches of ten.
+    config.finetune.update(epochs=2.0, learning_rate=3e-4, warmup_share=0.0)
+    use_paper_settings(config, train_rows=84_000)
+    return config

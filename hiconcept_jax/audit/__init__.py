@@ -1,0 +1,1 @@
+"""Checks of concepts against the real model and the ground truth."""

@@ -1,0 +1,22 @@
+"""Trains a classifier to explain."""
+
+import sys
+from pathlib import Path
+
+from hiconcept_jax.pipeline.command_line import CONFIG_HELP, Call, Command
+
+
+def _finetune(call: Call) -> None:
+    """Trains a classifier into --workdir, which is then a model.name. Run again, it resumes."""
+    settings, folder = call.settings(), Path(call.required("workdir")).expanduser()
+    from hiconcept_jax.pipeline.finetuning import finetune, summary
+    from hiconcept_jax.pipeline.subject import keep_compiled_programs
+
+    keep_compiled_programs(settings)
+    print(summary(folder, finetune(settings, folder)))
+
+
+main = Command(_finetune, {"config": CONFIG_HELP, "workdir": "The folder for the classifier."})
+
+if __name__ == "__main__":
+    sys.exit(main())
