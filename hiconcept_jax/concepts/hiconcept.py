@@ -50,7 +50,7 @@ class Objective:
         similarities = jnp.max(model.similarities(values), 1, where=mask[..., None], initial=-1)
         keep = jnp.ones((1, 1, model.count))
         if self.removal is not None:
-            removals = self.removal(key, similarities, weights.removal_probability)
+            removals = self.removal.masks(key, similarities, weights.removal_probability)
             keep = jnp.concatenate([jnp.ones_like(removals[:1]), removals])
         logits = masked_logits(model, head, batch.activations, keep)
         squared_error = losses.autoencoding_loss(values, model.decode(model.encode(values)), mask)
@@ -66,7 +66,8 @@ class Objective:
         if self.removal is not None:
             probabilities = head.output.probabilities(logits)
             change = losses.causal_loss(probabilities[0], probabilities[1:])
-            terms["causal"] = weights.causal * change
+            removals_meant = model.count - 1 if self.removal.stands_for_all else 1
+            terms["causal"] = weights.causal * removals_meant * change
         return terms
 
 

@@ -1,12 +1,11 @@
 """Which concepts the causal loss removes. The last one, the context concept, always stays."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
-
-Removal = Callable[[PRNGKeyArray, Float[Array, "B K"], float], Float[Array, "M #B K"]]
 
 
 def _each(key: PRNGKeyArray, similarities: Float[Array, "B K"], probability: float) -> Array:
@@ -26,4 +25,20 @@ def _nearest(key: PRNGKeyArray, similarities: Float[Array, "B K"], probability: 
     return 1 - jax.nn.one_hot(similarities[:, :-1].argmax(axis=-1), similarities.shape[1])[None]
 
 
-REMOVALS: dict[str, Removal] = {"each": _each, "random": _random, "nearest": _nearest}
+def _sampled(key: PRNGKeyArray, similarities: Float[Array, "B K"], probability: float) -> Array:
+    """Each row loses one concept. Weighted by K - 1 it estimates "each" in one pass through ψ."""
+    rows, count = similarities.shape
+    return 1 - jax.nn.one_hot(jax.random.randint(key, (1, rows), 0, count - 1), count)
+
+
+class Removal(NamedTuple):
+    masks: Callable[[PRNGKeyArray, Float[Array, "B K"], float], Float[Array, "M #B K"]]
+    stands_for_all: bool = False  # Whether its one removal estimates the sum over all of them.
+
+
+REMOVALS = {
+    "each": Removal(_each),
+    "random": Removal(_random),
+    "nearest": Removal(_nearest),
+    "sampled": Removal(_sampled, stands_for_all=True),
+}

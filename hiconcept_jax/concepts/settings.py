@@ -6,7 +6,7 @@ from hiconcept_jax.core.errors import require, require_choice
 
 # Each is a module beside this one, with `fit(key, train, head, settings, monitor)`.
 METHODS = ("hiconcept",)
-REMOVALS = ("each", "random", "nearest")
+REMOVALS = ("each", "random", "nearest", "sampled")
 MOST_CONCEPTS = 4096
 
 
@@ -16,6 +16,9 @@ class ConceptSettings:
     count: int = 10  # K, the context concept included.
     steps: int = 2000
     batch_size: int = 128  # In rows.
+    batch_positions: int = (
+        2048  # At a token-level split, a batch has fewer rows to stay below this.
+    )
     learning_rate: float = 3e-3
     final_rate_share: float = 0.3  # The rate falls linearly to this share of itself in each phase.
     hidden_width: int = 64
@@ -34,7 +37,7 @@ class ConceptSettings:
         require_choice("concepts.method", self.method, METHODS)
         require_choice("concepts.removal", self.removal, REMOVALS)
         self._require_between(2, MOST_CONCEPTS, "count")
-        self._require_between(1, 10**7, "steps", "batch_size", "hidden_width")
+        self._require_between(1, 10**7, "steps", "batch_size", "batch_positions", "hidden_width")
         self._require_between(0, 0.99, "threshold")
         self._require_between(
             0, 1, "causal_start", "removal_probability", "final_rate_share", "dead_below"

@@ -12,6 +12,7 @@ from hiconcept_jax.core.feed import Feed
 from hiconcept_jax.core.heads import Head
 
 _HEAD_SAMPLE_ROWS = 512
+_FEWEST_ROWS = 4
 
 
 class TrainingBatch(NamedTuple):
@@ -23,7 +24,8 @@ def training_feed(train: ActivationSet, settings: ConceptSettings) -> Feed:
     def take(rows: Int[np.ndarray, " n"]) -> TrainingBatch:
         return TrainingBatch(train.take(rows), train.probabilities[rows])
 
-    return Feed(take, len(train), settings.batch_size)
+    rows = min(settings.batch_size, max(_FEWEST_ROWS, settings.batch_positions // train.longest))
+    return Feed(take, len(train), rows)
 
 
 def training_head(head: Head, train: ActivationSet) -> Head:

@@ -39,6 +39,7 @@ class Classifier(abc.ABC):
     output: Output
     depth: int  # Token-level splits are 0 to depth - 1. Zero: only the last layer is offered.
     width: int  # The size of a token state, for estimates of work and memory.
+    reads_text = True  # False where only saved activations stand in for a model.
 
     @property
     @abc.abstractmethod
@@ -47,6 +48,10 @@ class Classifier(abc.ABC):
 
     @abc.abstractmethod
     def prepare(self, texts: Sequence[str]) -> Inputs: ...
+
+    def prepare_rows(self, texts: Sequence[str], source_rows: Int[np.ndarray, " N"]) -> Inputs:
+        """The inputs for a run's own rows."""
+        return self.prepare(texts)
 
     @abc.abstractmethod
     def phi(self, layer: int) -> Phi:

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from hiconcept_jax.core.errors import UserError, require
+from hiconcept_jax.models.unported import Unported
 
 CONFIG = "config.json"
+ADAPTER_CONFIG = "adapter_config.json"
 WEIGHTS = "model.safetensors"
-SHARD_INDEX = "model.safetensors.index.json"
+ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 VOCABULARIES = (
     "tokenizer.json",
     "vocab.txt",
@@ -18,6 +20,7 @@ VOCABULARIES = (
     "sentencepiece.bpe.model",
     "spiece.model",
     "tokenizer.model",
+    "spm.model",
 )
 TOKENIZER_EXTRAS = (
     "tokenizer_config.json",
@@ -39,22 +42,43 @@ class ModelFiles:
             self._is_local or not (path.exists() or name.startswith((".", "/", "~"))),
             f"model.name={name!r} is not a folder. Give the folder that holds {CONFIG}.",
         )
-        self.folder = path.resolve() if self._is_local else _snapshot(name, None, [CONFIG])
+        configs = [CONFIG, ADAPTER_CONFIG]
+        self.folder = path.resolve() if self._is_local else _snapshot(name, None, configs)
+        found = {n: _read_object(self.folder / n) for n in configs if (self.folder / n).is_file()}
         require(
-            (self.folder / CONFIG).is_file(),
+            found,
             f"{name} has no {CONFIG}. Give a model that was written by save_pretrained.",
         )
-        self.config = _read_object(self.folder / CONFIG)
+        self.config = found.get(CONFIG, {})
+        # For a PEFT adapter, the model that it changes.
+        self.adapter_base: str = found.get(ADAPTER_CONFIG, {}).get("base_model_name_or_path", "")
 
     @functools.cached_property
     def weights(self) -> list[Path]:
-        found = self._fetch([WEIGHTS, SHARD_INDEX])
-        require(
-            found,
-            f"{self.name} has no {WEIGHTS}. If it has pytorch_model.bin, load it with "
-            "transformers and call save_pretrained, which writes safetensors.",
+        if paths := self._weights(WEIGHTS):
+            return paths
+        raise Unported(f"{self.name} has no {WEIGHTS}.")
+
+    @functools.cached_property
+    def torch_files(self) -> list[Path]:
+        """The weights in any form that transformers reads, and the code that comes with them."""
+        names = ADAPTER_WEIGHTS if self.adapter_base else (WEIGHTS, "pytorch_model.bin")
+        paths = next(filter(None, map(self._weights, names)), [])
+        require(paths, f"{self.name} has no {' or '.join(names)}. Save the model again.")
+        if self.config.get("auto_map"):
+            self._fetch(["*.py"])
+            paths += sorted(self.folder.glob("*.py"))
+        return paths + [path for path in [self.folder / ADAPTER_CONFIG] if path.is_file()]
+
+    @property
+    def has_tokenizer(self) -> bool:
+        return any(
+            path.name in VOCABULARIES for path in self._fetch(VOCABULARIES, TOKENIZER_EXTRAS)
         )
-        if found[0].name == WEIGHTS:
+
+    def _weights(self, name: str) -> list[Path]:
+        found = self._fetch([name, f"{name}.index.json"])
+        if not found or found[0].name == name:
             return found[:1]
         shards = sorted(set(_read_object(found[0]).get("weight_map", {}).values()))
         paths = [path for shard in shards for path in self._fetch([shard])]
@@ -64,13 +88,12 @@ class ModelFiles:
 
     @functools.cached_property
     def tokenizer(self) -> list[Path]:
-        found = self._fetch(VOCABULARIES, TOKENIZER_EXTRAS)
         # Without this check transformers would build a tokenizer that knows no words.
         require(
-            any(path.name in VOCABULARIES for path in found),
+            self.has_tokenizer,
             f"{self.name} has no tokenizer. Call tokenizer.save_pretrained on the same folder.",
         )
-        return found
+        return self._fetch(VOCABULARIES, TOKENIZER_EXTRAS)
 
     def _fetch(self, one_of: Sequence[str], extras: Sequence[str] = ()) -> list[Path]:
         if not self._is_local:
@@ -92,7 +115,7 @@ def _snapshot(
 
     try:
         folder = download(cached=True)
-        if any((folder / file).is_file() for file in one_of):
+        if any(any(folder.glob(pattern)) for pattern in one_of):
             return folder
     except (OSError, ValueError):
         pass  # Not cached, or only in part.

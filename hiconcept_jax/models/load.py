@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from hiconcept_jax.core.errors import require
+from hiconcept_jax.models.adapter import AdaptedClassifier
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.encoder_classifier import EncoderClassifier
 from hiconcept_jax.models.encoder_families import BERT, DISTILBERT, ROBERTA
@@ -13,6 +13,7 @@ from hiconcept_jax.models.llama_classifier import LlamaClassifier
 from hiconcept_jax.models.scratch_classifier import MODEL_TYPE, ScratchClassifier
 from hiconcept_jax.models.settings import ModelSettings
 from hiconcept_jax.models.t5_classifier import T5Classifier
+from hiconcept_jax.models.unported import Unported
 
 # By the model_type in config.json.
 FAMILIES: dict[str, Callable[[ModelFiles, ModelSettings, Path], Classifier]] = {
@@ -31,10 +32,18 @@ FAMILIES: dict[str, Callable[[ModelFiles, ModelSettings, Path], Classifier]] = {
 def load_classifier(settings: ModelSettings, cache_dir: Path) -> Classifier:
     """Checks the config and the weights' names and shapes. The model's body loads on first use."""
     files = ModelFiles(settings.name)
+    try:
+        return _port(files)(files, settings, cache_dir)
+    except Unported as reason:
+        return AdaptedClassifier(files, settings, cache_dir, str(reason))
+
+
+def _port(files: ModelFiles) -> Callable[[ModelFiles, ModelSettings, Path], Classifier]:
+    if files.adapter_base:
+        raise Unported(f"{files.name} is a PEFT adapter.")
+    if files.config.get("auto_map"):
+        raise Unported(f"{files.name} has an architecture of its own.")
     model_type = files.config.get("model_type", "")
-    require(
-        model_type in FAMILIES,
-        f"{settings.name} has the model_type {model_type!r}, which has no Flax port here. "
-        f"Give a model of one of these types: {', '.join(FAMILIES)}.",
-    )
-    return FAMILIES[model_type](files, settings, cache_dir)
+    if model_type not in FAMILIES:
+        raise Unported(f"{files.name} has the model_type {model_type!r}, which has no Flax port.")
+    return FAMILIES[model_type]

@@ -16,6 +16,7 @@ class ModelSettings:
     layer: int = LAST_LAYER
     max_length: int = 256  # In tokens. The model's own limit applies where it is lower.
     dtype: str = "float32"
+    trust_remote_code: bool = False  # Lets the PyTorch adapter run code that comes with a model.
     # For generative models. Each text goes in the place of {text}; other braces are literal.
     prompt: str = ""
     label_words: tuple[str, ...] = ()  # The answers that stand for classes.

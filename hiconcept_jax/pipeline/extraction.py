@@ -50,7 +50,8 @@ def extract_batches(
             )
         lengths = np.asarray(mask.sum(axis=1), np.int32)
         spans = [
-            inputs.offsets(row) if layer >= 0 else np.zeros((1, 2), np.int32) for row in batch_rows
+            inputs.offsets(row) if layer >= 0 else np.zeros((length, 2), np.int32)
+            for row, length in zip(batch_rows, lengths, strict=True)
         ]
         yield Shard(
             values=values[mask],

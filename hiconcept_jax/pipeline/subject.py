@@ -13,13 +13,17 @@ from hiconcept_jax.core.activations import ActivationSet
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.metrics import accuracy
+from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.data.load import load_examples
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.load import load_classifier
 from hiconcept_jax.pipeline import extraction
+from hiconcept_jax.pipeline.finetuning import cached_classifier
+from hiconcept_jax.pipeline.own_arrays import open_arrays
 from hiconcept_jax.pipeline.settings import Settings
 from hiconcept_jax.storage import files
+from hiconcept_jax.storage.array_files import is_array_file
 from hiconcept_jax.storage.store import Store
 
 logger = logging.getLogger(__name__)
@@ -88,7 +92,7 @@ class Subject:
         began, model = time.monotonic(), self.settings.model
         store.remove_leftovers()
         logger.info("Extracting %d texts into %s", len(store.missing_rows()), store.folder)
-        inputs = self.classifier.prepare(self.examples.texts)
+        inputs = self.classifier.prepare_rows(self.examples.texts, self.examples.source_rows)
         extraction.fill(store, self.classifier, inputs, model.layer)
         gap = extraction.check_split(store, self.classifier, inputs, model.layer, model.dtype)
         store.seal({"fingerprint": self.store_key, "model": model.name, "split_check_gap": gap})
@@ -103,9 +107,21 @@ class Subject:
             (decisions != decisions[0]).any(),
             f"The classifier predicts a single class ({names[probabilities[0].argmax()]}) for all "
             f"{len(decisions)} texts, so there is no decision to explain. Give texts of more than "
-            "one class, and check model.name and data.text_column.",
+            "one class, and check model.name, data.text_column and any model.prompt.",
         )
         warnings = []
+        shares = np.bincount(decisions[:, 0], minlength=len(names)) / len(decisions)
+        if output is Output.LABEL_WORDS and shares[-1] > 0.5:
+            warnings.append(
+                f'{shares[-1]:.0%} of the answers are "Other", so the concepts mostly explain why '
+                "the model gives no label word. Improve model.prompt or model.label_words."
+            )
+        elif output is not Output.MULTI_LABEL and shares.max() >= 0.9:
+            warnings.append(
+                f"Nearly all predictions ({shares.max():.0%}) are one class, "
+                f"{names[shares.argmax()]}, so a high recovering accuracy says little. Check the "
+                "model, its prompt and the texts."
+            )
         labels = self.examples.labels
         if labels is not None and (known := labels >= 0).any():
             correct = accuracy(labels[known], decisions[known])
@@ -118,13 +134,22 @@ class Subject:
 
 
 def open_classifier(settings: Settings) -> Classifier:
-    require(settings.model.name, "Set --config.model.name to a Hub id or a model's folder.")
+    model, finetune = settings.model, settings.finetune
+    require(
+        model.name or finetune.base or finetune.architecture,
+        "Set --config.model.name to a Hub id or a model's folder.",
+    )
     keep_compiled_programs(settings)
-    return load_classifier(settings.model, settings.cache)
+    if not model.name:
+        model = dataclasses.replace(model, name=str(cached_classifier(settings)))
+    return load_classifier(model, settings.cache)
 
 
 def open_subject(settings: Settings) -> Subject:
     require(settings.data.source, "Set --config.data.source to a file of texts or a Hub data set.")
+    if is_array_file(settings.data.source) or is_array_file(settings.model.name):
+        keep_compiled_programs(settings)
+        return Subject(settings, *open_arrays(settings))
     classifier = open_classifier(settings)
     examples = load_examples(settings.data, classifier.class_names, classifier.output)
     return Subject(settings, classifier, examples)

@@ -24,9 +24,7 @@ def identity(settings: Settings) -> dict[str, Any]:
 
 
 def default_workdir(name: str, settings: Settings, fingerprint: str) -> Path:
-    defaults = identity(Settings())
-    changed = {key: value for key, value in identity(settings).items() if value != defaults[key]}
-    return Path("runs") / f"{name}-{files.digest(changed, fingerprint)[:8]}"
+    return Path("runs") / f"{name}-{files.digest(identity(settings), fingerprint)[:8]}"
 
 
 def saved_settings(folder: Path) -> Settings:

@@ -31,8 +31,10 @@ def test_only_the_directions_move_in_phase_two():
 def test_removal_strategies():
     key = jax.random.key(0)
     similarities = np.tile(np.float32([0.2, 0.7, 0.0, 0.9]), (2000, 1))
-    masks = {name: np.asarray(mask(key, similarities, 0.2)) for name, mask in REMOVALS.items()}
+    masks = {name: np.asarray(r.masks(key, similarities, 0.2)) for name, r in REMOVALS.items()}
     assert all(mask[..., -1].all() for mask in masks.values()), "the context concept stays"
     assert masks["each"][:, 0].tolist() == [[0, 1, 1, 1], [1, 0, 1, 1], [1, 1, 0, 1]]
     assert masks["nearest"][0, 0].tolist() == [1, 0, 1, 1]
+    assert (masks["sampled"].sum(axis=-1) == 3).all()
+    assert masks["sampled"][0, :, :3].mean(axis=0) == pytest.approx([2 / 3] * 3, abs=0.03)
     assert masks["random"][0, :, :3].mean(axis=0) == pytest.approx([0.8] * 3, abs=0.03)

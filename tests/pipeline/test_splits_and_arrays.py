@@ -1,0 +1,85 @@
+import jax
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+import hiconcept_jax as hc
+from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.pipeline.config_files import load_settings
+from hiconcept_jax.pipeline.subject import open_subject
+from tests.support.arrays import clustered, random_bottleneck
+from tests.support.runs import Project, command, random_texts, read_csv, read_json
+
+
+def test_a_token_level_run_stores_no_padding(tmp_path):
+    project = Project.create(tmp_path)
+    assert project.train(model__layer=1) == 0
+    stored = sum(len(np.load(path)) for path in project.stores()[0].glob("*.values.npy"))
+    assert stored == sum(len(text.split()) + 2 for text in random_texts(150))
+    assert read_json(tmp_path / "run/concepts.json")["concepts"]
+
+
+def test_memory_stays_bounded_as_concepts_are_added():
+    values = jax.ShapeDtypeStruct((64, 128, 256), np.float32)
+
+    def scratch_bytes(count):
+        effects = jax.jit(lambda model, x: hc.removal_effects(model, _deep_head, x))
+        compiled = effects.lower(random_bottleneck(256, count), values).compile()
+        return compiled.memory_analysis().temp_size_in_bytes
+
+    assert scratch_bytes(100) < 2 * scratch_bytes(10)
+
+
+def _deep_head(x):
+    return (jax.nn.softmax(x @ x.swapaxes(1, 2)) @ x)[:, 0, :2]
+
+
+@pytest.mark.parametrize("form", ["npz", "safetensors"])
+def test_train_on_saved_arrays(tmp_path, form):
+    values, head = clustered(positions=None if form == "npz" else 3)
+    weight, bias = np.asarray(head.weight), np.asarray(head.bias)
+    labels = (values.reshape(240, -1, 12).mean(axis=1) @ weight + bias).argmax(axis=1)
+    source, flags = tmp_path / f"rows.{form}", ["--config=custom", "--config.concepts.steps=200"]
+    if form == "npz":
+        np.savez(source, activations=values, labels=labels, weight=weight, bias=bias)
+    else:
+        save_file({"activations": values, "labels": labels}, source)
+        save_file({"weight": weight, "bias": bias}, tmp_path / "head.safetensors")
+        flags.append(f"--config.model.name={tmp_path / 'head.safetensors'}")
+    assert command("train", *flags, f"--config.data.source={source}", f"--workdir={tmp_path}") == 0
+    rows = read_csv(tmp_path / "predictions.csv")
+    assert [int(row["predicted"]) for row in rows] == labels.tolist()
+    assert read_json(tmp_path / "metrics.json")["classifier_accuracy"] == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"activations": np.full((240, 12), np.nan)}, "NaN"),
+        ({"weight": np.ones((3, 12))}, "transpose"),
+        ({"texts": np.array(["a"] * 240, object)}, "not objects"),
+        ({"labels": np.zeros(7, int)}, "240 rows"),
+    ],
+)
+def test_bad_arrays_are_refused(tmp_path, capsys, change, message):
+    values, head = clustered()
+    np.savez(tmp_path / "a.npz", **{"activations": values, "weight": head.weight, **change})
+    assert command("extract", "--config=custom", f"--config.data.source={tmp_path / 'a.npz'}") == 2
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("shares", "output", "message"),
+    [
+        ([0.1, 0.2, 0.7], Output.LABEL_WORDS, 'are "Other"'),
+        ([0.96, 0.04, 0], Output.LABEL_WORDS, "are one class"),
+        ([0.02, 0.02, 0.96], Output.SOFTMAX, "are one class"),
+        ([0.5, 0.3, 0.2], Output.LABEL_WORDS, None),
+    ],
+)
+def test_lopsided_answers_get_a_warning(tmp_path, shares, output, message):
+    logits = np.eye(3)[np.random.default_rng(0).choice(3, 200, p=shares)]
+    np.savez(tmp_path / "a.npz", activations=logits, weight=np.eye(3), output=str(output))
+    subject = open_subject(load_settings("custom", {"data.source": tmp_path / "a.npz"}))
+    warnings = subject.check_predictions()
+    assert [message in warning for warning in warnings] == ([True] if message else [])
