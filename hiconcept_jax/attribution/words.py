@@ -1,8 +1,11 @@
 """Whole words, at their place in the original text."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import regex
+from jaxtyping import Bool, Float, Int
 
 # Markup is no word; Chinese and Japanese characters and emoji count one by one.
 _PIECE = regex.compile(
@@ -12,6 +15,7 @@ _PIECE = regex.compile(
       | (?=[^\s\x1f])\X""",
     regex.VERBOSE | regex.V1,
 )
+_NO_TERM = regex.compile(r"[\p{P}\p{N}\p{Sm}\p{Sc}\p{Sk}\p{C}]+")
 
 
 class Word(NamedTuple):
@@ -23,3 +27,29 @@ class Word(NamedTuple):
 def split_words(text: str) -> list[Word]:
     """Words and punctuation marks, in order."""
     return [Word(m.group(), *m.span()) for m in _PIECE.finditer(text) if not m.group("markup")]
+
+
+def term(word: Word) -> str:
+    """The form in which words are counted. Empty for punctuation and numbers."""
+    return "" if _NO_TERM.fullmatch(word.text) else word.text.lower().replace("’", "'")
+
+
+def terms(text: str) -> list[str]:
+    return list(filter(None, map(term, split_words(text))))
+
+
+def overlaps(words: Sequence[Word], offsets: Int[np.ndarray, "P 2"]) -> Bool[np.ndarray, "W P"]:
+    """Which tokens make up each word. Special, prompt and padding tokens belong to none."""
+    spans = np.array([(word.start, word.end) for word in words], int).reshape(-1, 2)
+    starts, ends = offsets[:, 0], offsets[:, 1]
+    return (starts < spans[:, 1:]) & (ends > spans[:, :1]) & (ends > starts)
+
+
+def word_scores(
+    words: Sequence[Word], offsets: Int[np.ndarray, "P 2"], scores: Float[np.ndarray, "P K"]
+) -> Float[np.ndarray, "W K"]:
+    """Each word's greatest token score; zero for a word that truncation cut off."""
+    word, token = np.nonzero(overlaps(words, offsets))
+    result = np.zeros((len(words), scores.shape[1]), np.float32)
+    np.maximum.at(result, word, scores[token])
+    return result

@@ -5,7 +5,12 @@ import importlib
 from jaxtyping import PRNGKeyArray
 
 from hiconcept_jax.concepts.bottleneck import Bottleneck, ContextBottleneck
+from hiconcept_jax.concepts.kmeans import Clusters
+from hiconcept_jax.concepts.linear import Projection
+from hiconcept_jax.concepts.semi_nmf import SemiNMF
 from hiconcept_jax.concepts.settings import ConceptSettings
+from hiconcept_jax.concepts.tcvae import TCVAE
+from hiconcept_jax.concepts.topk_sae import TopK
 from hiconcept_jax.core.activations import ActivationSet
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.descent import Monitor
@@ -14,7 +19,16 @@ from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.layers import Affine
 
 # The only classes that a checkpoint may name. Their names and fields are part of its format.
-STORED_CLASSES: tuple[type, ...] = (Affine, Bottleneck, ContextBottleneck)
+STORED_CLASSES: tuple[type, ...] = (
+    Affine,
+    Bottleneck,
+    Clusters,
+    ContextBottleneck,
+    Projection,
+    SemiNMF,
+    TCVAE,
+    TopK,
+)
 
 
 def fit_concepts(

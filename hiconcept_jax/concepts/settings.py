@@ -5,7 +5,17 @@ import dataclasses
 from hiconcept_jax.core.errors import require, require_choice
 
 # Each is a module beside this one, with `fit(key, train, head, settings, monitor)`.
-METHODS = ("hiconcept",)
+METHODS = (
+    "hiconcept",
+    "conceptshap",
+    "pca",
+    "kmeans",
+    "tcvae",
+    "ica",
+    "semi_nmf",
+    "topk_sae",
+    "random",
+)
 REMOVALS = ("each", "random", "nearest", "sampled")
 MOST_CONCEPTS = 4096
 
@@ -32,13 +42,24 @@ class ConceptSettings:
     removal: str = "each"
     removal_probability: float = 0.2  # For removal="random".
     dead_below: float = 1e-3  # A concept with less CACE on the validation rows is not shown.
+    # With a floor above 0, causal_weight is halved until the validation rows keep the floors.
+    min_recovering_accuracy: float = 0.0
+    min_explained_variance: float = 0.0
+    # For one method each.
+    conceptshap_threshold: float = 0.3
+    tcvae_beta: float = 6.0
+    sae_active: int = 3  # The k of top-k.
+    random_causal_weight: float = 0.0  # Above 0, the control's decoder learns to fake impact.
 
     def __post_init__(self) -> None:
         require_choice("concepts.method", self.method, METHODS)
         require_choice("concepts.removal", self.removal, REMOVALS)
         self._require_between(2, MOST_CONCEPTS, "count")
         self._require_between(1, 10**7, "steps", "batch_size", "batch_positions", "hidden_width")
-        self._require_between(0, 0.99, "threshold")
+        self._require_between(0, 0.99, "threshold", "conceptshap_threshold")
+        self._require_between(0, 1, "min_recovering_accuracy", "min_explained_variance")
+        self._require_between(0, 1e6, "tcvae_beta")
+        self._require_between(1, MOST_CONCEPTS, "sae_active")
         self._require_between(
             0, 1, "causal_start", "removal_probability", "final_rate_share", "dead_below"
         )
@@ -47,6 +68,16 @@ class ConceptSettings:
             value = getattr(self, name)
             require(value >= 0, f"concepts.{name} must be 0 or more, not {value}.")
         require(self.learning_rate > 0, "concepts.learning_rate must be above 0.")
+
+    @property
+    def has_floors(self) -> bool:
+        return bool(self.min_recovering_accuracy or self.min_explained_variance)
+
+    def causal_weights_to_try(self) -> list[float]:
+        """Strongest first."""
+        if not (self.has_floors and self.causal_weight and self.method == "hiconcept"):
+            return [self.causal_weight]
+        return [*(self.causal_weight / 2**halvings for halvings in range(6)), 0.0]
 
     def _require_between(self, low: float, high: float, *names: str) -> None:
         for name in names:

@@ -1,18 +1,21 @@
-"""What the methods that learn by gradient descent share."""
+"""What the methods share: the gradient loop's inputs, samples and starting points."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from hiconcept_jax.concepts.pursuit import one_sided_components
 from hiconcept_jax.concepts.settings import ConceptSettings
-from hiconcept_jax.core.activations import Activations, ActivationSet
-from hiconcept_jax.core.descent import Optimizer
+from hiconcept_jax.core.activations import Activations, ActivationSet, Moments
+from hiconcept_jax.core.descent import Loss, Monitor, Optimizer, Params, descend, seed_from
 from hiconcept_jax.core.feed import Feed
 from hiconcept_jax.core.heads import Head
 
 _HEAD_SAMPLE_ROWS = 512
 _FEWEST_ROWS = 4
+_START_SAMPLE = 2048
+_SAMPLE_VECTORS, _SAMPLE_ELEMENTS = 40_000, 1 << 25
 
 
 class TrainingBatch(NamedTuple):
@@ -20,18 +23,46 @@ class TrainingBatch(NamedTuple):
     probabilities: Float[Array, "B C"]  # The classifier's, never the gold labels.
 
 
-def training_feed(train: ActivationSet, settings: ConceptSettings) -> Feed:
+def run(
+    loss: Loss,
+    params: Params,
+    fixed: Any,
+    key: PRNGKeyArray,
+    train: ActivationSet,
+    settings: ConceptSettings,
+    monitor: Monitor,
+    phase: str = "reconstruction",
+    steps: int | None = None,
+) -> Params:
     def take(rows: Int[np.ndarray, " n"]) -> TrainingBatch:
         return TrainingBatch(train.take(rows), train.probabilities[rows])
 
     rows = min(settings.batch_size, max(_FEWEST_ROWS, settings.batch_positions // train.longest))
-    return Feed(take, len(train), rows)
+    steps = settings.steps if steps is None else steps
+    return descend(
+        loss,
+        params,
+        fixed,
+        feed=Feed(take, len(train), rows),
+        optimizer=Optimizer(steps, settings.learning_rate, final_share=settings.final_rate_share),
+        key=key,
+        monitor=monitor,
+        phase=phase,
+    )
 
 
 def training_head(head: Head, train: ActivationSet) -> Head:
-    count = min(len(train), max(1, _HEAD_SAMPLE_ROWS // train.longest))
+    count = min(len(train), max(32, _HEAD_SAMPLE_ROWS // train.longest))
     return head.for_training(train.take(np.linspace(0, len(train) - 1, count).astype(int)).values)
 
 
-def optimizer(settings: ConceptSettings, steps: int) -> Optimizer:
-    return Optimizer(steps, settings.learning_rate, final_share=settings.final_rate_share)
+def starting_directions(
+    key: PRNGKeyArray, train: ActivationSet, moments: Moments, count: int
+) -> Float[Array, "K D"]:
+    sample = train.sample(_START_SAMPLE, seed_from(key))
+    return one_sided_components(key, sample - moments.mean, count)
+
+
+def large_sample(key: PRNGKeyArray, train: ActivationSet) -> Float[np.ndarray, "n D"]:
+    """For solvers that need their data in memory. It is all the data unless that is large."""
+    return train.sample(min(_SAMPLE_VECTORS, _SAMPLE_ELEMENTS // train.width), seed_from(key))

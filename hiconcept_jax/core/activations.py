@@ -55,6 +55,13 @@ class ActivationSet:
             probabilities=self.probabilities[rows],
         )
 
+    def positions(self) -> "ActivationSet":
+        """Each real position as a row of its own, for methods that never run ψ."""
+        rows = np.repeat(np.arange(len(self)), self.lengths)
+        within = np.arange(len(rows)) - (np.cumsum(self.lengths) - self.lengths)[rows]
+        starts, nothing = self.starts[rows] + within, np.empty((len(rows), 0), np.float32)
+        return ActivationSet(self.shards, self.shard_of[rows], starts, np.ones_like(rows), nothing)
+
     def take(self, rows: Int[np.ndarray, " B"], length: int | None = None) -> Activations:
         mask = np.arange(length or self.longest) < self.lengths[rows, None]
         values = np.zeros((*mask.shape, self.width), np.float32)
@@ -68,7 +75,7 @@ class ActivationSet:
         step = max(1, int(count // self.lengths.mean()))
         for first in range(0, len(self), step):
             rows = range(first, min(first + step, len(self)))
-            yield np.concatenate([self._row(row) for row in rows], dtype=np.float32)
+            yield np.concatenate([self.row(row) for row in rows], dtype=np.float32)
 
     def sample(self, count: int, seed: int) -> Float[np.ndarray, "n D"]:
         """Up to `count` real positions, drawn without replacement, in random order."""
@@ -83,7 +90,7 @@ class ActivationSet:
         return sample
 
     def moments(self) -> Moments:
-        origin = self._row(0)[0].astype(np.float64)  # Shifting first keeps the squares small.
+        origin = self.row(0)[0].astype(np.float64)  # Shifting first keeps the squares small.
         total, squares = np.zeros(self.width), 0.0
         for vectors in self.vectors():
             shifted = vectors - origin
@@ -103,6 +110,6 @@ class ActivationSet:
         unsort = np.argsort(np.concatenate(order))
         return jax.tree.map(lambda *parts: np.concatenate(parts)[unsort], *results)
 
-    def _row(self, row: int) -> Float[np.ndarray, "P D"]:
+    def row(self, row: int) -> Float[np.ndarray, "P D"]:
         start = self.starts[row]
         return self.shards[self.shard_of[row]][start : start + self.lengths[row]]

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int
 from hiconcept_jax.core.activations import Activations
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.heads import Head
+from hiconcept_jax.core.layers import unit
 
 # The most activation values that go through ψ at once. It bounds memory for any K.
 _CHUNK_ELEMENTS = 1 << 22
@@ -34,6 +35,22 @@ def masked_probabilities(
     concepts: ConceptModel, head: Head, batch: Activations, keep: Float[Array, "M #B K"]
 ) -> Float[Array, "M B C"]:
     return head.output.probabilities(masked_logits(concepts, head, batch, keep))
+
+
+def erased_probabilities(
+    concepts: ConceptModel, head: Head, batch: Activations
+) -> Float[Array, "K B C"]:
+    """The real ψ on the real activation, less its centred component along each concept.
+
+    No decoder takes part, so no decoder can fake this effect.
+    """
+    centred = batch.values - concepts.mean
+
+    def logits(direction: Float[Array, " D"]) -> Float[Array, "B L"]:
+        return head(batch.values - (centred @ direction)[..., None] * direction, batch.mask)
+
+    chunk = _CHUNK_ELEMENTS // batch.values.size
+    return head.output.probabilities(map_in_chunks(logits, unit(concepts.directions), chunk))
 
 
 def removal_masks(count: int) -> Float[Array, "K+1 1 K"]:

@@ -13,7 +13,12 @@ from hiconcept_jax.core import metrics
 from hiconcept_jax.core.activations import Activations, ActivationSet
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.heads import Head
-from hiconcept_jax.core.interventions import insertion_masks, masked_probabilities, removal_masks
+from hiconcept_jax.core.interventions import (
+    erased_probabilities,
+    insertion_masks,
+    masked_probabilities,
+    removal_masks,
+)
 from hiconcept_jax.core.outputs import Output
 
 
@@ -23,6 +28,7 @@ class Measurements(NamedTuple):
     presence: Float[np.ndarray, "N K"]  # The code of greatest size among the row's positions.
     intact: Float[np.ndarray, "N C"]  # Probabilities with every concept kept.
     removed: Float[np.ndarray, "N K C"]
+    erased: Float[np.ndarray, "N K C"]
     squared_error: Float[np.ndarray, " N"]
 
     @property
@@ -42,10 +48,12 @@ class Scores:
     classifier_accuracy: float | None
     cace: float
     delta_accuracy: float
+    erasure: float  # As `cace`, but for projecting a concept out of the real activation.
     explained_variance: float
     insertion: list[float]  # Recovering accuracy with the 1, 2, ... K concepts of highest CACE.
     concept_cace: list[float]  # By concept id.
     concept_delta_accuracy: list[float]
+    concept_erasure: list[float]
 
 
 def measure(concepts: ConceptModel, head: Head, rows: ActivationSet) -> Measurements:
@@ -54,6 +62,14 @@ def measure(concepts: ConceptModel, head: Head, rows: ActivationSet) -> Measurem
 
 def presence(concepts: ConceptModel, rows: ActivationSet) -> Float[np.ndarray, "N K"]:
     return rows.map(functools.partial(_presence, concepts))
+
+
+def token_codes(concepts: ConceptModel, rows: ActivationSet) -> list[Float[np.ndarray, "P K"]]:
+    def padded(batch: Activations) -> np.ndarray:
+        codes = np.asarray(_codes(concepts, batch))[:, : rows.longest]
+        return np.pad(codes, ((0, 0), (0, rows.longest - codes.shape[1]), (0, 0)))
+
+    return [codes[:length] for codes, length in zip(rows.map(padded), rows.lengths, strict=True)]
 
 
 def probabilities_under(
@@ -87,7 +103,7 @@ def summarize(
             classifier_accuracy,
             chance=1 / head.output.gold_option_count(rows.probabilities.shape[1]),
         )
-    squared_deviation = rows.moments().deviation ** 2 * rows.width * int(rows.lengths.sum())
+    erasure = metrics.cace(rows.probabilities, measured.erased.swapaxes(0, 1))
     return Scores(
         recovering_accuracy=metrics.accuracy(reference, intact),
         precision=precision,
@@ -97,13 +113,27 @@ def summarize(
         classifier_accuracy=classifier_accuracy,
         cace=float(cace.mean()),
         delta_accuracy=float(delta.mean()),
-        explained_variance=metrics.explained_variance(
-            float(measured.squared_error.sum(dtype=np.float64)), squared_deviation
-        ),
+        erasure=float(erasure.mean()),
+        explained_variance=_explained_variance(rows, measured.squared_error),
         insertion=[metrics.accuracy(reference, decide(step)) for step in inserted],
         concept_cace=cace.tolist(),
         concept_delta_accuracy=delta.tolist(),
+        concept_erasure=erasure.tolist(),
     )
+
+
+def faithfulness(concepts: ConceptModel, head: Head, rows: ActivationSet) -> tuple[float, float]:
+    """Recovering accuracy and explained variance alone, which need no removal."""
+    intact = probabilities_under(concepts, head, rows, jnp.ones((1, 1, concepts.count)))[0]
+    recovered = metrics.accuracy(head.output.decide(rows.probabilities), head.output.decide(intact))
+    return recovered, _explained_variance(
+        rows, rows.map(functools.partial(_squared_error, concepts))
+    )
+
+
+def _explained_variance(rows: ActivationSet, squared_error: Float[np.ndarray, " N"]) -> float:
+    squared_deviation = rows.moments().deviation ** 2 * rows.width * int(rows.lengths.sum())
+    return metrics.explained_variance(float(squared_error.sum(dtype=float)), squared_deviation)
 
 
 # GPUs and TPUs multiply at reduced precision unless asked; reported figures ask.
@@ -120,9 +150,21 @@ def classify(head: Head, batch: Activations) -> tuple[Float[Array, "B C"], Bool[
 
 
 @jax.jit
-def _presence(concepts: ConceptModel, batch: Activations) -> Float[Array, "B K"]:
+def _codes(concepts: ConceptModel, batch: Activations) -> Float[Array, "B P K"]:
     with full_precision():
-        codes = jnp.where(batch.mask[..., None], concepts.encode(batch.values), 0)
+        return jnp.where(batch.mask[..., None], concepts.encode(batch.values), 0)
+
+
+@jax.jit
+def _squared_error(concepts: ConceptModel, batch: Activations) -> Float[Array, " B"]:
+    with full_precision():
+        error = concepts.decode(_codes(concepts, batch)) - batch.values
+    return jnp.sum(jnp.sum(error**2, axis=-1), axis=-1, where=batch.mask)
+
+
+@jax.jit
+def _presence(concepts: ConceptModel, batch: Activations) -> Float[Array, "B K"]:
+    codes = _codes(concepts, batch)
     strongest = jnp.abs(codes).argmax(axis=1, keepdims=True)
     return jnp.take_along_axis(codes, strongest, axis=1)[:, 0]
 
@@ -139,11 +181,11 @@ def _probabilities(
 def _measure_batch(concepts: ConceptModel, head: Head, batch: Activations) -> Measurements:
     probabilities = _probabilities(concepts, head, batch, removal_masks(concepts.count))
     with full_precision():
-        error = concepts.decode(concepts.encode(batch.values)) - batch.values
-    squared_error: Any = jnp.sum(jnp.sum(error**2, axis=-1), axis=-1, where=batch.mask)
+        erased: Any = erased_probabilities(concepts, head, batch).swapaxes(0, 1)
     return Measurements(
         presence=_presence(concepts, batch),
         intact=probabilities[:, 0],
         removed=probabilities[:, 1:],
-        squared_error=squared_error,
+        erased=erased,
+        squared_error=_squared_error(concepts, batch),
     )

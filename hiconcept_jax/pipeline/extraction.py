@@ -14,7 +14,7 @@ from hiconcept_jax.core.errors import UserError
 from hiconcept_jax.core.scoring import classify, full_precision
 from hiconcept_jax.models.classifier import Classifier, Inputs
 from hiconcept_jax.pipeline.progress import progress_bar
-from hiconcept_jax.storage.store import Shard, Store
+from hiconcept_jax.storage.store import WHOLE_TEXT, Shard, Store
 
 _SHARD_BYTES = 64 << 20
 _SHARD_SECONDS = 30  # The most work that a killed job loses.
@@ -53,13 +53,14 @@ def extract_batches(
             inputs.offsets(row) if layer >= 0 else np.zeros((length, 2), np.int32)
             for row, length in zip(batch_rows, lengths, strict=True)
         ]
+        cuts = [inputs.offsets(r).max() if inputs.truncated[r] else WHOLE_TEXT for r in batch_rows]
         yield Shard(
             values=values[mask],
             offsets=np.concatenate(spans).astype(np.int32),
             rows=batch_rows,
             lengths=lengths,
             probabilities=probabilities,
-            truncated=inputs.truncated[batch_rows],
+            read_until=np.array(cuts, np.int32),
         )
 
 

@@ -1,29 +1,30 @@
 """What each concept does, as `concepts.json` records it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from hiconcept_jax.attribution.keywords import keywords
-from hiconcept_jax.core import metrics, scoring
+from hiconcept_jax.attribution.keywords import Keyword, words_of
+from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.pipeline.subject import Subject
 
 
 def describe_concepts(
-    subject: Subject, concepts: ConceptModel, test: scoring.Measurements
+    subject: Subject,
+    concepts: ConceptModel,
+    test: scoring.Measurements,
+    metrics: dict[str, Any],
+    keywords: Sequence[Sequence[Keyword]],
 ) -> dict[str, Any]:
     """Validation rows decide which concepts are dead; every figure comes from the test rows."""
     head, names = subject.head, subject.classifier.class_names
     validation = scoring.measure(concepts, head, subject.split("validation"))
     dead = validation.concept_cace < subject.settings.concepts.dead_below
-    texts = [subject.examples.texts[row] for row in subject.examples.rows_of("train")]
-    words = keywords(texts, scoring.presence(concepts, subject.split("train")))
     intact, removed = head.output.decide(test.intact), head.output.decide(test.removed)
     flips = (removed != intact[:, None]).any(axis=-1).sum(axis=0)
     support = (test.intact[:, None] - test.removed).mean(axis=0)
-    reference = head.output.decide(subject.split("test").probabilities)
-    delta = metrics.delta_accuracy(reference, intact, removed.swapaxes(0, 1))
     cace = test.concept_cace
     shown: list[dict[str, Any]] = []
     hidden: list[dict[str, Any]] = []
@@ -35,11 +36,12 @@ def describe_concepts(
                 "id": i,
                 "status": status,
                 "cace": float(cace[i]),
-                "delta_accuracy": float(delta[i]),
+                "delta_accuracy": metrics["concept_delta_accuracy"][i],
+                "erasure": metrics["concept_erasure"][i],
                 "flips": int(flips[i]),
                 "coverage": float(np.mean(test.presence[:, i] != 0)),
                 "pushes_toward": names[support[i].argmax()] if support[i].max() > 0 else None,
-                "keywords": words[i],
+                "keywords": words_of(keywords[i]),
             }
         )
     return {"concepts": shown, "hidden": hidden}

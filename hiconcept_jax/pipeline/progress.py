@@ -4,6 +4,7 @@ import logging
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -29,34 +30,50 @@ def progress_bar(description: str, total: int, unit: str, done: int = 0) -> tqdm
     )
 
 
-class CheckpointMonitor(Monitor):
-    """Saves each phase under `folder`, resumes from there, and keeps the loss curves."""
+class ProgressMonitor(Monitor):
+    """Shows a bar for each phase, and keeps the loss curves."""
+
+    def __init__(self) -> None:
+        self.curves: list[dict[str, Any]] = []
+
+    def begin(self, phase: str, state: State, steps: int) -> State:
+        self._phase = phase
+        self._bar = progress_bar(f"Fitting ({phase})", steps, "step", int(state.step))
+        return state
+
+    def update(self, state: State) -> None:
+        self._bar.update(int(state.step) - self._bar.n)
+
+    def end(self, state: State) -> None:
+        self._bar.close()
+        terms = {name: np.asarray(curve).tolist() for name, curve in state.curves.items()}
+        self.curves.append({"phase": self._phase, "steps": int(state.step), "terms": terms})
+
+
+class CheckpointMonitor(ProgressMonitor):
+    """Also saves each phase under `folder`, on a timer and at its end, and resumes from there."""
 
     def __init__(self, folder: Path, seconds: float) -> None:
-        self.curves: list[dict[str, object]] = []
+        super().__init__()
         self._folder, self._seconds = folder, seconds
         self._saved_at = time.monotonic()
 
     def begin(self, phase: str, state: State, steps: int) -> State:
-        self._phase = phase
         restored = checkpoints.restore_latest(self._folder / phase, state)
         state = state if restored is None else restored
         self._saved_step = int(state.step)
         if 0 < self._saved_step < steps:
             logger.info("Resuming %s at step %d of %d", phase, self._saved_step, steps)
-        self._bar = progress_bar(f"Fitting ({phase})", steps, "step", self._saved_step)
-        return state
+        return super().begin(phase, state, steps)
 
     def update(self, state: State) -> None:
-        self._bar.update(int(state.step) - self._bar.n)
+        super().update(state)
         if time.monotonic() - self._saved_at >= self._seconds:
             self._save(state)
 
     def end(self, state: State) -> None:
-        self._bar.close()
+        super().end(state)
         self._save(state)
-        terms = {name: np.asarray(curve).tolist() for name, curve in state.curves.items()}
-        self.curves.append({"phase": self._phase, "steps": int(state.step), "terms": terms})
 
     def _save(self, state: State) -> None:
         if int(state.step) > self._saved_step:

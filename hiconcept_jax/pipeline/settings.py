@@ -12,6 +12,7 @@ from hiconcept_jax.core.errors import UserError, require, unknown_choice
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.models.finetune_settings import FinetuneSettings
 from hiconcept_jax.models.settings import ModelSettings
+from hiconcept_jax.pipeline.score_settings import CompareSettings, ScoreSettings
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
@@ -26,6 +27,8 @@ class Settings:
     data: DataSettings = dataclasses.field(default_factory=DataSettings)
     finetune: FinetuneSettings = dataclasses.field(default_factory=FinetuneSettings)
     concepts: ConceptSettings = dataclasses.field(default_factory=ConceptSettings)
+    scores: ScoreSettings = dataclasses.field(default_factory=ScoreSettings)
+    compare: CompareSettings = dataclasses.field(default_factory=CompareSettings)
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**31, f"seed must be from 0 to {2**31 - 1}, not {self.seed}.")

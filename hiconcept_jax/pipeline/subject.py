@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Int
 
 from hiconcept_jax.core.activations import ActivationSet
 from hiconcept_jax.core.errors import require
@@ -18,13 +19,14 @@ from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.data.load import load_examples
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.load import load_classifier
+from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.pipeline import extraction
 from hiconcept_jax.pipeline.finetuning import cached_classifier
 from hiconcept_jax.pipeline.own_arrays import open_arrays
 from hiconcept_jax.pipeline.settings import Settings
 from hiconcept_jax.storage import files
 from hiconcept_jax.storage.array_files import is_array_file
-from hiconcept_jax.storage.store import Store
+from hiconcept_jax.storage.store import WHOLE_TEXT, Store
 
 logger = logging.getLogger(__name__)
 
@@ -65,6 +67,17 @@ class Subject:
     def split(self, name: str) -> ActivationSet:
         return self.activations.subset(self.examples.rows_of(name))
 
+    @property
+    def token_level(self) -> bool:
+        return self.settings.model.layer != LAST_LAYER
+
+    def texts(self, name: str) -> list[str]:
+        return [self.examples.texts[row] for row in self.examples.rows_of(name)]
+
+    def offsets(self, rows: Int[np.ndarray, " n"]) -> list[Int[np.ndarray, "P 2"]]:
+        spans = dataclasses.replace(self.activations, shards=self.store.offsets())
+        return [spans.row(row) for row in rows]
+
     def labels(self, name: str) -> np.ndarray | None:
         labels = self.examples.labels
         return None if labels is None else labels[self.examples.rows_of(name)]
@@ -81,7 +94,7 @@ class Subject:
                 store.refresh()
                 if not store.complete:
                     self._fill(store)
-        if truncated := int(store.truncated().sum()):
+        if truncated := int(np.sum(store.read_until() != WHOLE_TEXT)):
             logger.info(
                 "%d of %d texts were too long and lost their end (model.max_length=%d)",
                 *(truncated, store.row_count, self.settings.model.max_length),

@@ -1,21 +1,16 @@
 """The main job: extract, fit, score, describe."""
 
-import dataclasses
 import logging
-import time
 from pathlib import Path
 
-import jax
-
-from hiconcept_jax.concepts.methods import fit_concepts
 from hiconcept_jax.core import scoring
-from hiconcept_jax.core.concept_model import ConceptModel
-from hiconcept_jax.pipeline import workdir
+from hiconcept_jax.pipeline import fitting, toy_results, workdir
+from hiconcept_jax.pipeline.evaluation import evaluate
 from hiconcept_jax.pipeline.findings import describe_concepts
 from hiconcept_jax.pipeline.predictions import write_predictions
-from hiconcept_jax.pipeline.progress import CheckpointMonitor
 from hiconcept_jax.pipeline.settings import Settings
 from hiconcept_jax.pipeline.subject import Subject, open_subject
+from hiconcept_jax.pipeline.wording import Wording
 from hiconcept_jax.storage import checkpoints, files
 
 logger = logging.getLogger(__name__)
@@ -33,28 +28,31 @@ def train(settings: Settings, folder: str | None, name: str) -> Path:
         "data_origin": subject.examples.origin,
     }
     with workdir.claim(run, settings, record):
-        warnings = subject.check_predictions()
-        for warning in warnings:
-            logger.warning(warning)
-        concepts = _fit(subject, run)
-        test = subject.split("test")
-        measured = scoring.measure(concepts, subject.head, test)
-        scores = scoring.summarize(concepts, subject.head, test, measured, subject.labels("test"))
-        files.write_json(run / "concepts.json", describe_concepts(subject, concepts, measured))
-        write_predictions(run / "predictions.csv", subject)
-        files.write_json(
-            run / "metrics.json",
-            {**dataclasses.asdict(scores), "test_rows": len(test), "warnings": warnings},
-        )
+        warnings = _announce(subject.check_predictions())
+        fitted = fitting.fit(subject, settings, run / workdir.CHECKPOINTS)
+        logger.info("Fitted %d concepts in %.1f s", fitted.concepts.count, fitted.seconds)
+        checkpoints.save_module(run / workdir.FITTED, fitted.concepts)
+        files.write_json(run / "losses.json", {"phases": fitted.curves})
+        _write_results(run, subject, fitted, warnings + _announce(fitted.warnings))
     return run
 
 
-def _fit(subject: Subject, run: Path) -> ConceptModel:
-    began, settings = time.monotonic(), subject.settings
-    monitor = CheckpointMonitor(run / workdir.CHECKPOINTS, settings.checkpoint_seconds)
-    key = jax.random.key(settings.seed)
-    concepts = fit_concepts(key, subject.split("train"), subject.head, settings.concepts, monitor)
-    files.write_json(run / "losses.json", {"phases": monitor.curves})
-    checkpoints.save_module(run / workdir.CHECKPOINTS / "concepts", concepts)
-    logger.info("Fitted %d concepts in %.1f s", concepts.count, time.monotonic() - began)
-    return concepts
+def _write_results(
+    run: Path, subject: Subject, fitted: fitting.Fitted, warnings: list[str]
+) -> None:
+    concepts, wording = fitted.concepts, Wording(subject)
+    measured = scoring.measure(concepts, subject.head, subject.split("test"))
+    keywords = wording.keywords(concepts)
+    metrics = evaluate(subject, concepts, measured, subject.settings.scores, wording, keywords)
+    found = describe_concepts(subject, concepts, measured, metrics, keywords)
+    files.write_json(run / "concepts.json", found)
+    write_predictions(run / "predictions.csv", subject)
+    toy_results.write_patches(run, subject, concepts, [c["id"] for c in found["concepts"]])
+    extras = {"causal_weight": fitted.causal_weight, "warnings": warnings}
+    files.write_json(run / "metrics.json", metrics | extras)
+
+
+def _announce(warnings: list[str]) -> list[str]:
+    for warning in warnings:
+        logger.warning(warning)
+    return warnings

@@ -13,14 +13,15 @@ from hiconcept_jax.storage import files
 
 SETTINGS = "settings.json"
 CHECKPOINTS = "checkpoints"
+FITTED = f"{CHECKPOINTS}/concepts"
 _RESULTS = ("metrics.json", "concepts.json", "predictions.csv", "report.html", CHECKPOINTS)
 # These may change between attempts. The fingerprint covers what a moved model or file holds.
-_INCIDENTAL = ("cache_dir", "checkpoint_seconds", "model.name", "data.source")
+_INCIDENTAL = ("cache_dir", "checkpoint_seconds", "model.name", "data.source", "compare.")
 
 
 def identity(settings: Settings) -> dict[str, Any]:
     """The settings that decide a run's results."""
-    return {key: value for key, value in settings.flat().items() if key not in _INCIDENTAL}
+    return {key: value for key, value in settings.flat().items() if not key.startswith(_INCIDENTAL)}
 
 
 def default_workdir(name: str, settings: Settings, fingerprint: str) -> Path:
@@ -57,12 +58,18 @@ def _require_free_or_same(folder: Path, settings: Settings, fingerprint: str) ->
         taken = [name for name in _RESULTS if (folder / name).exists()]
         require(not taken, f"{folder} already holds {', '.join(taken)}. Choose another --workdir.")
         return
-    before, now = identity(saved_settings(folder)), identity(settings)
-    changes = [
-        f"{key} was {before[key]!r}, now {now[key]!r}" for key in now if before[key] != now[key]
-    ]
+    changes = differences(saved_settings(folder), settings)
     if not changes and files.read_json(folder / SETTINGS)["fingerprint"] != fingerprint:
         changes = ["the model or the data has changed"]
+    require_unchanged(folder, changes)
+
+
+def differences(before: Settings, now: Settings) -> list[str]:
+    old, new = identity(before), identity(now)
+    return [f"{key} was {old[key]!r}, now {new[key]!r}" for key in new if old[key] != new[key]]
+
+
+def require_unchanged(folder: Path, changes: list[str]) -> None:
     require(
         not changes,
         f"{folder} holds a different run: {'; '.join(changes)}. Nothing was overwritten. "

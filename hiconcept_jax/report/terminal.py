@@ -30,6 +30,7 @@ def print_run(run: Path) -> None:
     table.add_column("Pushes toward")
     table.add_column(f"Flips of {rows}", justify="right")
     table.add_column("CACE", justify="right")
+    table.add_column("Erasure", justify="right")
     for concept in found["concepts"]:
         table.add_row(
             str(concept["id"]),
@@ -37,6 +38,7 @@ def print_run(run: Path) -> None:
             Text(concept["pushes_toward"] or "-"),
             str(concept["flips"]),
             f"{concept['cace']:.3f}",
+            f"{concept['erasure']:.3f}",
         )
     screen.print(table)
     for line in (*_hidden_lines(found["hidden"]), *_metric_lines(metrics)):
@@ -59,7 +61,8 @@ def _metric_lines(metrics: dict[str, Any]) -> list[str]:
     lines = [
         f"The concepts recover {metrics['recovering_accuracy']:.1%} of the test predictions and "
         f"{metrics['explained_variance']:.0%} of the activations' variance.",
-        f"Mean over concepts: CACE {metrics['cace']:.3f}, ΔAcc {metrics['delta_accuracy']:.3f}.",
+        f"Mean over concepts: CACE {metrics['cace']:.3f}, ΔAcc {metrics['delta_accuracy']:.3f}, "
+        f"erasure in the real model {metrics['erasure']:.3f}.",
     ]
     if metrics["classifier_accuracy"] is not None:
         lines.append(f"The classifier matches {metrics['classifier_accuracy']:.1%} of gold labels.")

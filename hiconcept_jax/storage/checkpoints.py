@@ -50,6 +50,8 @@ def save_module(path: Path, module: Any) -> None:
         if dataclasses.is_dataclass(node):
             fields = {f.name: layout(getattr(node, f.name)) for f in dataclasses.fields(node)}
             return {"class": type(node).__name__, "fields": fields}
+        if isinstance(node, tuple):
+            return {"items": [layout(item) for item in node]}
         if isinstance(node, jax.Array | np.ndarray):
             arrays.append(node)
             return {"array": len(arrays) - 1}
@@ -64,6 +66,8 @@ def load_module(path: Path, classes: Iterable[type]) -> Any:
     arrays, metadata = _load(path)
 
     def build(node: dict[str, Any]) -> Any:
+        if "items" in node:
+            return tuple(map(build, node["items"]))
         if "class" not in node:
             return jax.device_put(arrays[node["array"]]) if "array" in node else node["value"]
         if node["class"] not in by_name:

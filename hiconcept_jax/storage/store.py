@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from hiconcept_jax.core.activations import ActivationSet
 from hiconcept_jax.storage import files
+
+WHOLE_TEXT = np.iinfo(np.int32).max
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +23,7 @@ class Shard(NamedTuple):
     rows: Int[np.ndarray, " n"]
     lengths: Int[np.ndarray, " n"]
     probabilities: Float[np.ndarray, "n C"]
-    truncated: Bool[np.ndarray, " n"]
+    read_until: Int[np.ndarray, " n"]  # Where truncation cut the text, or WHOLE_TEXT.
 
 
 _MAPPED = ("values", "offsets")  # One .npy file each; the small fields share an index file.
@@ -89,8 +91,12 @@ class Store:
             probabilities=self._by_row([shard.probabilities for shard in shards]),
         )
 
-    def truncated(self) -> Bool[np.ndarray, " N"]:
-        return self._by_row([shard.truncated for shard in self._shards.values()])
+    def offsets(self) -> list[Int[np.ndarray, "positions 2"]]:
+        """Laid out as the shards of `activations()` are."""
+        return [shard.offsets for shard in self._shards.values()]
+
+    def read_until(self) -> Int[np.ndarray, " N"]:
+        return self._by_row([shard.read_until for shard in self._shards.values()])
 
     def _by_row(self, parts: list[np.ndarray]) -> np.ndarray:
         rows = np.concatenate([shard.rows for shard in self._shards.values()])

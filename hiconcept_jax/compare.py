@@ -1,0 +1,29 @@
+"""Compares methods over seeds and settings."""
+
+import sys
+from pathlib import Path
+
+from hiconcept_jax.core.errors import require
+from hiconcept_jax.pipeline.command_line import CONFIG_HELP, Call, Command
+from hiconcept_jax.pipeline.grid import plan_cells
+
+
+def _compare(call: Call) -> None:
+    """Runs methods × seeds × sweeps over one store, and writes tables and plots. It resumes."""
+    settings, folder = call.settings(), Path(call.required("workdir"))
+    cells = plan_cells(settings)
+    from hiconcept_jax.pipeline.comparison import compare
+
+    failures = compare(settings, cells, folder)
+    print((folder / "results.md").read_text(encoding="utf-8"))
+    require(
+        not failures,
+        f"{failures} of {len(cells)} cells failed, as listed above. The others are saved in "
+        f"{folder}; run again to retry only these.",
+    )
+
+
+main = Command(_compare, {"config": CONFIG_HELP, "workdir": "Where the tables and plots go."})
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,43 @@
+"""k-means. A position decodes to its centre; removing that concept leaves the mean."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from hiconcept_jax.concepts import training
+from hiconcept_jax.concepts.linear import Dictionary
+from hiconcept_jax.concepts.settings import ConceptSettings
+from hiconcept_jax.core.activations import ActivationSet
+from hiconcept_jax.core.descent import Monitor, seed_from
+from hiconcept_jax.core.heads import Head
+
+
+@nnx.dataclass
+class Clusters(Dictionary):
+    def encode(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
+        closeness = (values - self.mean) @ self.directions.T - jnp.sum(self.directions**2, 1) / 2
+        return jax.nn.one_hot(closeness.argmax(axis=-1), self.count)
+
+
+def centres(key: PRNGKeyArray, train: ActivationSet, count: int) -> Float[np.ndarray, "K D"]:
+    """Full k-means on a sample. A larger store then streams past those centres once."""
+    from sklearn.cluster import KMeans, MiniBatchKMeans
+
+    sample, seed = training.large_sample(key, train), seed_from(key)
+    found = KMeans(count, n_init=3, random_state=seed).fit(sample).cluster_centers_
+    if len(sample) == train.lengths.sum():
+        return found
+    solver = MiniBatchKMeans(count, init=found, n_init=1, reassignment_ratio=0, random_state=seed)
+    solver.partial_fit(sample)
+    for vectors in train.vectors():
+        solver.partial_fit(vectors)
+    return solver.cluster_centers_
+
+
+def fit(
+    key: PRNGKeyArray, train: ActivationSet, head: Head, settings: ConceptSettings, monitor: Monitor
+) -> Clusters:
+    mean = train.moments().mean
+    return Clusters(jnp.asarray(mean), jnp.asarray(centres(key, train, settings.count) - mean))

@@ -1,0 +1,40 @@
+"""Expands the `compare.` settings into cells, checking all of them before any work starts."""
+
+import itertools
+from typing import NamedTuple
+
+from hiconcept_jax.core.errors import require
+from hiconcept_jax.pipeline.config_files import load_settings
+from hiconcept_jax.pipeline.settings import Settings
+
+
+class Cell(NamedTuple):
+    case: str  # The config, variant and swept value, in words. Empty if none of them varies.
+    swept: str
+    method: str
+    settings: Settings
+
+
+def plan_cells(settings: Settings) -> list[Cell]:
+    grid = settings.compare
+    changed = {key: value for key, value in settings.flat().items() - Settings().flat().items()}
+    bases = {name: load_settings(name, changed) for name in grid.configs} or {"": settings}
+    cells = []
+    for name, variant, value, method, seed in itertools.product(
+        bases, grid.variants or [""], grid.values or [""], grid.methods, grid.seeds
+    ):
+        swept = {grid.sweep: value} if grid.sweep else {}
+        changes = {"concepts.method": method, "seed": seed} | _changes(variant) | swept
+        parts = (name, variant, f"{grid.sweep}={value}" if swept else "")
+        cell = bases[name].replace(changes)
+        cells.append(Cell(", ".join(filter(None, parts)), value, cell.concepts.method, cell))
+    return list(dict.fromkeys(cells))
+
+
+def _changes(variant: str) -> dict[str, str]:
+    pairs = [change.partition("=") for change in variant.split(";") if change.strip()]
+    require(
+        all(equals for _, equals, _ in pairs),
+        f'compare.variants holds {variant!r}. Write "KEY=VALUE", or several joined by ";".',
+    )
+    return {key.strip(): value.strip() for key, _, value in pairs}

@@ -1,0 +1,69 @@
+"""Keywords from the store alone, without running the classifier."""
+
+import functools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from hiconcept_jax.attribution.coherence import Corpus
+from hiconcept_jax.attribution.keywords import Keyword, WordTable, top_texts
+from hiconcept_jax.attribution.words import overlaps, split_words, term, terms
+from hiconcept_jax.core import scoring
+from hiconcept_jax.core.concept_model import ConceptModel
+from hiconcept_jax.pipeline.subject import Subject
+
+_MOST_TEXTS = 5000  # The training rows are shuffled, so the first are a fair sample.
+_TEXT_CAUTION, _TOKEN_CAUTION = 8.0, 3.0
+
+
+class Wording:
+    """The words of a subject's training texts. One serves every concept model of that subject."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        self._rows = subject.examples.rows_of("train")[:_MOST_TEXTS]
+        self._texts = [subject.examples.texts[row] for row in self._rows]
+
+    @functools.cached_property
+    def corpus(self) -> Corpus:
+        return Corpus(self._documents)
+
+    def keywords(
+        self, concepts: ConceptModel, boosts: Sequence[Mapping[str, float]] | None = None
+    ) -> list[list[Keyword]]:
+        """`boosts` scale each concept's words by their measured relevance."""
+        rows = self._subject.activations.subset(self._rows)
+        if self._subject.token_level:
+            table, starts, positions = self._occurrences
+            codes = np.concatenate(scoring.token_codes(concepts, rows))[positions]
+            strength = np.maximum.reduceat(np.maximum(codes, 0), starts) if len(codes) else codes
+            scores = table.excess(strength, _TOKEN_CAUTION)
+        else:
+            table = self._by_text
+            scores = table.excess(top_texts(scoring.presence(concepts, rows)), _TEXT_CAUTION)
+        return list(map(table.keywords, scores, boosts or [{}] * concepts.count))
+
+    @functools.cached_property
+    def _documents(self) -> list[list[str]]:
+        """Only what the classifier read: words past the cut cannot have caused anything."""
+        ends = self._subject.store.read_until()[self._rows]
+        return [terms(text[:end]) for text, end in zip(self._texts, ends, strict=True)]
+
+    @functools.cached_property
+    def _by_text(self) -> WordTable:
+        return WordTable(self._documents)
+
+    @functools.cached_property
+    def _occurrences(self) -> tuple[WordTable, np.ndarray, np.ndarray]:
+        """Every word that the classifier read, where its run of positions starts, and those."""
+        found, starts, first = [], [], 0
+        positions: list[int] = []
+        for text, offsets in zip(self._texts, self._subject.offsets(self._rows), strict=True):
+            words = [word for word in split_words(text[: offsets.max()]) if term(word)]
+            for word, tokens in zip(words, overlaps(words, offsets), strict=True):
+                if tokens.any():
+                    found.append([term(word)])
+                    starts.append(len(positions))
+                    positions.extend(first + np.flatnonzero(tokens))
+            first += len(offsets)
+        return WordTable(found), np.array(starts, int), np.array(positions, int)

@@ -1,0 +1,143 @@
+"""A comparison as Markdown, CSV and LaTeX: each metric's mean and spread over seeds."""
+
+import re
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from hiconcept_jax.data.spreadsheet import csv_bytes
+
+Result = dict[str, Any]
+
+HEADINGS = {
+    "recovering_accuracy": "Recovering acc.",
+    "f1": "F1",
+    "completeness": "Completeness",
+    "explained_variance": "R²",
+    "cace": "CACE",
+    "erasure": "Erasure",
+    "delta_accuracy": "ΔAcc",
+    "recovery": "Recovery",
+    "c_npmi": "c_npmi",
+    "c_v": "c_v",
+    "fit_seconds": "Fit (s)",
+}
+
+
+class Group(NamedTuple):
+    """One method in one case, over its seeds."""
+
+    case: str
+    swept: str
+    method: str
+    metrics: list[dict[str, Any]]
+
+    def values(self, name: str) -> list[Any]:
+        return [metrics[name] for metrics in self.metrics if metrics.get(name) is not None]
+
+    def summary(self, name: str) -> tuple[float | None, float | None]:
+        """The mean, and the sample standard deviation."""
+        values = self.values(name)
+        spread = statistics.stdev(values) if len(values) > 1 else None
+        return statistics.fmean(values) if values else None, spread
+
+
+def groups_of(results: Sequence[Result]) -> list[Group]:
+    grouped: dict[tuple[str, str, str], list[dict[str, Any]]] = {}
+    for result in results:
+        if "metrics" in result:
+            key = (result["case"], result["swept"], result["method"])
+            grouped.setdefault(key, []).append(result["metrics"])
+    return [Group(*key, metrics) for key, metrics in grouped.items()]
+
+
+def comparison_tables(results: Sequence[Result]) -> dict[str, bytes]:
+    groups = groups_of(results)
+    numbers = dict.fromkeys(
+        name
+        for group in groups
+        for metrics in group.metrics
+        for name, value in metrics.items()
+        if isinstance(value, int | float)
+    )
+    shown = [name for name in HEADINGS if name in numbers]
+    table = [
+        ["Case", "Method", "Seeds", *(HEADINGS[name] for name in shown)],
+        *(
+            [g.case or "default", g.method, str(len(g.metrics)), *(_cell(g, n) for n in shown)]
+            for g in groups
+        ),
+    ]
+    if not any(group.case for group in groups):
+        table = [row[1:] for row in table]
+    summary = csv_bytes(
+        ["case", "method", "seeds", *(f"{n}_{part}" for n in numbers for part in ("mean", "sd"))],
+        (
+            [g.case, g.method, len(g.metrics), *(x for n in numbers for x in g.summary(n))]
+            for g in groups
+        ),
+    )
+    cells = csv_bytes(
+        ["case", "method", "seed", *numbers, "error"],
+        (
+            [
+                r["case"],
+                r["method"],
+                int(r["seed"]),
+                *map(r.get("metrics", {}).get, numbers),
+                r.get("error"),
+            ]
+            for r in results
+        ),
+    )
+    return {
+        "results.md": _markdown(table, [r for r in results if "error" in r]).encode(),
+        "results.tex": _latex(table).encode(),
+        "results.csv": summary,
+        "cells.csv": cells,
+    }
+
+
+def _cell(group: Group, name: str) -> str:
+    mean, spread = group.summary(name)
+    if mean is None:
+        return "–"
+    digits = 1 if name.endswith(("_seconds", "_calls")) else 3
+    return f"{mean:.{digits}f}" + ("" if spread is None else f" ± {spread:.{digits}f}")
+
+
+def _markdown(table: list[list[str]], failed: Sequence[Result]) -> str:
+    def escape(text: str) -> str:
+        return re.sub(r"[|<*\\`\[]", r"\\\g<0>", " ".join(text.split()))
+
+    lines = [f"| {line} |" for line in _lines(table, escape, " | ")]
+    lines.insert(1, "|---" * len(table[0]) + "|")
+    lines += ["", "Mean ± standard deviation over seeds, on the test rows."]
+    for r in failed:
+        lines.append(escape(f"- Failed: {r['case']} {r['method']}, seed {r['seed']}: {r['error']}"))
+    return "\n".join(lines) + "\n"
+
+
+_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "±": r"$\pm$",
+    "Δ": r"$\Delta$",
+    "²": "$^2$",
+    "–": "--",
+}
+
+
+def _latex(table: list[list[str]]) -> str:
+    translation = str.maketrans(_LATEX)
+    header, *rows = (
+        rf"{line} \\" for line in _lines(table, lambda s: s.translate(translation), " & ")
+    )
+    begin = rf"\begin{{tabular}}{{{'l' * len(table[0])}}}"
+    lines = [r"% Needs \usepackage{booktabs}", begin, r"\toprule", header, r"\midrule", *rows]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def _lines(table: list[list[str]], escape: Callable[[str], str], joint: str) -> list[str]:
+    return [joint.join(map(escape, row)) for row in table]
