@@ -7,12 +7,15 @@ import numpy as np
 import regex
 from jaxtyping import Bool, Float, Int
 
+# Scraped text often holds HTML escapes, at times with a space in the place of their "&".
+_APOSTROPHE = r"['’]|[ &]\#39;(?=(?i:s|t|d|m|re|ve|ll)\b)"
 # Markup is no word; Chinese and Japanese characters and emoji count one by one.
 _PIECE = regex.compile(
-    r"""(?P<markup></?[a-zA-Z][a-zA-Z0-9]*\s*/?>|&[a-zA-Z]{2,6};|&?\#\d{2,5};)
+    r"""(?P<markup></?[a-zA-Z][a-zA-Z0-9]*\s*/?>|&[a-zA-Z]{2,6};|&?\#\d{2,5};
+            |&lt;/?[a-zA-Z][^\n]{0,300}?&gt;|(?:quot|nbsp|amp);|<a\s+href=[^<>]{0,300}>)
       | (?=[\p{Han}\p{Hiragana}])\X
-      | (?:[\w--[\p{Han}\p{Hiragana}]]+)(?:['’][\w--[\p{Han}\p{Hiragana}]]+)*
-      | (?=[^\s\x1f])\X""",
+      | (?:[\w--[\p{Han}\p{Hiragana}]]+)(?:(?:APOSTROPHE)[\w--[\p{Han}\p{Hiragana}]]+)*
+      | (?=[^\s\x1f])\X""".replace("APOSTROPHE", _APOSTROPHE),
     regex.VERBOSE | regex.V1,
 )
 _NO_TERM = regex.compile(r"[\p{P}\p{N}\p{Sm}\p{Sc}\p{Sk}\p{C}]+")
@@ -31,7 +34,10 @@ def split_words(text: str) -> list[Word]:
 
 def term(word: Word) -> str:
     """The form in which words are counted. Empty for punctuation and numbers."""
-    return "" if _NO_TERM.fullmatch(word.text) else word.text.lower().replace("’", "'")
+    text = word.text.lower()
+    if text.isalpha():
+        return text
+    return "" if _NO_TERM.fullmatch(text) else regex.sub(_APOSTROPHE, "'", text)
 
 
 def terms(text: str) -> list[str]:

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from hiconcept_jax.models.classifier import Phi
 from hiconcept_jax.models.layers import pick
-from hiconcept_jax.models.llama import LlamaBody, Prefix, read_prefix
+from hiconcept_jax.models.llama import Llama, LlamaBody, Prefix, read_prefix
 from hiconcept_jax.models.llama_families import LlamaLayout, position_limit, read_fields
 from hiconcept_jax.models.ported import network_activations, network_logits
 from hiconcept_jax.models.prompted import PromptedClassifier
@@ -28,11 +28,14 @@ class LlamaClassifier(PromptedClassifier):
         with jax.default_matmul_precision("highest"):
             return read_prefix(self.network, self.tokenizer.prefix)
 
+    @property
+    def network_after_prefix(self) -> Llama:
+        body = dataclasses.replace(self.network.body, prefix=self.prefix)
+        return dataclasses.replace(self.network, body=body)
+
     def phi(self, layer: int) -> Phi:
         self._require_layer(layer)
-        body = dataclasses.replace(self.network.body, prefix=self.prefix)
-        network = dataclasses.replace(self.network, body=body)
-        return functools.partial(network_activations, network, layer=layer)
+        return functools.partial(network_activations, self.network_after_prefix, layer=layer)
 
     def logits(self, batch: Tokens) -> Float[Array, "B L"]:
         ids = np.tile(self.tokenizer.prefix, (len(batch.ids), 1))

@@ -1,6 +1,7 @@
 """T5 and Flan-T5: the encoder, and the decoder's first step."""
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -74,7 +75,13 @@ class DecoderBlock(nnx.Module):
     cross_attention: Attention = nnx.data()
     feed_forward: FeedForward = nnx.data()
 
-    def __call__(self, x: Float[Array, "B D"], encoded: States, mask: Mask) -> Float[Array, "B D"]:
+    def __call__(
+        self,
+        x: Float[Array, "B D"],
+        encoded: States,
+        mask: Mask,
+        softmax: Callable[[Array], Array] = jax.nn.softmax,
+    ) -> Float[Array, "B D"]:
         """The first step, without forming any token's key or value.
 
         With one query q it is cheaper to regroup: q·(xK) = (Kq)·x, and Σp(xV) = (Σpx)V.
@@ -86,7 +93,7 @@ class DecoderBlock(nnx.Module):
         query = project(cross.query, cross.norm(x)).reshape(count, -1, cross.head_width)
         probe = jnp.einsum("bhe,dhe->bhd", query, cross.key.weight.reshape(by_head))
         scores = jnp.einsum("bhd,bpd->bhp", probe, encoded)
-        mixed = jax.nn.softmax(jnp.where(mask[:, None], scores, layers.MASKED)) @ encoded
+        mixed = softmax(jnp.where(mask[:, None], scores, layers.MASKED)) @ encoded
         context = jnp.einsum("bhd,dhe->bhe", mixed, cross.value.weight.reshape(by_head))
         return self.feed_forward(x + project(cross.merge, context.reshape(count, -1)))
 

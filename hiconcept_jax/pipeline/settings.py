@@ -12,6 +12,7 @@ from hiconcept_jax.core.errors import UserError, require, unknown_choice
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.models.finetune_settings import FinetuneSettings
 from hiconcept_jax.models.settings import ModelSettings
+from hiconcept_jax.pipeline.naming_settings import NamingSettings
 from hiconcept_jax.pipeline.score_settings import CompareSettings, ScoreSettings
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ class Settings:
     concepts: ConceptSettings = dataclasses.field(default_factory=ConceptSettings)
     scores: ScoreSettings = dataclasses.field(default_factory=ScoreSettings)
     compare: CompareSettings = dataclasses.field(default_factory=CompareSettings)
+    naming: NamingSettings = dataclasses.field(default_factory=NamingSettings)
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**31, f"seed must be from 0 to {2**31 - 1}, not {self.seed}.")

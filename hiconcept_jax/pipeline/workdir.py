@@ -16,7 +16,14 @@ CHECKPOINTS = "checkpoints"
 FITTED = f"{CHECKPOINTS}/concepts"
 _RESULTS = ("metrics.json", "concepts.json", "predictions.csv", "report.html", CHECKPOINTS)
 # These may change between attempts. The fingerprint covers what a moved model or file holds.
-_INCIDENTAL = ("cache_dir", "checkpoint_seconds", "model.name", "data.source", "compare.")
+_INCIDENTAL = (
+    "cache_dir",
+    "checkpoint_seconds",
+    "model.name",
+    "data.source",
+    "compare.",
+    "naming.",
+)
 
 
 def identity(settings: Settings) -> dict[str, Any]:

@@ -1,0 +1,137 @@
+"""Which words of a text make a concept present in it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from hiconcept_jax.attribution.lrp import transformer_attribution
+from hiconcept_jax.attribution.occlusion import MOST_CALLS, occlusion
+from hiconcept_jax.attribution.rollout import rollout
+from hiconcept_jax.attribution.words import split_words, word_scores
+from hiconcept_jax.core.batching import padded_length
+from hiconcept_jax.core.concept_model import ConceptModel
+from hiconcept_jax.core.scoring import full_precision
+from hiconcept_jax.models.classifier import Classifier, Inputs
+from hiconcept_jax.models.encoder_classifier import EncoderClassifier
+from hiconcept_jax.models.llama_classifier import LlamaClassifier
+from hiconcept_jax.models.scratch_classifier import ScratchClassifier
+from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.models.t5_classifier import T5Classifier
+from hiconcept_jax.models.tokens import TokenizedTexts
+
+_MOST_AT_ONCE = 4  # Concepts that share a forward pass. Each count is compiled apart.
+_SHORTEST = 32
+_ASSUMED_DEPTH = 12  # The adapter does not know its model's.
+
+
+class Rule(NamedTuple):
+    tokens: Callable[..., Float[Array, "k P"]] | None  # None: occlusion.
+    # The work for one text, in forward passes.
+    shared_passes: int
+    passes_per_concept: int
+
+
+LRP = Rule(transformer_attribution, 3, 3)
+ROLLOUT = Rule(rollout, 2, 1)
+OCCLUSION = Rule(None, MOST_CALLS, 0)
+
+# For pooled concepts. Any other classifier gets occlusion.
+RULES: dict[type, Rule] = {
+    EncoderClassifier: LRP,
+    LlamaClassifier: ROLLOUT,
+    ScratchClassifier: ROLLOUT,
+    T5Classifier: ROLLOUT,
+}
+
+
+def concept_relevance(
+    classifier: Classifier,
+    layer: int,
+    concepts: ConceptModel,
+    texts: Sequence[str],
+    ids: Sequence[Sequence[int]],
+    rule: Rule | None = None,
+) -> list[Float[np.ndarray, "W k"]]:
+    """For each text, a row for each of its `split_words` and a column for each of its `ids`.
+
+    Values run from 0 to 1, and are 0 for words that the classifier did not read.
+    """
+    found = [
+        np.zeros((len(split_words(text)), len(own)), np.float32)
+        for text, own in zip(texts, ids, strict=True)
+    ]
+    if not (classifier.reads_text and len(texts)):
+        return found
+    inputs, rule = classifier.prepare(texts), rule or RULES.get(type(classifier), OCCLUSION)
+    if layer == LAST_LAYER and not isinstance(inputs, TokenizedTexts):
+        return found  # A pooled picture has no words to lead back to.
+    for row, text in enumerate(texts):
+        if not found[row].size:
+            continue
+        own, offsets = np.array(ids[row], np.int32), inputs.offsets(row)
+        if layer != LAST_LAYER:
+            with full_precision():
+                values, _ = classifier.phi(layer)(_alone(inputs, row))
+                codes = np.asarray(concepts.encode(values))[0, : len(offsets)]
+            found[row] = code_relevance(text, offsets, codes[:, own])
+        elif rule.tokens is None:
+            found[row] = _scaled(occlusion(classifier, concepts, text, offsets)[:, own])
+        else:
+            scores = _by_token(rule.tokens, classifier, _alone(inputs, row), concepts, own)
+            found[row] = _scaled(word_scores(split_words(text), offsets, scores))
+    return found
+
+
+def code_relevance(
+    text: str, offsets: Int[np.ndarray, "P 2"], codes: Float[np.ndarray, "P k"]
+) -> Float[np.ndarray, "W k"]:
+    """Token-level concepts need no rule. Codes count if they have the strongest one's sign."""
+    strongest = np.take_along_axis(codes, np.abs(codes).argmax(axis=0)[None], axis=0)
+    return _scaled(word_scores(split_words(text), offsets, codes * np.sign(strongest)))
+
+
+def forward_cost(classifier: Classifier, length: int) -> float:
+    """Roughly the floating-point operations of one forward pass over `length` tokens."""
+    width, depth = classifier.width, classifier.depth or _ASSUMED_DEPTH
+    return float(depth * length * (24 * width**2 + 4 * length * width))
+
+
+def relevance_cost(classifier: Classifier, layer: int, length: int, count: int = 1) -> float:
+    """Roughly the operations of `concept_relevance` for one text and `count` concepts."""
+    if not classifier.reads_text:
+        return 0.0
+    forward = forward_cost(classifier, _padded(length))
+    if layer != LAST_LAYER:
+        return forward * layer / classifier.depth
+    rule = RULES.get(type(classifier), OCCLUSION)
+    return forward * (rule.shared_passes + rule.passes_per_concept * count)
+
+
+def _by_token(
+    rule: Callable[..., Array],
+    classifier: Any,
+    tokens: Any,
+    concepts: ConceptModel,
+    ids: Int[np.ndarray, " k"],
+) -> Float[np.ndarray, "P k"]:
+    network = getattr(classifier, "network_after_prefix", None) or classifier.network
+    size = 1 if len(ids) == 1 else _MOST_AT_ONCE
+    groups = np.pad(ids, (0, -len(ids) % size), mode="edge").reshape(-1, size)
+    with full_precision():
+        scores = [np.asarray(rule(network, tokens, concepts, group)) for group in groups]
+    return np.concatenate(scores)[: len(ids)].T
+
+
+def _alone(inputs: Inputs, row: int) -> Any:
+    return inputs.batch(np.array([row]), _padded(int(inputs.lengths[row])))
+
+
+def _padded(length: int) -> int:
+    return padded_length(max(length, _SHORTEST))
+
+
+def _scaled(scores: Float[np.ndarray, "W k"]) -> Float[np.ndarray, "W k"]:
+    greatest = scores.max(axis=0, initial=0)
+    return scores / np.where(greatest > 0, greatest, 1)

@@ -1,0 +1,122 @@
+"""Each concept's strongest training texts, with the words that make it present in them."""
+
+import collections
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from hiconcept_jax.attribution import relevance
+from hiconcept_jax.attribution.words import Word, split_words, term
+from hiconcept_jax.core import scoring
+from hiconcept_jax.core.concept_model import ConceptModel
+from hiconcept_jax.pipeline.subject import Subject
+
+_MOST_TEXTS = 5000  # The training rows are shuffled, so the first are a fair sample.
+_MOST_EXAMPLES = 40  # For one concept.
+_TOP_SHARE = 8  # Examples come from a concept's strongest eighth.
+_SHORT = 48  # In tokens. Among texts this short, strength alone decides.
+# The work that all highlights may take. Counting operations, not seconds, keeps runs repeatable.
+_LEAST_BUDGET, _SHARE_OF_EXTRACTION = 5e11, 0.01
+_MOST_BOOST = 2.0
+
+
+class Example(NamedTuple):
+    row: int  # Among the subject's examples.
+    text: str
+    score: float  # The concept's code in this text.
+    words: list[Word]
+    relevance: Float[np.ndarray, " W"]  # From 0 to 1.
+
+
+def top_examples(
+    subject: Subject, concepts: ConceptModel, ids: Sequence[int]
+) -> dict[int, list[Example]]:
+    """By concept id, strongest first. A concept that is present anywhere gets at least one."""
+    classifier, texts = subject.classifier, subject.examples.texts
+    rows = subject.examples.rows_of("train")[:_MOST_TEXTS]
+    presence = scoring.presence(concepts, subject.activations.subset(rows))
+    if classifier.reads_text and not subject.token_level:
+        lengths = classifier.prepare([texts[row] for row in rows]).lengths
+        queues = {i: _candidates(presence[:, i], lengths) for i in ids}
+        queues = _within_budget(subject, queues, lengths)
+    else:
+        lengths = subject.activations.lengths[rows]
+        queues = {i: _candidates(presence[:, i], lengths) for i in ids}
+
+    found = {}
+    for i, places in queues.items():
+        places = sorted(places, key=lambda place: -presence[place, i])
+        columns = _relevance(subject, concepts, i, rows[places])
+        found[i] = [
+            Example(row, texts[row], float(score), split_words(texts[row]), column[:, 0])
+            for row, score, column in zip(
+                rows[places].tolist(), presence[places, i], columns, strict=True
+            )
+        ]
+    return found
+
+
+def boosts(examples: Mapping[int, Sequence[Example]], count: int) -> list[dict[str, float]]:
+    """For each of `count` concepts, how relevant each word is beside the others in its texts.
+
+    A word that only keeps a concept company gets less than 1, and so sinks among the keywords.
+    """
+    return [_boost(examples.get(i, ())) for i in range(count)]
+
+
+def _boost(examples: Sequence[Example]) -> dict[str, float]:
+    seen = collections.defaultdict(list)
+    for example in examples:
+        if example.relevance.any():
+            usual = example.relevance[example.relevance > 0].mean()
+            for word, value in zip(example.words, example.relevance, strict=True):
+                seen[term(word)].append(float(value / usual))
+    # One made-up ordinary occurrence keeps a single sighting from deciding.
+    return {
+        word: min((sum(values) + 1) / (len(values) + 1), _MOST_BOOST)
+        for word, values in seen.items()
+        if word
+    }
+
+
+def _candidates(presence: Float[np.ndarray, " N"], lengths: Int[np.ndarray, " N"]) -> list[int]:
+    top = np.argsort(-presence, kind="stable")[: max(5, len(presence) // _TOP_SHARE)]
+    top = top[presence[top] > 0]
+    shortest_first = np.argsort(np.maximum(lengths[top], _SHORT), kind="stable")
+    return top[shortest_first][:_MOST_EXAMPLES].tolist()
+
+
+def _within_budget(
+    subject: Subject, queues: dict[int, list[int]], lengths: Int[np.ndarray, " N"]
+) -> dict[int, list[int]]:
+    """Deals texts to the concepts in rounds, until the budget is spent."""
+    classifier, layer = subject.classifier, subject.settings.model.layer
+    extraction = len(subject.examples.texts) * relevance.forward_cost(
+        classifier, int(lengths.mean())
+    )
+    left = max(_LEAST_BUDGET, _SHARE_OF_EXTRACTION * extraction)
+    dealt: dict[int, list[int]] = {i: [] for i in queues}
+    for turn in range(_MOST_EXAMPLES):
+        for i, queue in queues.items():
+            if turn < len(queue):
+                left -= relevance.relevance_cost(classifier, layer, int(lengths[queue[turn]]))
+                if left < 0 and turn > 0:
+                    return dealt
+                dealt[i].append(queue[turn])
+    return dealt
+
+
+def _relevance(
+    subject: Subject, concepts: ConceptModel, concept: int, rows: Int[np.ndarray, " n"]
+) -> list[Float[np.ndarray, "W 1"]]:
+    classifier, texts = subject.classifier, [subject.examples.texts[row] for row in rows]
+    if not (subject.token_level and classifier.reads_text and texts):
+        layer, ids = subject.settings.model.layer, [[concept]] * len(texts)
+        return relevance.concept_relevance(classifier, layer, concepts, texts, ids)
+    codes = scoring.token_codes(concepts, subject.activations.subset(rows))
+    return [
+        relevance.code_relevance(text, offsets, own[:, [concept]])
+        for text, offsets, own in zip(texts, subject.offsets(rows), codes, strict=True)
+    ]
