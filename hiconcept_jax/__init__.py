@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from hiconcept_jax.core.activations import Activations
     from hiconcept_jax.core.errors import UserError
     from hiconcept_jax.core.heads import LinearHead
+    from hiconcept_jax.pipeline.saved_run import load_run
     from hiconcept_jax.pipeline.settings import default_config
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "UserError",
     "default_config",
     "fit",
+    "load_run",
     "losses",
     "metrics",
     "removal_effects",
@@ -30,6 +32,7 @@ _HOMES = {
     "UserError": "core.errors",
     "default_config": "pipeline.settings",
     "fit": "api",
+    "load_run": "pipeline.saved_run",
     "removal_effects": "api",
     "score": "api",
 }

@@ -11,9 +11,10 @@ from jaxtyping import Bool, Float, Int
 _APOSTROPHE = r"['’]|[ &]\#39;(?=(?i:s|t|d|m|re|ve|ll)\b)"
 # Markup is no word; Chinese and Japanese characters and emoji count one by one.
 _PIECE = regex.compile(
-    r"""(?P<markup></?[a-zA-Z][a-zA-Z0-9]*\s*/?>|&[a-zA-Z]{2,6};|&?\#\d{2,5};
-            |&lt;/?[a-zA-Z][^\n]{0,300}?&gt;|(?:quot|nbsp|amp);|<a\s+href=[^<>]{0,300}>)
+    r"""(?P<markup></?[a-zA-Z][a-zA-Z0-9]*\s*/?>|<a\s+href=[^<>]{0,300}>|&lt;/?[a-zA-Z].{0,300}?&gt;
+            |&[a-zA-Z]{2,6};|&?\#\d{2,5};|(?:quot|nbsp|amp);)
       | (?=[\p{Han}\p{Hiragana}])\X
+      | (?:[a-zA-Z]\.){2,}  # As in "U.S."
       | (?:[\w--[\p{Han}\p{Hiragana}]]+)(?:(?:APOSTROPHE)[\w--[\p{Han}\p{Hiragana}]]+)*
       | (?=[^\s\x1f])\X""".replace("APOSTROPHE", _APOSTROPHE),
     regex.VERBOSE | regex.V1,

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import logging
 import time
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -36,6 +37,7 @@ class Subject:
     settings: Settings
     classifier: Classifier
     examples: Examples
+    model_location: str = ""  # Where `explain` will find the classifier.
 
     @functools.cached_property
     def store_key(self) -> dict[str, Any]:
@@ -146,15 +148,21 @@ class Subject:
         return warnings
 
 
-def open_classifier(settings: Settings) -> Classifier:
+def locate_model(settings: Settings) -> str:
+    """A Hub id or an absolute folder. A classifier that `finetune.` describes is trained first."""
     model, finetune = settings.model, settings.finetune
     require(
         model.name or finetune.base or finetune.architecture,
         "Set --config.model.name to a Hub id or a model's folder.",
     )
     keep_compiled_programs(settings)
-    if not model.name:
-        model = dataclasses.replace(model, name=str(cached_classifier(settings)))
+    folder = Path(model.name).expanduser() if model.name else cached_classifier(settings)
+    return str(folder.absolute()) if folder.is_dir() else model.name
+
+
+def open_classifier(settings: Settings, location: str = "") -> Classifier:
+    keep_compiled_programs(settings)
+    model = dataclasses.replace(settings.model, name=location or locate_model(settings))
     return load_classifier(model, settings.cache)
 
 
@@ -163,9 +171,10 @@ def open_subject(settings: Settings) -> Subject:
     if is_array_file(settings.data.source) or is_array_file(settings.model.name):
         keep_compiled_programs(settings)
         return Subject(settings, *open_arrays(settings))
-    classifier = open_classifier(settings)
+    location = locate_model(settings)
+    classifier = open_classifier(settings, location)
     examples = load_examples(settings.data, classifier.class_names, classifier.output)
-    return Subject(settings, classifier, examples)
+    return Subject(settings, classifier, examples, location)
 
 
 def keep_compiled_programs(settings: Settings) -> None:

@@ -1,0 +1,112 @@
+"""Explains new texts by the concepts of a finished run."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from hiconcept_jax.attribution.relevance import concept_relevance
+from hiconcept_jax.attribution.words import split_words
+from hiconcept_jax.core import scoring
+from hiconcept_jax.core.activations import ActivationSet
+from hiconcept_jax.core.concept_model import ConceptModel
+from hiconcept_jax.core.interventions import removal_masks
+from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.core.texts import PAIR_SEPARATOR
+from hiconcept_jax.models.classifier import Classifier, Inputs
+from hiconcept_jax.pipeline import extraction
+from hiconcept_jax.pipeline.settings import Settings
+from hiconcept_jax.report.explanation import Explanation, PresentConcept
+
+
+def explain_texts(
+    classifier: Classifier,
+    settings: Settings,
+    concepts: ConceptModel,
+    live: Sequence[dict[str, Any]],
+    texts: Sequence[str],
+) -> list[Explanation]:
+    # A command line in another encoding brings half characters, which tokenizers refuse.
+    texts = [re.sub("[\ud800-\udfff]", "\ufffd", text) for text in texts]
+    layer, output, names = settings.model.layer, classifier.output, classifier.class_names
+    inputs, head = classifier.prepare(texts), classifier.psi(layer)
+    rows = _activations(classifier, inputs, layer)
+    presence = scoring.presence(concepts, rows)
+    masked = scoring.probabilities_under(concepts, head, rows, removal_masks(concepts.count))
+    decisions, recovered = output.decide(rows.probabilities), output.decide(masked[0])
+    effects = _effects(output, masked, decisions)
+    described = {concept["id"]: concept for concept in live}
+    ids = [
+        [i for i in np.argsort(-effect, kind="stable").tolist() if i in described and codes[i]]
+        for effect, codes in zip(effects, presence, strict=True)
+    ]
+    relevances = concept_relevance(classifier, layer, concepts, texts, ids)
+
+    explanations = []
+    for row, (text, own, relevance) in enumerate(zip(texts, ids, relevances, strict=True)):
+        words, notes = split_words(text), []
+        is_recovered = bool((decisions[row] == recovered[row]).all())
+        if not is_recovered:
+            instead = output.name_decisions(recovered[row], names) or "no label"
+            notes.append(
+                f"The concepts do not recover this prediction: they give {instead}. "
+                "Do not rely on this explanation."
+            )
+        if not (effects[row, own] > 0).any():
+            notes.append("No live concept supports this prediction.")
+        if inputs.truncated[row]:
+            notes.append("The text is too long: the classifier read only part of it.")
+        if settings.data.pair_column and PAIR_SEPARATOR not in text:
+            notes.append("The run was fitted on sentence pairs, and this is a single text.")
+        overall = relevance @ np.maximum(effects[row, own], 0)
+        present = [
+            PresentConcept(
+                id=i,
+                name=described[i].get("name"),
+                keywords=described[i]["keywords"],
+                score=float(presence[row, i]),
+                effect=float(effects[row, i]),
+                scores=_rounded(column),
+            )
+            for i, column in zip(own, relevance.T, strict=True)
+        ]
+        explanations.append(
+            Explanation(
+                text=text,
+                predicted=output.name_decisions(decisions[row], names),
+                probabilities=dict(zip(names, rows.probabilities[row].tolist(), strict=True)),
+                words=[word.text for word in words],
+                offsets=[(word.start, word.end) for word in words],
+                scores=_rounded(overall / (overall.max(initial=0) or 1)),
+                concepts=present,
+                recovered=is_recovered,
+                truncated=bool(inputs.truncated[row]),
+                notes=notes,
+            )
+        )
+    return explanations
+
+
+def _activations(classifier: Classifier, inputs: Inputs, layer: int) -> ActivationSet:
+    everything = np.arange(len(inputs.lengths))
+    shard = extraction.join(list(extraction.extract_batches(classifier, inputs, layer, everything)))
+    starts = np.cumsum(shard.lengths) - shard.lengths
+    rows = ActivationSet(
+        [shard.values], np.zeros_like(starts), starts, shard.lengths, shard.probabilities
+    )
+    return rows.subset(np.argsort(shard.rows))
+
+
+def _effects(
+    output: Output, masked: Float[np.ndarray, "K+1 N C"], decisions: np.ndarray
+) -> Float[np.ndarray, "N K"]:
+    """How far each removal lowers the probability of what was predicted; a mean over labels."""
+    options = np.asarray(output.options(masked))  # type: ignore[arg-type]
+    chosen = np.take_along_axis(options, decisions[None, ..., None], axis=-1)[..., 0]
+    return (chosen[0] - chosen[1:]).mean(axis=-1).T
+
+
+def _rounded(values: Float[np.ndarray, " W"]) -> list[float]:
+    return values.astype(float).round(4).tolist()
