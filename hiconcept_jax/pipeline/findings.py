@@ -5,10 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from hiconcept_jax.attribution.keywords import Keyword, words_of
+from hiconcept_jax.attribution.keywords import Keyword, top_texts, words_of
+from hiconcept_jax.audit import redundancy
+from hiconcept_jax.audit.intervals import share_interval
+from hiconcept_jax.audit.mistakes import chosen_classes
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.pipeline.subject import Subject
+
+# The share of a concept's effect in the concept model that the real model must show too.
+_BACKED_ABOVE = 0.25
+
+
+def live_concepts(
+    subject: Subject, concepts: ConceptModel, test: scoring.Measurements
+) -> list[int]:
+    """By falling impact on the test rows. Validation rows decide which concepts are dead."""
+    validation = scoring.measure(concepts, subject.head, subject.split("validation"))
+    alive = validation.concept_cace >= subject.settings.concepts.dead_below
+    return [i for i in _by_impact(test) if alive[i] and not _is_context(concepts, i)]
 
 
 def describe_concepts(
@@ -17,31 +32,64 @@ def describe_concepts(
     test: scoring.Measurements,
     metrics: dict[str, Any],
     keywords: Sequence[Sequence[Keyword]],
+    live: Sequence[int],
 ) -> dict[str, Any]:
-    """Validation rows decide which concepts are dead; every figure comes from the test rows."""
-    head, names = subject.head, subject.classifier.class_names
-    validation = scoring.measure(concepts, head, subject.split("validation"))
-    dead = validation.concept_cace < subject.settings.concepts.dead_below
-    intact, removed = head.output.decide(test.intact), head.output.decide(test.removed)
-    flips = (removed != intact[:, None]).any(axis=-1).sum(axis=0)
-    support = (test.intact[:, None] - test.removed).mean(axis=0)
-    cace = test.concept_cace
-    shown: list[dict[str, Any]] = []
-    hidden: list[dict[str, Any]] = []
-    for i in np.argsort(-cace, kind="stable").tolist():
-        is_context = concepts.has_context and i == concepts.count - 1
-        status = "context" if is_context else "dead" if dead[i] else "live"
-        (shown if status == "live" else hidden).append(
-            {
-                "id": i,
-                "status": status,
-                "cace": float(cace[i]),
-                "delta_accuracy": metrics["concept_delta_accuracy"][i],
-                "erasure": metrics["concept_erasure"][i],
-                "flips": int(flips[i]),
-                "coverage": float(np.mean(test.presence[:, i] != 0)),
-                "pushes_toward": names[support[i].argmax()] if support[i].max() > 0 else None,
-                "keywords": words_of(keywords[i]),
-            }
-        )
-    return {"concepts": shown, "hidden": hidden}
+    """Every figure comes from the test rows."""
+    output, names = subject.head.output, subject.classifier.class_names
+    real = subject.split("test").probabilities
+    chosen = chosen_classes(output, output.decide(real), len(names))
+    originals = redundancy.duplicates(test.presence, live)
+    restated = redundancy.restated_classes(test.presence, chosen)
+    strongest, cace = top_texts(test.presence) > 0, test.concept_cace
+
+    def flips(before: np.ndarray, after: np.ndarray) -> int:
+        return int((output.decide(before) != output.decide(after)).any(axis=-1).sum())
+
+    def describe(i: int, status: str) -> dict[str, Any]:
+        # Keywords describe the positive side of a signed code, so its direction must too.
+        present = test.presence[:, i] > 0
+        support = (test.intact - test.removed[:, i])[present].sum(axis=0)
+        real_support = (real - test.erased[:, i])[present].sum(axis=0)
+        toward, erasure = int(support.argmax()), metrics["concept_erasure"][i]
+        pushes = support[toward] > 0
+        backed = erasure >= _BACKED_ABOVE * cace[i] and support @ real_support >= 0
+        votes = chosen[strongest[:, i]].sum(axis=0)
+        at_odds = pushes and votes[toward] < min(votes.max(), strongest[:, i].sum() / 2)
+        flipped, erased = flips(test.intact, test.removed[:, i]), flips(real, test.erased[:, i])
+        return {
+            "id": i,
+            "status": status,
+            "cace": float(cace[i]),
+            "delta_accuracy": metrics["concept_delta_accuracy"][i],
+            "erasure": erasure,
+            "flips": flipped,
+            "flips_interval": share_interval(flipped, len(real)),
+            "erasure_flips": erased,
+            "erasure_flips_interval": share_interval(erased, len(real)),
+            "backed": bool(backed or getattr(concepts, "keeps_residual", False)),
+            "coverage": float(np.mean(test.presence[:, i] != 0)),
+            "signed": bool((test.presence[:, i] < 0).any()),
+            "pushes_toward": names[toward] if pushes else None,
+            "class_backed": bool(
+                real_support[toward] > 0 or getattr(concepts, "keeps_residual", False)
+            ),
+            "at_odds_with": names[votes.argmax()] if at_odds else None,
+            "duplicate_of": originals.get(i),
+            "restates": names[restated[i]] if i in restated else None,
+            "name": None,
+            "keywords": words_of(keywords[i]),
+        }
+
+    others = [i for i in _by_impact(test) if i not in live]
+    return {
+        "concepts": [describe(i, "live") for i in live],
+        "hidden": [describe(i, "context" if _is_context(concepts, i) else "dead") for i in others],
+    }
+
+
+def _by_impact(test: scoring.Measurements) -> list[int]:
+    return np.argsort(-test.concept_cace, kind="stable").tolist()
+
+
+def _is_context(concepts: ConceptModel, i: int) -> bool:
+    return concepts.has_context and i == concepts.count - 1

@@ -1,16 +1,20 @@
-"""The main job: extract, fit, score, describe."""
+"""The main job: extract, fit, score, describe, report."""
 
 import logging
 from pathlib import Path
 
+from hiconcept_jax.attribution.keywords import words_of
 from hiconcept_jax.core import scoring
-from hiconcept_jax.pipeline import fitting, toy_results, workdir
+from hiconcept_jax.pipeline import fitting, highlights, report_content, toy_results, workdir
+from hiconcept_jax.pipeline.error_analysis import analyse_errors, write_fixes
 from hiconcept_jax.pipeline.evaluation import evaluate
-from hiconcept_jax.pipeline.findings import describe_concepts
+from hiconcept_jax.pipeline.findings import describe_concepts, live_concepts
+from hiconcept_jax.pipeline.naming import name_concepts
 from hiconcept_jax.pipeline.predictions import write_predictions
 from hiconcept_jax.pipeline.settings import Settings
 from hiconcept_jax.pipeline.subject import Subject, open_subject
 from hiconcept_jax.pipeline.wording import Wording
+from hiconcept_jax.report import run_page
 from hiconcept_jax.storage import checkpoints, files
 
 logger = logging.getLogger(__name__)
@@ -23,6 +27,7 @@ def train(settings: Settings, folder: str | None, name: str) -> Path:
     record = {
         "fingerprint": subject.fingerprint,
         "classifier_fingerprint": subject.classifier.fingerprint,
+        "model_location": subject.model_location,
         "class_names": subject.classifier.class_names,
         "output": subject.classifier.output,
         "data_origin": subject.examples.origin,
@@ -34,6 +39,7 @@ def train(settings: Settings, folder: str | None, name: str) -> Path:
         checkpoints.save_module(run / workdir.FITTED, fitted.concepts)
         files.write_json(run / "losses.json", {"phases": fitted.curves})
         _write_results(run, subject, fitted, warnings + _announce(fitted.warnings))
+        run_page.write_report(run)
     return run
 
 
@@ -42,12 +48,33 @@ def _write_results(
 ) -> None:
     concepts, wording = fitted.concepts, Wording(subject)
     measured = scoring.measure(concepts, subject.head, subject.split("test"))
-    keywords = wording.keywords(concepts)
-    metrics = evaluate(subject, concepts, measured, subject.settings.scores, wording, keywords)
-    found = describe_concepts(subject, concepts, measured, metrics, keywords)
+    # Coherence is scored before the boosts, as `compare` scores it for every method.
+    plain_keywords = wording.keywords(concepts)
+    metrics = evaluate(
+        subject, concepts, measured, subject.settings.scores, wording, plain_keywords
+    )
+    live = live_concepts(subject, concepts, measured)
+    carded = live[: run_page.MOST_CARDS]
+    examples = highlights.top_examples(subject, concepts, carded)
+    keywords = wording.keywords(concepts, highlights.boosts(examples, concepts.count))
+    found = describe_concepts(subject, concepts, measured, metrics, keywords, live)
+    names = name_concepts(subject.settings, [words_of(keywords[i]) for i in carded])
+    for concept, name in zip(found["concepts"], names, strict=False):
+        concept["name"] = name
+    errors, fixes = analyse_errors(subject, measured, live)
+    content = report_content.overview(subject, found["concepts"]) | {
+        "keeps_residual": getattr(concepts, "keeps_residual", False),
+        "cards": report_content.cards(subject, carded, keywords, examples),
+        "errors": errors,
+        "rows": report_content.table_rows(subject, measured, live, fixes),
+    }
+
     files.write_json(run / "concepts.json", found)
+    files.write_json(run / run_page.CONTENT, content)
     write_predictions(run / "predictions.csv", subject)
-    toy_results.write_patches(run, subject, concepts, [c["id"] for c in found["concepts"]])
+    if errors:
+        write_fixes(run, fixes)
+    toy_results.write_patches(run, subject, concepts, carded)
     extras = {"causal_weight": fitted.causal_weight, "warnings": warnings}
     files.write_json(run / "metrics.json", metrics | extras)
 

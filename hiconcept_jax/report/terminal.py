@@ -43,7 +43,7 @@ def print_run(run: Path) -> None:
     screen.print(table)
     for line in (*_hidden_lines(found["hidden"]), *_metric_lines(metrics)):
         screen.print(line)
-    screen.print(f"Saved in {run}", soft_wrap=True)
+    screen.print(f"Saved in {run}. Open {run / 'report.html'}", soft_wrap=True)
 
 
 def _hidden_lines(hidden: list[dict[str, Any]]) -> list[str]:

@@ -1,0 +1,83 @@
+"""Turns a template, its styles and its script into one page that can request nothing."""
+
+import base64
+import functools
+import hashlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from hiconcept_jax.core.texts import PAIR_SEPARATOR
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_LINE_BREAKS = re.compile(r"(?:<br\s*/?>)+")
+_LEVELS = 3
+
+Segment = tuple[str, int]  # A stretch of text, and its highlight from 0 (none) to 3.
+
+
+def render_page(page: str, /, **values: Any) -> bytes:
+    """Renders templates/`page`.html with `page`.css and `page`.js inlined."""
+    style, script = _read("base.css") + _read(f"{page}.css"), _read(f"{page}.js")
+    policy = (
+        f"default-src 'none'; img-src data:; style-src {_hash(style)}; "
+        f"script-src {_hash(script)}; base-uri 'none'; form-action 'none'"
+    )
+    template = _environment().get_template(f"{page}.html")
+    html = template.render(style=Markup(style), script=Markup(script), policy=policy, **values)
+    return html.encode(errors="replace")
+
+
+def segments(text: str, spans: Sequence[tuple[int, int]], scores: Sequence[float]) -> list[Segment]:
+    """The whole text, in stretches. Highlights are relative to its highest score."""
+    top, done = max(scores, default=0), 0
+    found: list[Segment] = []
+    for (start, end), score in zip(spans, scores, strict=True):
+        if score > 0 and (level := min(int((_LEVELS + 1) * score / top), _LEVELS)):
+            found += [(text[done:start], 0), (text[start:end], level)]
+            done = end
+    return [(readable(part), level) for part, level in [*found, (text[done:], 0)] if part]
+
+
+def readable(text: str) -> str:
+    return _LINE_BREAKS.sub(" ", text).replace(PAIR_SEPARATOR, " ‖ ")
+
+
+def clip(text: str, length: int = 48) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def _percent(share: float) -> str:
+    """Never rounds to "all" or to "none"."""
+    if 0.9995 <= share < 1 or 0 < share < 0.0005:
+        return ">99.9%" if share > 0.5 else "<0.1%"
+    return f"{share:.1%}".replace(".0%", "%")
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters |= {
+        "clip": clip,
+        "readable": readable,
+        "percent": _percent,
+        "number": "{:,.0f}".format,
+        "decimal": "{:.3f}".format,
+    }
+    return environment
+
+
+def _read(name: str) -> str:
+    return (_TEMPLATES / name).read_text(encoding="utf-8")
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"

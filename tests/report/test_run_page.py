@@ -1,0 +1,99 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from sklearn.metrics import confusion_matrix
+
+from hiconcept_jax.pipeline import training
+from hiconcept_jax.report import run_page
+from tests.support.arrays import clustered
+from tests.support.browser import HOSTILE, open_page
+from tests.support.runs import Project, command, random_texts, read_csv, read_json, write_csv
+
+CLASSES = ("<script>a</script>", "<!--b")
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    project = Project.create(tmp_path_factory.mktemp("report"), class_names=CLASSES)
+    texts = [f"{text} {HOSTILE}" if i % 3 else text for i, text in enumerate(random_texts(150))]
+    texts[:2] = ["", "good"]
+    rows = [(text, CLASSES[i % 2]) for i, text in enumerate(texts)]
+    write_csv(project.folder / "texts.csv", ["text", "label"], rows)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(training, "name_concepts", lambda _, keywords: [HOSTILE] * len(keywords))
+        assert project.train() == 0
+    return project.folder / "run"
+
+
+def held_out(run):
+    return [row for row in read_csv(run / "predictions.csv") if row["split"] == "test"]
+
+
+def test_the_errors_are_those_of_the_predictions(run):
+    rows, errors = held_out(run), read_json(run / "report.json")["errors"]
+    gold, predicted = ([row[name] for row in rows] for name in ("label", "predicted"))
+    expected = confusion_matrix(gold, predicted, labels=CLASSES)
+    assert errors["confusion"]["counts"] == expected.tolist()
+    wrong = [row["row"] for row in rows if row["label"] != row["predicted"]]
+    assert [row["row"] for row in read_csv(run / "errors.csv")] == wrong
+
+
+def test_the_page_keeps_markup_as_text_and_filters_on_a_phone(run):
+    rows = held_out(run)
+    with open_page(run / "report.html", viewport={"width": 360, "height": 700}) as page:
+        assert page.locator("script").count() == 1
+        assert page.locator("img").count() == 0
+        assert all(name in page.inner_text("header") for name in CLASSES)
+        assert page.locator(".card h3").first.inner_text() == HOSTILE
+        assert "model-labelled" in page.locator(".card").first.inner_text()
+        assert page.locator(".card mark").count() > 0
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+        page.click("#more")
+        assert page.locator("#rows tbody tr:visible").count() == len(rows)
+        page.fill("#search", "alert(1)")
+        hostile = sum(HOSTILE in row["text"] for row in rows)
+        assert page.inner_text("#matches").endswith(f"of {hostile}")
+        page.fill("#search", "")
+        page.press("#see-wrong", "Enter")
+        wrong = sum(row["label"] != row["predicted"] for row in rows)
+        assert page.inner_text("#matches").endswith(f"of {wrong}")
+
+
+def test_the_page_stays_small_at_the_worst(run, tmp_path):
+    run, long = shutil.copytree(run, tmp_path / "run"), '"' * 500
+
+    def change(name, **fields):
+        (run / name).write_text(json.dumps(read_json(run / name) | fields))
+
+    concept, content = (
+        read_json(run / "concepts.json")["concepts"][0],
+        read_json(run / "report.json"),
+    )
+    concept |= {"name": long, "pushes_toward": long, "keywords": [long] * 10}
+    row = next(row for row in content["rows"] if row["fix"])
+    row |= {"text": '"' * run_page.ROW_CHARACTERS, "label": long, "predicted": long}
+    example = {"row": 0, "predicted": long, "segments": [['"', 3]] * 240}
+    card = {"cloud": [[long, 1]] * 20, "examples": [example] * 3}
+    change("concepts.json", concepts=[concept | {"id": i} for i in range(500)])
+    change("report.json", rows=[row] * run_page.MOST_ROWS, cards=[card] * run_page.MOST_CARDS)
+    change("settings.json", class_names=[long] * 1000)
+    page = run_page.write_report(run)
+    assert page.stat().st_size < 5_000_000
+    assert "Only the first 40 of 500" in page.read_text(encoding="utf-8")
+
+
+def test_signed_codes_of_arrays_without_texts_or_labels(tmp_path):
+    values, head = clustered()
+    np.savez(tmp_path / "a.npz", activations=values, weight=head.weight, bias=head.bias)
+    flags = ["--config=custom", "--config.concepts.method=pca", "--config.concepts.count=3"]
+    source = f"--config.data.source={tmp_path / 'a.npz'}"
+    assert command("train", *flags, source, f"--workdir={tmp_path}") == 0
+    # Removing a principal component and erasing it are the same change.
+    assert all(c["backed"] for c in read_json(tmp_path / "concepts.json")["concepts"])
+    with open_page(tmp_path / "report.html") as page:
+        assert page.locator("#errors, #rows .text, blockquote").count() == 0
+        assert "negative values" in page.locator(".card").first.inner_text()
+        assert str(tmp_path) not in page.content()
