@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from hiconcept_jax.core.errors import UserError
     from hiconcept_jax.core.heads import LinearHead
     from hiconcept_jax.pipeline.saved_run import load_run
+    from hiconcept_jax.pipeline.config_files import preset
     from hiconcept_jax.pipeline.settings import default_config
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "load_run",
     "losses",
     "metrics",
+    "preset",
     "removal_effects",
     "score",
 ]
@@ -33,6 +35,7 @@ _HOMES = {
     "default_config": "pipeline.settings",
     "fit": "api",
     "load_run": "pipeline.saved_run",
+    "preset": "pipeline.config_files",
     "removal_effects": "api",
     "score": "api",
 }

@@ -3,10 +3,13 @@
 import runpy
 import traceback
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hiconcept_jax.core.errors import UserError, require, unknown_choice
 from hiconcept_jax.pipeline.settings import Settings, flatten
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
 
 
 def presets() -> dict[str, Path]:
@@ -22,11 +25,16 @@ def presets() -> dict[str, Path]:
 def find_config(name: str) -> Path:
     if Path(name).expanduser().is_file():
         return Path(name).expanduser()
-    preset = Path(name).as_posix().removeprefix("configs/").removesuffix(".py")
+    short = Path(name).as_posix().removeprefix("configs/").removesuffix(".py")
     available = presets()
-    if preset not in available:
+    if short not in available:
         raise unknown_choice("config file or preset", name, available)
-    return available[preset]
+    return available[short]
+
+
+def preset(name: str) -> "ConfigDict":
+    """A preset's config, for a config file to start from."""
+    return runpy.run_path(str(find_config(name)))["get_config"]()
 
 
 def load_settings(name: str, overrides: dict[str, Any]) -> Settings:

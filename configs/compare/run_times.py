@@ -1,0 +1,27 @@
+"""Table 9: how long each method takes to fit.
+
+    python -m hiconcept_jax.compare --config=compare/run_times --workdir=runs/run_times
+
+docs/results.md has the result and the run time.
+"""
+
+from ml_collections import ConfigDict
+
+from hiconcept_jax import preset
+
+
+def get_config() -> ConfigDict:
+    config = preset("imdb")
+    config.compare.methods = (
+        "hiconcept",
+        "conceptshap",
+        "pca",
+        "kmeans",
+        "tcvae",
+        "ica",
+        "semi_nmf",
+        "topk_sae",
+        "random",
+    )
+    config.scores.update(shapley_masks=0, coherence=False)
+    return config

@@ -1,0 +1,118 @@
+"""The contract that every method keeps, and each baseline against an oracle."""
+
+import functools
+import math
+
+import jax
+import numpy as np
+import pytest
+from scipy.optimize import nnls
+from scipy.stats import norm
+from sklearn.decomposition import PCA
+from sklearn.metrics import pairwise_distances_argmin
+
+import hiconcept_jax as hc
+from hiconcept_jax.concepts.methods import STORED_CLASSES
+from hiconcept_jax.concepts.settings import METHODS
+from hiconcept_jax.concepts.tcvae import divergence_terms
+from hiconcept_jax.storage.checkpoints import load_module, save_module
+from tests.support.arrays import clustered
+
+KEY = jax.random.key(0)
+VALUES, HEAD = clustered()
+
+
+def pooled():
+    return VALUES, HEAD
+
+
+def tokens():
+    values, head = clustered(positions=4)
+    mask = np.arange(4) <= np.arange(len(values))[:, None] % 4
+    return hc.Activations(np.where(mask[..., None], values, np.nan), mask), head
+
+
+def image():
+    values, head = clustered(positions=4)
+    return values, hc.LinearHead(head.weight, head.bias, "multi_label")
+
+
+@functools.cache
+def fitted(method, kind=pooled):
+    return hc.fit(KEY, *kind(), method, count=6, steps=600, tcvae_beta=1.0, learning_rate=1e-2)
+
+
+@pytest.mark.parametrize("kind", [pooled, tokens, image])
+@pytest.mark.parametrize("method", METHODS)
+def test_contract(method, kind, tmp_path):
+    (activations, head), concepts = kind(), fitted(method, kind)
+    assert concepts.directions.shape == (6, 12)
+    assert concepts.decode(concepts.encode(VALUES)).shape == VALUES.shape
+    scores = hc.score(concepts, head, activations)
+    assert scores.recovering_accuracy > 0.85
+    assert 0 < scores.cace < 1 and 0 < scores.erasure < 1 and scores.explained_variance <= 1
+    save_module(tmp_path / "concepts", concepts)
+    assert hc.score(load_module(tmp_path / "concepts", STORED_CLASSES), head, activations) == scores
+
+
+def test_pca_matches_scikit_learn_and_its_removal_is_erasure():
+    concepts, oracle = fitted("pca"), PCA(6).fit(VALUES)
+    np.testing.assert_allclose(
+        abs(concepts.encode(VALUES)), abs(oracle.transform(VALUES)), atol=1e-3
+    )
+    complete = hc.score(hc.fit(KEY, VALUES, HEAD, "pca", 12), HEAD, VALUES)
+    assert complete.concept_erasure == pytest.approx(complete.concept_cace, abs=1e-5)
+
+
+def test_erasure_matches_a_plain_loop():
+    concepts, expected = fitted("kmeans"), []
+
+    def probabilities(values):
+        return np.asarray(jax.nn.softmax(values @ HEAD.weight + HEAD.bias))
+
+    for direction in np.asarray(concepts.directions):
+        along = np.outer((VALUES - VALUES.mean(axis=0)) @ direction, direction)
+        erased = VALUES - along / (direction @ direction)
+        expected.append(np.abs(probabilities(erased) - probabilities(VALUES)).mean())
+    assert hc.score(concepts, HEAD, VALUES).concept_erasure == pytest.approx(expected, abs=1e-5)
+
+
+def test_kmeans_codes_name_the_nearest_centre():
+    concepts = fitted("kmeans")
+    nearest = pairwise_distances_argmin(VALUES, np.asarray(concepts.directions + concepts.mean))
+    np.testing.assert_array_equal(concepts.encode(VALUES), np.eye(6)[nearest])
+
+
+def test_ica_unmixes_known_sources():
+    rng = np.random.default_rng(0)
+    sources = rng.exponential(size=(2000, 3))
+    mixed = sources @ rng.normal(size=(3, 12))
+    codes = hc.fit(KEY, mixed, HEAD, "ica", 3).encode(mixed)
+    assert np.corrcoef(sources.T, codes.T)[:3, 3:].max(axis=1).min() > 0.99
+
+
+def test_semi_nmf_codes_reach_the_error_of_nonnegative_least_squares():
+    concepts = fitted("semi_nmf")
+    best = [nnls(np.asarray(concepts.directions).T, vector)[1] for vector in VALUES[:20]]
+    codes = concepts.encode(VALUES[:20])
+    assert codes.min() >= 0
+    errors = np.linalg.norm(concepts.decode(codes) - VALUES[:20], axis=1)
+    np.testing.assert_allclose(errors, best, rtol=1e-2)
+
+
+def test_the_sparse_autoencoder_keeps_k_latents():
+    assert np.count_nonzero(fitted("topk_sae").encode(VALUES), axis=1).max() == 3
+
+
+def test_tcvae_terms():
+    z, mean, log_spread = np.random.default_rng(0).normal(size=(3, 8, 4))
+    divergence = (norm.logpdf(z, mean, np.exp(log_spread)) - norm.logpdf(z)).sum(axis=1).mean()
+    total = sum(divergence_terms(z, mean, log_spread, 100).values())
+    assert float(total) == pytest.approx(divergence, rel=1e-4)
+    same = divergence_terms(z, z * 0, z * 0, 100)["total_correlation"]
+    assert float(same) == pytest.approx(3 * math.log(100), rel=1e-4)
+
+
+def test_the_control_never_moves_its_directions():
+    brief = hc.fit(KEY, VALUES, HEAD, "random", 6, steps=1)
+    np.testing.assert_array_equal(brief.directions, fitted("random").directions)
