@@ -1,0 +1,52 @@
+"""Builds and scores a forward-simulation study."""
+
+import sys
+from pathlib import Path
+
+from hiconcept_jax.core.errors import require
+from hiconcept_jax.pipeline.command_line import Call, Command
+
+
+def _study(call: Call) -> None:
+    """Builds a questionnaire from --conditions, or scores the --answers to one."""
+    flags, folder = call.flags, Path(call.required("workdir"))
+    require(not call.overrides, "study takes no --config settings. See --help.")
+    require(
+        bool(flags.conditions) != bool(flags.answers),
+        "Give either --conditions, to build a study, or --answers, to score one.",
+    )
+    from hiconcept_jax.pipeline.study_building import KEY, build_study
+    from hiconcept_jax.pipeline.study_scoring import score_study
+    from hiconcept_jax.report.study_table import print_study
+
+    if flags.answers:
+        print_study(score_study(folder, _paths(flags.answers)))
+        return
+    count, seed = _whole("questions", flags.questions or "40", 2), _whole("seed", flags.seed or "0")
+    page = build_study(_paths(flags.conditions), folder, count, seed)
+    print(f"Send {page} to your participants, and number them 1, 2, 3 and so on.")
+    print(f"Keep {folder / KEY} to yourself: it holds the model's predictions.")
+
+
+def _paths(listed: str) -> list[Path]:
+    return [Path(name.strip()).expanduser() for name in listed.split(",") if name.strip()]
+
+
+def _whole(flag: str, text: str, least: int = 0) -> int:
+    require(text.isdecimal() and int(text) >= least, f"--{flag} must be a whole number ≥ {least}.")
+    return int(text)
+
+
+main = Command(
+    _study,
+    {
+        "workdir": "The study's folder.",
+        "conditions": "Run directories or files from explain --json, separated by commas.",
+        "questions": "How many texts each participant sees. Default: 40.",
+        "seed": "Chooses the texts. Default: 0.",
+        "answers": "Returned answer files, or folders of them, separated by commas.",
+    },
+)
+
+if __name__ == "__main__":
+    sys.exit(main())
