@@ -14,7 +14,7 @@ from hiconcept_jax.pipeline.highlights import Example, boosts
 from hiconcept_jax.pipeline.naming import name_concepts
 from hiconcept_jax.pipeline.settings import Settings
 from tests.support.models import write_tiny_classifier
-from tests.support.runs import Project, command, read_csv, write_csv
+from tests.support.runs import Project, command, random_texts, read_csv, write_csv
 
 
 @pytest.fixture(scope="module")
@@ -45,8 +45,9 @@ def test_json_agrees_with_the_run(folder, tmp_path, capsys):
 
 
 def test_effects_are_those_of_removal_by_hand(folder):
-    run, text = hc.load_run(folder), "the film was superb and really funny"
-    explanation, head = run.explain(text), run.classifier.psi(-1)
+    run, texts = hc.load_run(folder), random_texts(8, seed=1)
+    explanation = max(run.explain_all(texts), key=lambda one: len(one.concepts))
+    text, head = explanation.text, run.classifier.psi(-1)
     column = run.classifier.class_names.index(explanation.predicted)
     codes = run.concepts.encode(pooled_vectors(run.classifier, [text]))
 
