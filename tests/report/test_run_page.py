@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix
 
+from hiconcept_jax.core.texts import join_pair
 from hiconcept_jax.pipeline import training
-from hiconcept_jax.report import run_page
+from hiconcept_jax.report import pages, run_page
 from tests.support.arrays import clustered
 from tests.support.browser import HOSTILE, open_page
 from tests.support.runs import Project, command, random_texts, read_csv, read_json, write_csv
@@ -23,7 +24,7 @@ def run(tmp_path_factory):
     write_csv(project.folder / "texts.csv", ["text", "label"], rows)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(training, "name_concepts", lambda _, keywords: [HOSTILE] * len(keywords))
-        assert project.train() == 0
+        assert project.train(concepts__steps=200) == 0
     return project.folder / "run"
 
 
@@ -62,12 +63,30 @@ def test_the_page_keeps_markup_as_text_and_filters_on_a_phone(run):
         assert page.inner_text("#matches").endswith(f"of {wrong}")
 
 
+def change(path, **fields):
+    path.write_text(json.dumps(read_json(path) | fields))
+
+
+def test_short_texts_no_live_concept_and_a_kept_residual(run, tmp_path):
+    run = shutil.copytree(run, tmp_path / "run")
+    row = read_json(run / "report.json")["rows"][0]
+    rows = [row | {"text": ""}, row | {"text": "good"}]
+    change(run / "report.json", rows=rows, keeps_residual=True)
+    change(run / "concepts.json", concepts=[])
+    with open_page(run_page.write_report(run), color_scheme="dark") as page:
+        assert page.locator("#rows .text").all_inner_texts() == ["(empty)", "good"]
+        assert "No concept has a measurable effect" in page.inner_text("#summary")
+        assert "by construction" in page.inner_text("#trust")
+        assert "stand-in" not in page.inner_text("#trust")
+
+
+def test_highlights_keep_the_whole_of_a_pair():
+    found = pages.segments(join_pair("so good", "yes"), [(0, 2), (3, 7), (8, 11)], [-1, 2, 1])
+    assert found == [("so ", 0), ("good", 3), (" ‖ ", 0), ("yes", 2)]
+
+
 def test_the_page_stays_small_at_the_worst(run, tmp_path):
     run, long = shutil.copytree(run, tmp_path / "run"), '"' * 500
-
-    def change(name, **fields):
-        (run / name).write_text(json.dumps(read_json(run / name) | fields))
-
     concept, content = (
         read_json(run / "concepts.json")["concepts"][0],
         read_json(run / "report.json"),
@@ -77,9 +96,9 @@ def test_the_page_stays_small_at_the_worst(run, tmp_path):
     row |= {"text": '"' * run_page.ROW_CHARACTERS, "label": long, "predicted": long}
     example = {"row": 0, "predicted": long, "segments": [['"', 3]] * 240}
     card = {"cloud": [[long, 1]] * 20, "examples": [example] * 3}
-    change("concepts.json", concepts=[concept | {"id": i} for i in range(500)])
-    change("report.json", rows=[row] * run_page.MOST_ROWS, cards=[card] * run_page.MOST_CARDS)
-    change("settings.json", class_names=[long] * 1000)
+    change(run / "concepts.json", concepts=[concept | {"id": i} for i in range(500)])
+    change(run / "report.json", rows=[row] * run_page.MOST_ROWS, cards=[card] * run_page.MOST_CARDS)
+    change(run / "settings.json", class_names=[long] * 1000)
     page = run_page.write_report(run)
     assert page.stat().st_size < 5_000_000
     assert "Only the first 40 of 500" in page.read_text(encoding="utf-8")
