@@ -30,6 +30,13 @@ def restated_classes(
     return {i: int(row.argmax()) for i, row in enumerate(alike) if row.max() > _RESTATES_ABOVE}
 
 
+def best_matches(
+    own: Float[np.ndarray, "N K"], other: Float[np.ndarray, "N J"]
+) -> Float[np.ndarray, " K"]:
+    """Each concept's highest correlation with any concept of another fit."""
+    return _correlations(own, other).max(axis=1)
+
+
 def _correlations(first: np.ndarray, second: np.ndarray) -> Float[np.ndarray, "A B"]:
     """Pearson's r between columns. A constant column correlates with nothing."""
 

@@ -5,6 +5,7 @@ import importlib
 from jaxtyping import PRNGKeyArray
 
 from hiconcept_jax.concepts.bottleneck import Bottleneck, ContextBottleneck
+from hiconcept_jax.concepts.grounded import Grounded
 from hiconcept_jax.concepts.kmeans import Clusters
 from hiconcept_jax.concepts.linear import Projection
 from hiconcept_jax.concepts.semi_nmf import SemiNMF
@@ -24,6 +25,7 @@ STORED_CLASSES: tuple[type, ...] = (
     Bottleneck,
     Clusters,
     ContextBottleneck,
+    Grounded,
     Projection,
     SemiNMF,
     TCVAE,

@@ -7,6 +7,7 @@ from hiconcept_jax.core.errors import require, require_choice
 # Each is a module beside this one, with `fit(key, train, head, settings, monitor)`.
 METHODS = (
     "hiconcept",
+    "grounded",
     "conceptshap",
     "pca",
     "kmeans",
@@ -16,6 +17,8 @@ METHODS = (
     "topk_sae",
     "random",
 )
+# These learn from gradients of token states. With model.layer=-1 they choose a layer themselves.
+WORD_METHODS = ("grounded",)
 REMOVALS = ("each", "random", "nearest", "sampled")
 MOST_CONCEPTS = 4096
 
@@ -46,6 +49,9 @@ class ConceptSettings:
     min_recovering_accuracy: float = 0.0
     min_explained_variance: float = 0.0
     # For one method each.
+    grounded_threshold: float = 0.25  # The least cosine at which a token holds a concept.
+    gradient_power: float = 4.0  # For "grounded": how strongly it prefers tokens that matter.
+    impact_weight: float = 1.0  # For "grounded".
     conceptshap_threshold: float = 0.3
     tcvae_beta: float = 6.0
     sae_active: int = 3  # The k of top-k.
@@ -56,7 +62,8 @@ class ConceptSettings:
         require_choice("concepts.removal", self.removal, REMOVALS)
         self._require_between(2, MOST_CONCEPTS, "count")
         self._require_between(1, 10**7, "steps", "batch_size", "batch_positions", "hidden_width")
-        self._require_between(0, 0.99, "threshold", "conceptshap_threshold")
+        self._require_between(0, 0.99, "threshold", "conceptshap_threshold", "grounded_threshold")
+        self._require_between(0, 16, "gradient_power")
         self._require_between(0, 1, "min_recovering_accuracy", "min_explained_variance")
         self._require_between(0, 1e6, "tcvae_beta")
         self._require_between(1, MOST_CONCEPTS, "sae_active")

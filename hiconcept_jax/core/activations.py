@@ -34,6 +34,7 @@ class ActivationSet:
     starts: Int[np.ndarray, " N"]
     lengths: Int[np.ndarray, " N"]
     probabilities: Float[np.ndarray, "N C"]  # The classifier's own output.
+    gradients: "ActivationSet | None" = None  # Of the prediction, for the same rows.
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -53,6 +54,7 @@ class ActivationSet:
             starts=self.starts[rows],
             lengths=self.lengths[rows],
             probabilities=self.probabilities[rows],
+            gradients=self.gradients and self.gradients.subset(rows),
         )
 
     def positions(self) -> "ActivationSet":
@@ -79,8 +81,13 @@ class ActivationSet:
 
     def sample(self, count: int, seed: int) -> Float[np.ndarray, "n D"]:
         """Up to `count` real positions, drawn without replacement, in random order."""
+        total = self.lengths.sum()
+        rng = np.random.default_rng(seed)
+        return self.at_positions(rng.choice(total, min(count, total), replace=False))
+
+    def at_positions(self, drawn: Int[np.ndarray, " n"]) -> Float[np.ndarray, "n D"]:
+        """Positions are numbered through all rows."""
         ends = np.cumsum(self.lengths)
-        drawn = np.random.default_rng(seed).choice(ends[-1], min(count, ends[-1]), replace=False)
         rows = np.searchsorted(ends, drawn, side="right")
         places = self.starts[rows] + drawn - (ends - self.lengths)[rows]
         sample = np.empty((len(drawn), self.width), np.float32)
@@ -109,6 +116,16 @@ class ActivationSet:
             order.append(batch.rows[: batch.size])
         unsort = np.argsort(np.concatenate(order))
         return jax.tree.map(lambda *parts: np.concatenate(parts)[unsort], *results)
+
+    def map_positions(
+        self, function: Callable[[Activations], Float[Array, "B P X"]]
+    ) -> list[Float[np.ndarray, "P X"]]:
+        """As `map`, for a result at each position. Each row's comes without padding."""
+        results: dict[int, np.ndarray] = {}
+        for batch in plan_batches(self.lengths, _BATCH_ELEMENTS // self.width):
+            padded = np.asarray(function(self.take(batch.rows, batch.length)))
+            results |= {row: padded[i, : self.lengths[row]] for i, row in enumerate(batch.rows)}
+        return [results[row] for row in range(len(self))]
 
     def row(self, row: int) -> Float[np.ndarray, "P D"]:
         start = self.starts[row]

@@ -17,6 +17,8 @@ class ConceptModel(nnx.Module):
 
     # Whether the last concept only supplies context, and is never shown as an explanation.
     has_context: ClassVar[bool] = False
+    # Whether ψ also gets what the concepts leave unexplained, so that it sees the real activation.
+    keeps_residual: ClassVar[bool] = False
 
     @property
     def count(self) -> int:

@@ -26,7 +26,12 @@ def masked_logits(
     psi = head.after(concepts.readout)
 
     def logits(kept: Float[Array, "#B K"]) -> Float[Array, "B L"]:
-        return psi(concepts.features(codes * kept[:, None, :]), batch.mask)
+        masked = codes * kept[:, None, :]
+        if concepts.keeps_residual:
+            return head(
+                batch.values + (concepts.decode(masked) - concepts.decode(codes)), batch.mask
+            )
+        return psi(concepts.features(masked), batch.mask)
 
     return map_in_chunks(logits, keep, _CHUNK_ELEMENTS // batch.values.size)
 

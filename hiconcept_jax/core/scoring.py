@@ -65,11 +65,7 @@ def presence(concepts: ConceptModel, rows: ActivationSet) -> Float[np.ndarray, "
 
 
 def token_codes(concepts: ConceptModel, rows: ActivationSet) -> list[Float[np.ndarray, "P K"]]:
-    def padded(batch: Activations) -> np.ndarray:
-        codes = np.asarray(_codes(concepts, batch))[:, : rows.longest]
-        return np.pad(codes, ((0, 0), (0, rows.longest - codes.shape[1]), (0, 0)))
-
-    return [codes[:length] for codes, length in zip(rows.map(padded), rows.lengths, strict=True)]
+    return rows.map_positions(functools.partial(_codes, concepts))
 
 
 def probabilities_under(

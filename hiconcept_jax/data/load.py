@@ -93,14 +93,15 @@ def _toy_examples(settings: DataSettings, class_names: Sequence[str], output: Ou
     return Examples(texts, np.arange(count), splits, labels, origin, toy.CLASS_NAMES)
 
 
-def _texts(table: Table, text_index: int, pair_column: str) -> list[str]:
-    def column_texts(index: int) -> list[str]:
-        return [_text(cell, row, table.origin) for row, cell in enumerate(table.columns[index])]
+def column_texts(table: Table, index: int) -> list[str]:
+    return [_text(cell, row, table.origin) for row, cell in enumerate(table.columns[index])]
 
-    firsts = column_texts(text_index)
+
+def _texts(table: Table, text_index: int, pair_column: str) -> list[str]:
+    firsts = column_texts(table, text_index)
     if not pair_column:
         return firsts
-    seconds = column_texts(columns.find_column(table, pair_column, "data.pair_column"))
+    seconds = column_texts(table, columns.find_column(table, pair_column, "data.pair_column"))
     return [join_pair(a, b) if a and b else "" for a, b in zip(firsts, seconds, strict=True)]
 
 

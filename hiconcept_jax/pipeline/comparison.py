@@ -6,13 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from hiconcept_jax.attribution.keywords import words_of
+from hiconcept_jax.attribution.phrases.methods import NotApplicable
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.pipeline import fitting, workdir
 from hiconcept_jax.pipeline.evaluation import evaluate
 from hiconcept_jax.pipeline.grid import Cell
+from hiconcept_jax.pipeline.phrase_scoring import score_phrases
 from hiconcept_jax.pipeline.settings import Settings, flatten
-from hiconcept_jax.pipeline.subject import Subject, open_subject
+from hiconcept_jax.pipeline.subject import Subject, chooses_layer, open_subject
+from hiconcept_jax.pipeline.verification import text_edit_metrics
 from hiconcept_jax.pipeline.wording import Wording
 from hiconcept_jax.report.comparison_plots import comparison_plots
 from hiconcept_jax.report.comparison_tables import comparison_tables
@@ -38,13 +41,16 @@ def compare(settings: Settings, cells: list[Cell], folder: Path) -> int:
             logger.info("Cell %d of %d: %s", number, len(cells), name)
             try:
                 results.append(label | {"metrics": runner.run(cell.settings)})
+            except NotApplicable as error:
+                logger.info("Left out: %s", error)
             except Exception as error:  # One failed cell must not cost the others.
                 logger.warning(
                     "%s failed: %s", name, error, exc_info=not isinstance(error, UserError)
                 )
                 results.append(label | {"error": f"{error}" or type(error).__name__})
         failures = [result["error"] for result in results if "error" in result]
-        require(len(failures) < len(cells), f"Every cell failed. {''.join(failures[:1])}")
+        require(results, "None of compare.methods applies to the classifier; see above.")
+        require(len(failures) < len(results), f"Every cell failed. {''.join(failures[:1])}")
         record = {"settings": dataclasses.asdict(settings), "cells": results}
         files.write_json(folder / _RECORD, record)
         rendered = comparison_tables(results) | comparison_plots(results, settings.compare.sweep)
@@ -63,14 +69,15 @@ class _Runner:
 
     def run(self, settings: Settings) -> dict[str, Any]:
         subject, wording = self._open(settings)
-        name = files.digest(workdir.identity(settings), subject.fingerprint)[:24]
+        edits = vars(settings.verify) if settings.scores.text_edits else None
+        name = files.digest(workdir.identity(settings), edits, subject.fingerprint)[:24]
         path = self._folder / f"{name}.json"
         if not path.exists():
             files.write_json(path, {"metrics": _run_cell(subject, wording, settings)})
         return files.read_json(path)["metrics"]
 
     def _open(self, settings: Settings) -> tuple[Subject, Wording]:
-        key = (settings.model, settings.data, settings.finetune, settings.cache_dir)
+        key = (settings.model, settings.data, settings.finetune, chooses_layer(settings))
         if key != self._key:
             try:
                 subject = open_subject(settings)
@@ -86,11 +93,16 @@ class _Runner:
 
 
 def _run_cell(subject: Subject, wording: Wording, settings: Settings) -> dict[str, Any]:
+    if settings.phrases.method:
+        return score_phrases(subject, settings)
     fitted = fitting.fit(subject, settings, checkpoints=None)
     concepts = fitted.concepts
     measured = scoring.measure(concepts, subject.head, subject.split("test"))
     keywords = wording.keywords(concepts)
-    return evaluate(subject, concepts, measured, settings.scores, wording, keywords) | {
+    metrics = evaluate(subject, concepts, measured, settings.scores, wording, keywords)
+    if settings.scores.text_edits:
+        metrics |= text_edit_metrics(subject, wording, settings, concepts, measured, keywords)
+    return metrics | {
         "fit_seconds": fitted.seconds,
         "causal_weight": fitted.causal_weight,
         "keywords": [words_of(found) for found in keywords],

@@ -2,19 +2,19 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
 from jaxtyping import Int
 
-from hiconcept_jax.core.activations import Activations
+from hiconcept_jax.core.activations import Activations, ActivationSet
 from hiconcept_jax.core.batching import padded_length, plan_batches
 from hiconcept_jax.core.errors import UserError
 from hiconcept_jax.core.scoring import classify, full_precision
 from hiconcept_jax.models.classifier import Classifier, Inputs
 from hiconcept_jax.pipeline.progress import progress_bar
-from hiconcept_jax.storage.store import WHOLE_TEXT, Shard, Store
+from hiconcept_jax.storage.store import WHOLE_TEXT, Shard, Store, activation_set
 
 _SHARD_BYTES = 64 << 20
 _SHARD_SECONDS = 30  # The most work that a killed job loses.
@@ -64,14 +64,13 @@ def extract_batches(
         )
 
 
-def fill(store: Store, classifier: Classifier, inputs: Inputs, layer: int) -> None:
-    """Extracts the rows that the store lacks."""
-    missing = store.missing_rows()
+def fill(store: Store, batches: Iterator[Shard], description: str) -> None:
+    """Gathers batches of the rows that the store lacks into shards."""
     pending: list[Shard] = []
     written_at = time.monotonic()
-    done = store.row_count - len(missing)
-    with progress_bar("Extracting", store.row_count, "text", done) as bar:
-        for shard in extract_batches(classifier, inputs, layer, missing):
+    done = store.row_count - len(store.missing_rows())
+    with progress_bar(description, store.row_count, "text", done) as bar:
+        for shard in batches:
             pending.append(shard)
             bar.update(len(shard.rows))
             size = sum(part.values.nbytes for part in pending)
@@ -80,6 +79,12 @@ def fill(store: Store, classifier: Classifier, inputs: Inputs, layer: int) -> No
                 pending, written_at = [], time.monotonic()
     if pending:
         store.add(join(pending))
+
+
+def activations_of(classifier: Classifier, layer: int, texts: Sequence[str]) -> ActivationSet:
+    """For texts that are not in a store. The result is held in memory."""
+    rows = np.arange(len(texts))
+    return activation_set(list(extract_batches(classifier, classifier.prepare(texts), layer, rows)))
 
 
 def join(shards: list[Shard]) -> Shard:

@@ -66,13 +66,11 @@ def describe_concepts(
             "flips_interval": share_interval(flipped, len(real)),
             "erasure_flips": erased,
             "erasure_flips_interval": share_interval(erased, len(real)),
-            "backed": bool(backed or getattr(concepts, "keeps_residual", False)),
+            "backed": bool(backed or concepts.keeps_residual),
             "coverage": float(np.mean(test.presence[:, i] != 0)),
             "signed": bool((test.presence[:, i] < 0).any()),
             "pushes_toward": names[toward] if pushes else None,
-            "class_backed": bool(
-                real_support[toward] > 0 or getattr(concepts, "keeps_residual", False)
-            ),
+            "class_backed": bool(real_support[toward] > 0 or concepts.keeps_residual),
             "at_odds_with": names[votes.argmax()] if at_odds else None,
             "duplicate_of": originals.get(i),
             "restates": names[restated[i]] if i in restated else None,

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import jax
 
 from hiconcept_jax.concepts.methods import fit_concepts
+from hiconcept_jax.concepts.settings import WORD_METHODS
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
+from hiconcept_jax.pipeline.gradient_store import training_gradients
 from hiconcept_jax.pipeline.progress import CheckpointMonitor, ProgressMonitor
 from hiconcept_jax.pipeline.settings import Settings
 from hiconcept_jax.pipeline.subject import Subject
@@ -28,6 +30,8 @@ class Fitted(NamedTuple):
 
 def fit(subject: Subject, settings: Settings, checkpoints: Path | None) -> Fitted:
     chosen, train, head = settings.concepts, subject.split("train"), subject.head
+    if chosen.method in WORD_METHODS and subject.token_level:
+        train = dataclasses.replace(train, gradients=training_gradients(subject))
     began, weights = time.monotonic(), chosen.causal_weights_to_try()
     for weight in weights:
         monitor = ProgressMonitor()

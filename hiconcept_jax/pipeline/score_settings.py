@@ -11,6 +11,7 @@ class ScoreSettings:
     # -1: 1,024 where ψ is one linear layer, and none where it costs more.
     shapley_masks: int = -1
     coherence: bool = True
+    text_edits: bool = False  # In compare: also test each fit as verify does.
 
     def __post_init__(self) -> None:
         require(-1 <= self.shapley_masks <= 2**16, "scores.shapley_masks must be from -1 to 65536.")

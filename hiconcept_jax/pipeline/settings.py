@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hiconcept_jax.attribution.phrases.settings import PhraseSettings
 from hiconcept_jax.concepts.settings import ConceptSettings
 from hiconcept_jax.core.errors import UserError, require, unknown_choice
 from hiconcept_jax.data.settings import DataSettings
@@ -14,6 +15,7 @@ from hiconcept_jax.models.finetune_settings import FinetuneSettings
 from hiconcept_jax.models.settings import ModelSettings
 from hiconcept_jax.pipeline.naming_settings import NamingSettings
 from hiconcept_jax.pipeline.score_settings import CompareSettings, ScoreSettings
+from hiconcept_jax.pipeline.verify_settings import VerifySettings
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
@@ -29,7 +31,9 @@ class Settings:
     finetune: FinetuneSettings = dataclasses.field(default_factory=FinetuneSettings)
     concepts: ConceptSettings = dataclasses.field(default_factory=ConceptSettings)
     scores: ScoreSettings = dataclasses.field(default_factory=ScoreSettings)
+    verify: VerifySettings = dataclasses.field(default_factory=VerifySettings)
     compare: CompareSettings = dataclasses.field(default_factory=CompareSettings)
+    phrases: PhraseSettings = dataclasses.field(default_factory=PhraseSettings)
     naming: NamingSettings = dataclasses.field(default_factory=NamingSettings)
 
     def __post_init__(self) -> None:

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
+from hiconcept_jax.concepts.settings import WORD_METHODS
 from hiconcept_jax.core.activations import ActivationSet
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.heads import Head
@@ -76,6 +77,11 @@ class Subject:
     def texts(self, name: str) -> list[str]:
         return [self.examples.texts[row] for row in self.examples.rows_of(name)]
 
+    def texts_as_read(self, rows: Int[np.ndarray, " n"]) -> list[str]:
+        """Without what truncation cut off."""
+        ends = self.store.read_until()
+        return [self.examples.texts[row][: ends[row]] for row in rows]
+
     def offsets(self, rows: Int[np.ndarray, " n"]) -> list[Int[np.ndarray, "P 2"]]:
         spans = dataclasses.replace(self.activations, shards=self.store.offsets())
         return [spans.row(row) for row in rows]
@@ -108,7 +114,10 @@ class Subject:
         store.remove_leftovers()
         logger.info("Extracting %d texts into %s", len(store.missing_rows()), store.folder)
         inputs = self.classifier.prepare_rows(self.examples.texts, self.examples.source_rows)
-        extraction.fill(store, self.classifier, inputs, model.layer)
+        batches = extraction.extract_batches(
+            self.classifier, inputs, model.layer, store.missing_rows()
+        )
+        extraction.fill(store, batches, "Extracting")
         gap = extraction.check_split(store, self.classifier, inputs, model.layer, model.dtype)
         store.seal({"fingerprint": self.store_key, "model": model.name, "split_check_gap": gap})
         logger.info("Extracted in %.0f s", time.monotonic() - began)
@@ -166,14 +175,31 @@ def open_classifier(settings: Settings, location: str = "") -> Classifier:
     return load_classifier(model, settings.cache)
 
 
+def chooses_layer(settings: Settings) -> bool:
+    return settings.concepts.method in WORD_METHODS and settings.model.layer == LAST_LAYER
+
+
 def open_subject(settings: Settings) -> Subject:
     require(settings.data.source, "Set --config.data.source to a file of texts or a Hub data set.")
     if is_array_file(settings.data.source) or is_array_file(settings.model.name):
         keep_compiled_programs(settings)
         return Subject(settings, *open_arrays(settings))
     location = locate_model(settings)
-    classifier = open_classifier(settings, location)
+    return subject_of(settings, open_classifier(settings, location), location)
+
+
+def subject_of(settings: Settings, classifier: Classifier, location: str = "") -> Subject:
     examples = load_examples(settings.data, classifier.class_names, classifier.output)
+    if chooses_layer(settings):
+        require(
+            classifier.depth,
+            f"concepts.method={settings.concepts.method} needs token states, and this model offers "
+            "only its last vector. Choose another method.",
+        )
+        # Late enough for a word's sense, early enough that its neighbours hold little of it.
+        layer = min(max(1, round(classifier.depth / 3)), classifier.depth - 1)
+        logger.info("Using the token states after block %d of %d", layer, classifier.depth)
+        settings = settings.replace({"model.layer": layer})
     return Subject(settings, classifier, examples, location)
 
 

@@ -3,6 +3,8 @@
 import logging
 from pathlib import Path
 
+import numpy as np
+
 from hiconcept_jax.attribution.keywords import words_of
 from hiconcept_jax.core import scoring
 from hiconcept_jax.pipeline import fitting, highlights, report_content, toy_results, workdir
@@ -63,7 +65,7 @@ def _write_results(
         concept["name"] = name
     errors, fixes = analyse_errors(subject, measured, live)
     content = report_content.overview(subject, found["concepts"]) | {
-        "keeps_residual": getattr(concepts, "keeps_residual", False),
+        "keeps_residual": concepts.keeps_residual,
         "cards": report_content.cards(subject, carded, keywords, examples),
         "errors": errors,
         "rows": report_content.table_rows(subject, measured, live, fixes),
@@ -71,6 +73,8 @@ def _write_results(
 
     files.write_json(run / "concepts.json", found)
     files.write_json(run / run_page.CONTENT, content)
+    with files.atomic_write(run / workdir.REMOVALS) as file:
+        np.savez(file, intact=measured.intact, removed=measured.removed)
     write_predictions(run / "predictions.csv", subject)
     if errors:
         write_fixes(run, fixes)

@@ -26,7 +26,7 @@ class Wording:
 
     @functools.cached_property
     def corpus(self) -> Corpus:
-        return Corpus(self._documents)
+        return Corpus(self.documents)
 
     def keywords(
         self, concepts: ConceptModel, boosts: Sequence[Mapping[str, float]] | None = None
@@ -44,14 +44,13 @@ class Wording:
         return list(map(table.keywords, scores, boosts or [{}] * concepts.count))
 
     @functools.cached_property
-    def _documents(self) -> list[list[str]]:
+    def documents(self) -> list[list[str]]:
         """Only what the classifier read: words past the cut cannot have caused anything."""
-        ends = self._subject.store.read_until()[self._rows]
-        return [terms(text[:end]) for text, end in zip(self._texts, ends, strict=True)]
+        return [terms(text) for text in self._subject.texts_as_read(self._rows)]
 
     @functools.cached_property
     def _by_text(self) -> WordTable:
-        return WordTable(self._documents)
+        return WordTable(self.documents)
 
     @functools.cached_property
     def _occurrences(self) -> tuple[WordTable, np.ndarray, np.ndarray]:

@@ -14,6 +14,7 @@ from hiconcept_jax.storage import files
 SETTINGS = "settings.json"
 CHECKPOINTS = "checkpoints"
 FITTED = f"{CHECKPOINTS}/concepts"
+REMOVALS = "removals.npz"
 _RESULTS = ("metrics.json", "concepts.json", "predictions.csv", "report.html", CHECKPOINTS)
 # These may change between attempts. The fingerprint covers what a moved model or file holds.
 _INCIDENTAL = (
@@ -22,7 +23,9 @@ _INCIDENTAL = (
     "model.name",
     "data.source",
     "compare.",
+    "verify.",
     "naming.",
+    "phrases.",
 )
 
 

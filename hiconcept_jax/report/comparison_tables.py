@@ -18,9 +18,17 @@ HEADINGS = {
     "erasure": "Erasure",
     "delta_accuracy": "ΔAcc",
     "recovery": "Recovery",
+    "agreement": "Agreement",
+    "effect_per_word": "Effect per word",
+    "times_control": "× control",
+    "pair_agreement": "Pairs",
     "c_npmi": "c_npmi",
     "c_v": "c_v",
     "fit_seconds": "Fit (s)",
+    "aopc": "AOPC",
+    "log_odds": "Log-odds",
+    "cohesion": "Cohesion",
+    "model_calls": "Calls per text",
 }
 
 

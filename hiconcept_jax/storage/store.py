@@ -3,6 +3,7 @@
 import logging
 import uuid
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -82,25 +83,15 @@ class Store:
         files.write_json(self._manifest, {**description, "rows": self.row_count, "shards": shards})
 
     def activations(self) -> ActivationSet:
-        shards = list(self._shards.values())
-        return ActivationSet(
-            shards=[shard.values for shard in shards],
-            shard_of=self._by_row([np.full(len(shard.rows), i) for i, shard in enumerate(shards)]),
-            starts=self._by_row([np.cumsum(shard.lengths) - shard.lengths for shard in shards]),
-            lengths=self._by_row([shard.lengths for shard in shards]),
-            probabilities=self._by_row([shard.probabilities for shard in shards]),
-        )
+        return activation_set(list(self._shards.values()))
 
     def offsets(self) -> list[Int[np.ndarray, "positions 2"]]:
         """Laid out as the shards of `activations()` are."""
         return [shard.offsets for shard in self._shards.values()]
 
     def read_until(self) -> Int[np.ndarray, " N"]:
-        return self._by_row([shard.read_until for shard in self._shards.values()])
-
-    def _by_row(self, parts: list[np.ndarray]) -> np.ndarray:
-        rows = np.concatenate([shard.rows for shard in self._shards.values()])
-        return np.concatenate(parts)[np.unique(rows, return_index=True)[1]]
+        shards = list(self._shards.values())
+        return _by_row(shards, [shard.read_until for shard in shards])
 
     def _open(self, name: str) -> Shard:
         with np.load(self.folder / f"{name}.index.npz") as index:
@@ -111,3 +102,18 @@ class Store:
             if len(fields[field]) != fields["lengths"].sum():
                 raise ValueError(f"{field} does not match the index")
         return Shard(**fields)
+
+
+def activation_set(shards: Sequence[Shard]) -> ActivationSet:
+    return ActivationSet(
+        shards=[shard.values for shard in shards],
+        shard_of=_by_row(shards, [np.full(len(shard.rows), i) for i, shard in enumerate(shards)]),
+        starts=_by_row(shards, [np.cumsum(shard.lengths) - shard.lengths for shard in shards]),
+        lengths=_by_row(shards, [shard.lengths for shard in shards]),
+        probabilities=_by_row(shards, [shard.probabilities for shard in shards]),
+    )
+
+
+def _by_row(shards: Sequence[Shard], parts: list[np.ndarray]) -> np.ndarray:
+    rows = np.concatenate([shard.rows for shard in shards])
+    return np.concatenate(parts)[np.unique(rows, return_index=True)[1]]

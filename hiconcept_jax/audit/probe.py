@@ -1,0 +1,48 @@
+"""The real classifier, as the audits see it."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from hiconcept_jax.audit.mistakes import chosen_classes
+from hiconcept_jax.core.outputs import Output
+
+
+class Probe:
+    """Classifies texts, each distinct one once."""
+
+    def __init__(
+        self,
+        classify: Callable[[Sequence[str]], Float[np.ndarray, "N C"]],
+        output: Output,
+        classes: int,
+    ) -> None:
+        self._classify, self._output, self._classes = classify, output, classes
+        self._known: dict[str, np.ndarray] = {}
+
+    def __call__(self, texts: Sequence[str]) -> Float[np.ndarray, "N C"]:
+        if new := [text for text in dict.fromkeys(texts) if text not in self._known]:
+            self.remember(new, self._classify(new))
+        return np.array([self._known[text] for text in texts]).reshape(-1, self._classes)
+
+    def remember(self, texts: Sequence[str], probabilities: Float[np.ndarray, "N C"]) -> None:
+        self._known.update(zip(texts, probabilities, strict=True))
+
+    def chosen(self, probabilities: Float[np.ndarray, "N C"]) -> Bool[np.ndarray, "N C"]:
+        return chosen_classes(self._output, self._output.decide(probabilities), self._classes)
+
+    def support(
+        self, original: Float[np.ndarray, "N C"], other: Float[np.ndarray, "N C"]
+    ) -> Float[np.ndarray, " N"]:
+        """The probability in `other` of what was decided in `original`; a mean over labels."""
+        decided = self._output.decide(original)[..., None]
+        options = np.asarray(self._output.options(other))  # type: ignore[arg-type]
+        return np.take_along_axis(options, decided, axis=-1)[..., 0].mean(axis=-1)
+
+
+def movement(
+    before: Float[np.ndarray, "N C"], after: Float[np.ndarray, "N C"]
+) -> Float[np.ndarray, " N"]:
+    """The largest change in any class's probability."""
+    return np.abs(after - before).max(axis=-1)

@@ -1,0 +1,79 @@
+"""From paired effects to a verdict on each concept."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+CONFIRMED, CORRELATIONAL, UNDECIDED = "confirmed", "correlational", "not enough data"
+
+_FEWEST_TEXTS = 10
+_RESAMPLES = 9999
+_LEVEL = 0.05
+# A lead over the controls below this much probability is no effect, however significant.
+_NEGLIGIBLE = 0.01
+
+
+@dataclasses.dataclass(frozen=True)
+class Effect:
+    """Changes in probability from editing a concept's words, and from editing control words."""
+
+    texts: int
+    effect: float | None = None
+    interval: tuple[float, float] | None = None
+    control: float | None = None
+    excess_interval: tuple[float, float] | None = None  # Of effect - control.
+    p_value: float = 1.0  # One-sided, before any correction.
+
+
+def paired_effect(own: Float[np.ndarray, " N"], control: Float[np.ndarray, " N"]) -> Effect:
+    """Bootstrap intervals over texts, and a sign-flip test that `own` is the larger."""
+    if not len(own):
+        return Effect(0)
+    rng, excess = np.random.default_rng(0), own - control
+    draws = rng.integers(len(own), size=(_RESAMPLES // 5, len(own)))
+
+    def interval(values: np.ndarray) -> tuple[float, float]:
+        low, high = np.quantile(values[draws].mean(axis=1), [0.025, 0.975])
+        return float(low), float(high)
+
+    flipped = rng.choice([-1.0, 1.0], (_RESAMPLES, len(own))) @ excess
+    p_value = (1 + np.sum(flipped >= excess.sum() - 1e-12)) / (1 + _RESAMPLES)
+    means = float(own.mean()), float(control.mean())
+    return Effect(len(own), means[0], interval(own), means[1], interval(excess), float(p_value))
+
+
+def verdicts(tests: Sequence[Sequence[Effect]]) -> list[str]:
+    """One for each concept, from its tests. The false discovery rate over all tests is 5%.
+
+    A test that merely fails to find an effect proves nothing. "Correlational" needs every usable
+    test to rule one out: to show that the words do less than 1.5 times what controls do.
+    """
+    from scipy.stats import false_discovery_control
+
+    usable = [[test for test in own if test.texts >= _FEWEST_TEXTS] for own in tests]
+    p_values = [test.p_value for own in usable for test in own]
+    corrected = iter(false_discovery_control(p_values) if p_values else ())
+    found = []
+    for own in usable:
+        confirms = [next(corrected) <= _LEVEL and _lead(test) > _NEGLIGIBLE for test in own]
+        ruled_out = own and all(map(_rules_out, own))
+        found.append(CONFIRMED if any(confirms) else CORRELATIONAL if ruled_out else UNDECIDED)
+    return found
+
+
+def _lead(test: Effect) -> float:
+    return (test.effect or 0) - (test.control or 0)
+
+
+def _rules_out(test: Effect) -> bool:
+    largest = test.excess_interval[1] if test.excess_interval else np.inf
+    return largest <= max(_NEGLIGIBLE, (test.control or 0) / 2)
+
+
+def correlation(x: Sequence[float] | np.ndarray, y: Sequence[float] | np.ndarray) -> float | None:
+    """Pearson's r, or None where it is undefined."""
+    if len(x) < 3 or np.ptp(x) == 0 or np.ptp(y) == 0:
+        return None
+    return float(np.corrcoef(x, y)[0, 1])
