@@ -40,7 +40,7 @@ def main() -> None:
     ids, rows = live[before[:, live].argmax(axis=1)], np.arange(len(texts))
     rng = np.random.default_rng(0)
     rankings = {"random": [rng.random((len(split_words(text)), 1)) for text in texts]}
-    own = relevance.RULES.get(type(classifier), relevance.OCCLUSION)
+    own = relevance.rule_for(classifier)
     rules = {"lrp": relevance.LRP, "rollout": relevance.ROLLOUT, "occlusion": relevance.OCCLUSION}
     for name, rule in rules.items():
         if rule is own or (own is relevance.LRP and rule is relevance.ROLLOUT):

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 from hiconcept_jax.attribution.lrp import transformer_attribution
 from hiconcept_jax.attribution.occlusion import MOST_CALLS, occlusion
 from hiconcept_jax.attribution.rollout import rollout
+from hiconcept_jax.attribution.stacks import STACKS
 from hiconcept_jax.attribution.words import split_words, word_scores
 from hiconcept_jax.core.batching import padded_length
 from hiconcept_jax.core.concept_model import ConceptModel
@@ -46,6 +47,12 @@ RULES: dict[type, Rule] = {
 }
 
 
+def rule_for(classifier: Classifier) -> Rule:
+    if isinstance(classifier, ScratchClassifier) and type(classifier.network) not in STACKS:
+        return OCCLUSION  # It has no attention to follow.
+    return RULES.get(type(classifier), OCCLUSION)
+
+
 def concept_relevance(
     classifier: Classifier,
     layer: int,
@@ -64,7 +71,7 @@ def concept_relevance(
     ]
     if not (classifier.reads_text and len(texts)):
         return found
-    inputs, rule = classifier.prepare(texts), rule or RULES.get(type(classifier), OCCLUSION)
+    inputs, rule = classifier.prepare(texts), rule or rule_for(classifier)
     if layer == LAST_LAYER and not isinstance(inputs, TokenizedTexts):
         return found  # A pooled picture has no words to lead back to.
     for row, text in enumerate(texts):
@@ -105,7 +112,7 @@ def relevance_cost(classifier: Classifier, layer: int, length: int, count: int =
     forward = forward_cost(classifier, _padded(length))
     if layer != LAST_LAYER:
         return forward * layer / classifier.depth
-    rule = RULES.get(type(classifier), OCCLUSION)
+    rule = rule_for(classifier)
     return forward * (rule.shared_passes + rule.passes_per_concept * count)
 
 

@@ -18,8 +18,10 @@ from hiconcept_jax.models.classifier import Batch, Classifier, Inputs, Phi
 from hiconcept_jax.models.encoder import Mask, States
 from hiconcept_jax.models.files import CONFIG, ModelFiles
 from hiconcept_jax.models.finetune_settings import Sizes
+from hiconcept_jax.models.lstm import LSTM
 from hiconcept_jax.models.scratch_network import ScratchHead, ScratchNetwork
 from hiconcept_jax.models.settings import LAST_LAYER, ModelSettings
+from hiconcept_jax.models.text_cnn import TextCNN
 from hiconcept_jax.models.toy_cnn import Scenes, ToyCNN
 from hiconcept_jax.models.transformer import Transformer
 from hiconcept_jax.models.weights import Checkpoint, stored
@@ -38,6 +40,8 @@ class Architecture(NamedTuple):
 
 ARCHITECTURES = {
     "transformer": Architecture(Transformer),
+    "lstm": Architecture(LSTM),
+    "cnn": Architecture(TextCNN),
     "toy_cnn": Architecture(ToyCNN, Scenes.read),
 }
 

@@ -1,0 +1,19 @@
+"""A small LSTM, trained from scratch on IMDB first.
+
+python -m hiconcept_jax.train --config=configs/imdb_lstm.py
+"""
+
+from ml_collections import ConfigDict
+
+from hiconcept_jax import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.model.max_length = 128
+    config.data.source = "stanfordnlp/imdb"
+    config.data.max_rows = 3000
+    config.finetune.architecture = "lstm"
+    config.finetune.sizes.update(width=32, hidden_width=32, vocabulary=10_000)
+    config.finetune.update(max_rows=16_000, epochs=2.0, learning_rate=1e-2)
+    return config
