@@ -9,9 +9,10 @@ if TYPE_CHECKING:
     from hiconcept_jax.core.activations import Activations
     from hiconcept_jax.core.errors import UserError
     from hiconcept_jax.core.heads import LinearHead
-    from hiconcept_jax.pipeline.saved_run import load_run
     from hiconcept_jax.pipeline.config_files import preset
+    from hiconcept_jax.pipeline.saved_run import load_run
     from hiconcept_jax.pipeline.settings import default_config
+    from hiconcept_jax.pipeline.word_explainer import load_explainer
 
 __all__ = [
     "Activations",
@@ -19,6 +20,7 @@ __all__ = [
     "UserError",
     "default_config",
     "fit",
+    "load_explainer",
     "load_run",
     "losses",
     "metrics",
@@ -34,6 +36,7 @@ _HOMES = {
     "UserError": "core.errors",
     "default_config": "pipeline.settings",
     "fit": "api",
+    "load_explainer": "pipeline.word_explainer",
     "load_run": "pipeline.saved_run",
     "preset": "pipeline.config_files",
     "removal_effects": "api",

@@ -1,50 +1,101 @@
-"""Explains new texts by the concepts of a finished run."""
+"""Explains new texts: by the concepts of a finished run, or by their words and phrases."""
 
 import contextlib
 import sys
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
-from hiconcept_jax.core.errors import UserError, require
-from hiconcept_jax.pipeline.command_line import Call, Command
+from hiconcept_jax.attribution.phrases.settings import METHOD_NAMES
+from hiconcept_jax.core.errors import UserError, require, require_choice
+from hiconcept_jax.pipeline.command_line import CONFIG_HELP, Call, Command
 
 
 def _explain(call: Call) -> None:
     """Explains new texts, without refitting. If the model has moved: --config.model.name=FOLDER."""
-    flags, folder = call.flags, Path(call.required("workdir")).expanduser()
+    flags = call.flags
+    require(bool(flags.workdir) != bool(flags.config), "Give either --workdir or --config.")
     require((flags.text is None) != (flags.input is None), "Give either --text or --input.")
     page = Path(flags.html).expanduser() if flags.html else None
     require(
         page is None or (page.parent.is_dir() and not page.is_dir()),
         f"--html={page} must name a file in a folder that exists.",
     )
+    if flags.method is None and flags.concept is None and flags.workdir:
+        _by_concepts(call, page)
+    else:
+        _by_words(call, page)
+
+
+def _by_concepts(call: Call, page: Path | None) -> None:
     from hiconcept_jax.pipeline.saved_run import load_run
     from hiconcept_jax.report.explanation import render_html
     from hiconcept_jax.report.explanation_terminal import print_explanation
+
+    texts = _texts(call)
+    found = load_run(call.flags.workdir, call.overrides).explain_all(texts)
+    show = (lambda one: _print_json([one])) if call.flags.json else print_explanation
+    _deliver(found, show, render_html, page)
+
+
+def _by_words(call: Call, page: Path | None) -> None:
+    flags = call.flags
+    methods = list(dict.fromkeys(name.strip() for name in (flags.method or "hedge").split(",")))
+    for method in methods:
+        require_choice("method", method, METHOD_NAMES)
+    require(
+        flags.concept is None or (flags.workdir and flags.concept.isdecimal()),
+        "--concept takes a concept's id, as in concepts.json, and needs the run's --workdir.",
+    )
+    from hiconcept_jax.pipeline.word_explainer import load_explainer
+    from hiconcept_jax.report.word_explanation import render_html
+    from hiconcept_jax.report.word_terminal import print_side_by_side
+
+    texts, concept = _texts(call), None if flags.concept is None else int(flags.concept)
+    explainer = load_explainer(flags.config or None, call.overrides, workdir=flags.workdir or None)
+    found = (explainer.side_by_side(text, methods, concept) for text in texts)
+    show = (lambda text: _print_json(text.explanations)) if flags.json else print_side_by_side
+    _deliver(found, show, render_html, page)
+
+
+def _deliver(
+    found: Iterable[Any],
+    show: Callable[[Any], None],
+    render: Callable[[list[Any]], str],
+    page: Path | None,
+) -> None:
     from hiconcept_jax.storage import files
 
-    texts = [flags.text] if flags.input is None else _read(flags.input, flags.text_column, folder)
-    explanations = []
-    for explanation in load_run(folder, call.overrides).explain_all(texts):
-        if flags.json:
-            print(explanation.to_json(), flush=True)
-        else:
-            print_explanation(explanation)
+    kept = []
+    for explanation in found:
+        show(explanation)
         if page:
-            explanations.append(explanation)
+            kept.append(explanation)
     if page:
-        files.write_bytes(page, render_html(explanations).encode())
+        files.write_bytes(page, render(kept).encode())
 
 
-def _read(path: str, column: str | None, folder: Path) -> list[str]:
+def _print_json(explanations: Iterable[Any]) -> None:
+    for explanation in explanations:
+        print(explanation.to_json(), flush=True)
+
+
+def _texts(call: Call) -> list[str]:
     from hiconcept_jax.data.load import read_texts
     from hiconcept_jax.pipeline.workdir import saved_settings
 
-    data = saved_settings(folder).data
-    if data.text_column and not column:
+    flags = call.flags
+    if flags.input is None:
+        return [flags.text]
+    settings = (
+        saved_settings(Path(flags.workdir).expanduser()) if flags.workdir else call.settings()
+    )
+    data = settings.data
+    if data.text_column and not flags.text_column:
         with contextlib.suppress(UserError):  # A new file need not have the run's column.
-            return read_texts(path, data.text_column, data.pair_column)
+            return read_texts(flags.input, data.text_column, data.pair_column)
     try:
-        return read_texts(path, column or "", data.pair_column)
+        return read_texts(flags.input, flags.text_column or "", data.pair_column)
     except UserError as error:
         raise UserError(str(error).replace("data.text_column", "--text_column")) from error
 
@@ -53,12 +104,15 @@ main = Command(
     _explain,
     {
         "workdir": "The run directory that train wrote.",
+        "config": f"In place of a run, for word methods. {CONFIG_HELP}",
         "text": "One text to explain.",
         "input": "A file of texts, in any format that train reads.",
         "text_column": "The column of --input that holds the texts.",
+        "method": f"Explains by words, with one or more of: {','.join(METHOD_NAMES)}.",
+        "concept": "With a run: the id of a concept whose score --method explains.",
         "html": "Also writes the explanations to this page.",
     },
-    {"json": "Prints one JSON object for each text."},
+    {"json": "Prints one JSON object for each text and method."},
 )
 
 if __name__ == "__main__":

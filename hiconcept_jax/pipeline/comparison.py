@@ -70,7 +70,8 @@ class _Runner:
     def run(self, settings: Settings) -> dict[str, Any]:
         subject, wording = self._open(settings)
         edits = vars(settings.verify) if settings.scores.text_edits else None
-        name = files.digest(workdir.identity(settings), edits, subject.fingerprint)[:24]
+        phrases = [vars(settings.phrases)] if settings.phrases.method else []
+        name = files.digest(workdir.identity(settings), edits, subject.fingerprint, *phrases)[:24]
         path = self._folder / f"{name}.json"
         if not path.exists():
             files.write_json(path, {"metrics": _run_cell(subject, wording, settings)})

@@ -3,6 +3,7 @@
 import itertools
 from typing import NamedTuple
 
+from hiconcept_jax.attribution.phrases.settings import METHOD_NAMES
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.pipeline.config_files import load_settings
 from hiconcept_jax.pipeline.settings import Settings
@@ -24,10 +25,12 @@ def plan_cells(settings: Settings) -> list[Cell]:
         bases, grid.variants or [""], grid.values or [""], grid.methods, grid.seeds
     ):
         swept = {grid.sweep: value} if grid.sweep else {}
-        changes = {"concepts.method": method, "seed": seed} | _changes(variant) | swept
+        key = "phrases.method" if method in METHOD_NAMES else "concepts.method"
+        changes = {"phrases.method": "", key: method, "seed": seed} | _changes(variant) | swept
         parts = (name, variant, f"{grid.sweep}={value}" if swept else "")
         cell = bases[name].replace(changes)
-        cells.append(Cell(", ".join(filter(None, parts)), value, cell.concepts.method, cell))
+        chosen = cell.phrases.method or cell.concepts.method
+        cells.append(Cell(", ".join(filter(None, parts)), value, chosen, cell))
     return list(dict.fromkeys(cells))
 
 

@@ -8,9 +8,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from hiconcept_jax.attribution import relevance
+from hiconcept_jax.attribution.phrases.hedge import expected_calls, hedge
+from hiconcept_jax.attribution.phrases.masking import Concept, MaskedText
 from hiconcept_jax.attribution.words import Word, split_words, term
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
+from hiconcept_jax.models.tokens import TokenizedTexts
 from hiconcept_jax.pipeline.subject import Subject
 
 _MOST_TEXTS = 5000  # The training rows are shuffled, so the first are a fair sample.
@@ -20,6 +23,9 @@ _SHORT = 48  # In tokens. Among texts this short, strength alone decides.
 # The work that all highlights may take. Counting operations, not seconds, keeps runs repeatable.
 _LEAST_BUDGET, _SHARE_OF_EXTRACTION = 5e11, 0.01
 _MOST_BOOST = 2.0
+_PHRASE_BUDGET = 2e11  # Operations for all concepts' phrases: enough for a small model only.
+_PHRASE_WINDOW = 12  # Words around the most relevant one.
+_NEARLY = 0.8  # A shorter phrase wins if it reaches this share of the best score.
 
 
 class Example(NamedTuple):
@@ -28,6 +34,7 @@ class Example(NamedTuple):
     score: float  # The concept's code in this text.
     words: list[Word]
     relevance: Float[np.ndarray, " W"]  # From 0 to 1.
+    phrase: str = ""  # The part that carries the concept by itself, where HEDGE was affordable.
 
 
 def top_examples(
@@ -55,7 +62,7 @@ def top_examples(
                 rows[places].tolist(), presence[places, i], columns, strict=True
             )
         ]
-    return found
+    return _with_phrases(subject, concepts, found)
 
 
 def boosts(examples: Mapping[int, Sequence[Example]], count: int) -> list[dict[str, float]]:
@@ -79,6 +86,38 @@ def _boost(examples: Sequence[Example]) -> dict[str, float]:
         for word, values in seen.items()
         if word
     }
+
+
+def _with_phrases(
+    subject: Subject, concepts: ConceptModel, found: dict[int, list[Example]]
+) -> dict[int, list[Example]]:
+    """Gives each concept's strongest example its phrase; all concepts, or none."""
+    classifier, layer = subject.classifier, subject.settings.model.layer
+    if not (classifier.reads_text and isinstance(classifier.prepare(["a"]), TokenizedTexts)):
+        return found
+    each = expected_calls(_PHRASE_WINDOW) * relevance.forward_cost(classifier, _PHRASE_WINDOW)
+    if each * len(found) > _PHRASE_BUDGET:
+        return found
+    return {
+        i: [e._replace(phrase=_phrase(subject, Concept(concepts, layer, i), e)) for e in own[:1]]
+        + own[1:]
+        for i, own in found.items()
+    }
+
+
+def _phrase(subject: Subject, concept: Concept, example: Example) -> str:
+    if not example.relevance.any():
+        return ""
+    words = example.words[max(0, example.relevance.argmax() - _PHRASE_WINDOW // 2) :]
+    window = example.text[words[0].start : words[:_PHRASE_WINDOW][-1].end]
+    text = MaskedText(subject.classifier, window, concept)
+    spans = hedge(text, text.count).spans if text.code > 0 else []
+    phrases = [span for span in spans[1:] if span.end - span.start > 1 and span.score > 0]
+    if not phrases:
+        return ""
+    least = _NEARLY * max(span.score for span in phrases)
+    start, end, _ = min((s for s in phrases if s.score >= least), key=lambda s: s.end - s.start)
+    return window[text.words[start].start : text.words[end - 1].end]
 
 
 def _candidates(presence: Float[np.ndarray, " N"], lengths: Int[np.ndarray, " N"]) -> list[int]:

@@ -58,7 +58,12 @@ def cards(
         ]
 
     return [
-        {"id": i, "cloud": sorted(keywords[i][:_CLOUD_WORDS]), "examples": quoted(examples[i])}
+        {
+            "id": i,
+            "cloud": sorted(keywords[i][:_CLOUD_WORDS]),
+            "phrase": readable(examples[i][0].phrase) if examples[i] else "",
+            "examples": quoted(examples[i]),
+        }
         for i in ids
     ]
 

@@ -24,7 +24,11 @@ _SWEPT = (
     "c_npmi",
 )
 # Each curve's file, and its axes.
-_CURVES = {"insertion": ("Concepts inserted", "Recovering accuracy")}
+_CURVES = {
+    "insertion": ("Concepts inserted", "Recovering accuracy"),
+    "aopc_curve": ("Top words deleted (%)", "AOPC"),
+    "log_odds_curve": ("Top words padded (%)", "Log-odds"),
+}
 
 Styles = dict[str, dict[str, Any]]
 

@@ -18,12 +18,14 @@ def print_explanation(explanation: Explanation) -> None:
     screen = console()
     text = Text()
     for piece, score in explanation.pieces(explanation.scores):
-        text.append(_safe(piece), next((style for least, style in _SHADES if score >= least), ""))
+        text.append(
+            printable(piece), next((style for least, style in _SHADES if score >= least), "")
+        )
     screen.print(text)
-    predicted = (_safe(explanation.predicted or "no label"), "bold")
-    screen.print(Text.assemble("Predicted ", predicted, f" ({_safe(explanation.likeliest)})"))
+    predicted = (printable(explanation.predicted or "no label"), "bold")
+    screen.print(Text.assemble("Predicted ", predicted, f" ({printable(explanation.likeliest)})"))
     for note in explanation.notes:
-        screen.print(Text(_safe(note), "yellow"))
+        screen.print(Text(printable(note), "yellow"))
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     table.add_column("Concept", justify="right")
     table.add_column("Effect", justify="right")
@@ -32,9 +34,9 @@ def print_explanation(explanation: Explanation) -> None:
     for concept in explanation.concepts:
         words = ", ".join(explanation.strongest_words(concept.scores))
         cells = (str(concept.id), f"{concept.effect:+.3f}", concept.label, words)
-        table.add_row(*(Text(_safe(cell)) for cell in cells))
+        table.add_row(*(Text(printable(cell)) for cell in cells))
     screen.print(table if explanation.concepts else "")
 
 
-def _safe(text: str) -> str:
+def printable(text: str) -> str:
     return _UNSAFE.sub("\ufffd", text.replace("\r\n", "\n"))

@@ -1,0 +1,1 @@
+"""Which words and phrases a prediction rests on. See docs/phrases.md."""
