@@ -19,6 +19,20 @@ def test_a_token_level_run_stores_no_padding(tmp_path):
     assert read_json(tmp_path / "run/concepts.json")["concepts"]
 
 
+def test_explain_uses_the_layer_that_a_method_chose_for_itself(tmp_path):
+    assert Project.create(tmp_path, rows=60).train(concepts__method="grounded") == 0
+    run = hc.load_run(tmp_path / "run")
+    assert run.settings.model.layer == 1
+    test = [row for row in read_csv(run.folder / "predictions.csv") if row["split"] == "test"]
+    explanations = list(run.explain_all([row["text"] for row in test]))
+    assert run.live
+    for concept in run.live:
+        effects = [
+            abs(c.effect) for one in explanations for c in one.concepts if c.id == concept["id"]
+        ]
+        assert sum(effects) / len(test) == pytest.approx(concept["cace"], abs=1e-4)
+
+
 def test_memory_stays_bounded_as_concepts_are_added():
     values = jax.ShapeDtypeStruct((64, 128, 256), np.float32)
 
