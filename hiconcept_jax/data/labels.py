@@ -59,6 +59,11 @@ def _require_variety(class_count: int) -> None:
 
 def _named(cell: Any, declared: Sequence[str]) -> Any:
     if declared and isinstance(cell, int):
+        require(
+            cell < len(declared),
+            f"The label {cell} is not among the {len(declared)} classes ({', '.join(declared)}). "
+            f"Number the labels from 0 to {len(declared) - 1}, with -1 for an unlabelled row.",
+        )
         return declared[cell] if cell >= 0 else None
     return cell
 

@@ -73,6 +73,7 @@ def test_train_on_saved_arrays(tmp_path, form):
         ({"weight": np.ones((3, 12))}, "transpose"),
         ({"texts": np.array(["a"] * 240, object)}, "not objects"),
         ({"labels": np.zeros(7, int)}, "240 rows"),
+        ({"labels": np.arange(240) % 3 + 1}, "from 0 to 2"),
     ],
 )
 def test_bad_arrays_are_refused(tmp_path, capsys, change, message):
