@@ -55,7 +55,8 @@ def edit_weights(folder, edit):
         ({"id2label": {0: "same", 1: "same"}}, "name of its own"),
     ],
 )
-def test_refuses_configs(tmp_path, load, config, message):
+def test_refuses_configs(tmp_path, load, config, message, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)  # With it, the adapter would take over.
     with pytest.raises(UserError, match=message):
         load(write_tiny_classifier(tmp_path, **config))
 
