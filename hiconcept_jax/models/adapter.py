@@ -37,6 +37,12 @@ class AdaptedClassifier(Classifier):
         self._settings, self._cache_dir = settings, cache_dir
         self._adapter = files if files.adapter_base else None
         self._base = ModelFiles(files.adapter_base) if files.adapter_base else files
+        require(
+            not (settings.prompt or settings.label_words),
+            f"{reason} The PyTorch adapter runs a model's own classification head, and takes no "
+            "prompt. Leave model.prompt and model.label_words empty, or give a T5, Llama, Mistral "
+            "or Qwen2 model in safetensors.",
+        )
         if self._adapter is None:
             read_head(files.name, files.config)  # Refuses what torch would not help with.
         needed = ["torch", *["peft"] * bool(self._adapter)]

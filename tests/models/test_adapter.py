@@ -109,6 +109,8 @@ def test_refusals(tmp_path, monkeypatch):
     model = save_tiny(tmp_path, "gpt2")
     with pytest.raises(UserError, match=r"model\.layer=-1"):
         load_classifier(ModelSettings(name=str(tmp_path), layer=0), tmp_path / "cache")
+    with pytest.raises(UserError, match="takes no prompt"):
+        load_classifier(ModelSettings(name=str(tmp_path), prompt="A {text}"), tmp_path / "cache")
     headless = {name: w for name, w in model.state_dict().items() if name != "score.weight"}
     model.save_pretrained(tmp_path, state_dict=headless)
     with pytest.raises(UserError, match=r"score\.weight"):
