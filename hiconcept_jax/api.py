@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
@@ -16,6 +17,8 @@ from hiconcept_jax.core.descent import Monitor
 from hiconcept_jax.core.errors import require, require_choice
 from hiconcept_jax.core.interventions import masked_probabilities, removal_masks
 from hiconcept_jax.core.outputs import Output
+
+_NEED_VALIDATION_ROWS = ("min_recovering_accuracy", "min_explained_variance", "dead_below")
 
 
 def fit(
@@ -40,8 +43,18 @@ def fit(
         output: What a function's logits mean, as for `LinearHead`.
         **settings: Any other setting under `concepts.`, such as `causal_weight=3.0`.
     """
+    require(
+        jax.dtypes.issubdtype(getattr(key, "dtype", bool), jax.dtypes.prng_key)
+        or np.shape(key) == (2,),
+        "The first argument must be a JAX random key, such as jax.random.key(0).",
+    )
     for name in settings:
         require_choice("setting", name, (f.name for f in dataclasses.fields(ConceptSettings)))
+        require(
+            name not in _NEED_VALIDATION_ROWS,
+            f"{name} needs validation rows, which only the train command has. Leave it out, and "
+            "check the concepts with score.",
+        )
     chosen = ConceptSettings(method=method, count=count, **settings)
     psi = as_head(head, activations, output)
     return fit_concepts(key, as_set(activations, psi), psi, chosen, Monitor())

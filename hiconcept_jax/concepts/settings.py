@@ -1,6 +1,7 @@
 """Settings under `concepts.`."""
 
 import dataclasses
+import numbers
 
 from hiconcept_jax.core.errors import require, require_choice
 
@@ -60,6 +61,12 @@ class ConceptSettings:
     def __post_init__(self) -> None:
         require_choice("concepts.method", self.method, METHODS)
         require_choice("concepts.removal", self.removal, REMOVALS)
+        for name in (field.name for field in dataclasses.fields(self) if field.type is int):
+            value = getattr(self, name)
+            require(
+                isinstance(value, numbers.Integral),
+                f"concepts.{name} must be a whole number, not {value!r}.",
+            )
         self._require_between(2, MOST_CONCEPTS, "count")
         self._require_between(1, 10**7, "steps", "batch_size", "batch_positions", "hidden_width")
         self._require_between(0, 0.99, "threshold", "conceptshap_threshold", "grounded_threshold")
