@@ -85,6 +85,20 @@ def describe_concepts(
     }
 
 
+def doubts_about_dead(hidden: Sequence[dict[str, Any]], dead_below: float) -> list[str]:
+    """A few validation rows can miss a rare concept, which must not pass as without impact."""
+    missed = [
+        str(concept["id"])
+        for concept in hidden
+        if concept["status"] == "dead" and concept["flips"] and concept["cace"] >= dead_below
+    ]
+    warning = (
+        f"Some concepts are hidden as dead on the validation rows, yet their removal flips test "
+        f"predictions: {', '.join(missed[:20])}. Give more rows, or set concepts.dead_below=0."
+    )
+    return [warning] if missed else []
+
+
 def _by_impact(test: scoring.Measurements) -> list[int]:
     return np.argsort(-test.concept_cace, kind="stable").tolist()
 

@@ -10,7 +10,7 @@ from hiconcept_jax.core import scoring
 from hiconcept_jax.pipeline import fitting, highlights, report_content, toy_results, workdir
 from hiconcept_jax.pipeline.error_analysis import analyse_errors, write_fixes
 from hiconcept_jax.pipeline.evaluation import evaluate
-from hiconcept_jax.pipeline.findings import describe_concepts, live_concepts
+from hiconcept_jax.pipeline.findings import describe_concepts, doubts_about_dead, live_concepts
 from hiconcept_jax.pipeline.naming import name_concepts
 from hiconcept_jax.pipeline.predictions import write_predictions
 from hiconcept_jax.pipeline.settings import Settings
@@ -62,6 +62,7 @@ def _write_results(
     examples = highlights.top_examples(subject, concepts, carded)
     keywords = wording.keywords(concepts, highlights.boosts(examples, concepts.count))
     found = describe_concepts(subject, concepts, measured, metrics, keywords, live)
+    doubts = _announce(doubts_about_dead(found["hidden"], subject.settings.concepts.dead_below))
     names = name_concepts(subject.settings, [words_of(keywords[i]) for i in carded])
     for concept, name in zip(found["concepts"], names, strict=False):
         concept["name"] = name
@@ -81,7 +82,7 @@ def _write_results(
     if errors:
         write_fixes(run, fixes)
     toy_results.write_patches(run, subject, concepts, carded)
-    extras = {"causal_weight": fitted.causal_weight, "warnings": warnings}
+    extras = {"causal_weight": fitted.causal_weight, "warnings": warnings + doubts}
     files.write_json(run / "metrics.json", metrics | extras)
 
 

@@ -66,6 +66,19 @@ def test_train_on_saved_arrays(tmp_path, form):
     assert read_json(tmp_path / "metrics.json")["classifier_accuracy"] == 1
 
 
+def test_a_concept_that_the_validation_rows_miss_gets_a_warning(tmp_path):
+    source, flags = tmp_path / "a.npz", ["--config=custom", "--config.concepts.method=pca"]
+    flags += [f"--config.data.source={source}", "--config.concepts.count=2"]
+    values = np.random.default_rng(0).normal(size=(100, 2))
+    np.savez(source, activations=values, weight=np.eye(2))
+    examples = open_subject(load_settings("custom", {"data.source": str(source)})).examples
+    train, validation = (examples.source_rows[examples.rows_of(s)] for s in ("train", "validation"))
+    values[validation] = values[train].mean(axis=0)  # At the mean no concept is present.
+    np.savez(source, activations=values, weight=np.eye(2))
+    assert command("train", *flags, f"--workdir={tmp_path}") == 0
+    assert "hidden as dead" in read_json(tmp_path / "metrics.json")["warnings"][-1]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
