@@ -25,7 +25,6 @@ logger = logging.getLogger(__name__)
 def train(settings: Settings, folder: str | None, name: str) -> Path:
     """Writes a run directory, and returns it. Without `folder`, it is named after `name`."""
     subject = open_subject(settings)
-    settings = subject.settings  # With the layer that was chosen, which `explain` must use too.
     settings = subject.settings  # With the layer that the method chose.
     run = Path(folder) if folder else workdir.default_workdir(name, settings, subject.fingerprint)
     record = {
