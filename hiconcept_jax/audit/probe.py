@@ -34,11 +34,15 @@ class Probe:
 
     def support(
         self, original: Float[np.ndarray, "N C"], other: Float[np.ndarray, "N C"]
-    ) -> Float[np.ndarray, " N"]:
-        """The probability in `other` of what was decided in `original`; a mean over labels."""
-        decided = self._output.decide(original)[..., None]
-        options = np.asarray(self._output.options(other))  # type: ignore[arg-type]
-        return np.take_along_axis(options, decided, axis=-1)[..., 0].mean(axis=-1)
+    ) -> Float[np.ndarray, "N 2"]:
+        """The log-odds and the probability, in `other`, of what was decided in `original`.
+
+        With several labels, each is a mean over them.
+        """
+        options = np.asarray(self._output.options(other), np.float64)  # type: ignore[arg-type]
+        decided = self._output.decide(original)[..., None] == np.arange(options.shape[-1])
+        own, rest = (np.sum(options, -1, where=side) + 1e-9 for side in (decided, ~decided))
+        return np.stack([np.log(own / rest), own], axis=-1).mean(axis=-2)
 
 
 def movement(

@@ -59,18 +59,21 @@ class TextTests:
         sets = self._word_sets(concepts, keywords)
         records, removals = self._test(sets)
         real_before = self.probe(self._texts)
-        predicted, real = [], []
+        predicted, real = [np.empty((0, 2))], [np.empty((0, 2))]
         for i, record, removal in zip(keywords, records, removals, strict=True):
             rows, before = removal.rows, real_before[removal.rows]
             support = functools.partial(self.probe.support, before)
             predicted.append(support(intact[rows]) - support(removed[rows, i]))
             real.append(support(before) - support(removal.edited))
-            record |= {"id": i, "agreement": correlation(predicted[-1], real[-1])}
+            record |= {"id": i, "agreement": correlation(predicted[-1][:, 0], real[-1][:, 0])}
         leading = [removal for removal in removals[:_LEADING] if removal.per_word is not None]
         own = sum(removal.per_word or 0 for removal in leading)
         control = sum(removal.control_per_word or 0 for removal in leading)
+        # A confident model's probability hides all but the few edits that flip it. Log-odds don't.
+        agreements = list(map(correlation, np.concatenate(predicted).T, np.concatenate(real).T))
         return {
-            "agreement": correlation(np.concatenate([[], *predicted]), np.concatenate([[], *real])),
+            "agreement": agreements[0],
+            "agreement_in_probability": agreements[1],
             "agreement_cases": sum(map(len, real)),
             "texts": len(self._texts),
             "effect_per_word": own / len(leading) if leading else None,

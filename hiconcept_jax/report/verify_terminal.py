@@ -33,7 +33,8 @@ def print_verification(run: Path) -> None:
     screen.print("Each effect is the mean change in probability; control words are in brackets.")
     if found["agreement"] is not None:
         screen.print(
-            f"Predicted and real effects agree with r = {found['agreement']:.2f}, over "
+            f"Predicted and real effects agree with r = {found['agreement']:.2f} in log-odds "
+            f"({found['agreement_in_probability'] or 0:.2f} in probability), over "
             f"{found['agreement_cases']} edits of {found['texts']} texts."
         )
     if found["times_control"] is not None:
