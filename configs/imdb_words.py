@@ -12,6 +12,6 @@ from hiconcept_jax import preset
 def get_config() -> ConfigDict:
     config = preset("imdb")
     config.model.max_length = 96
-    config.data.max_rows = 600
+    config.data.max_rows = 500
     config.concepts.update(method="grounded", count=16)
     return config

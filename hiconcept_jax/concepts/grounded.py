@@ -61,7 +61,7 @@ def fit(
     directions = descend(
         _loss,
         detectors,
-        (model, settings.impact_weight, settings.overlap_weight),
+        (model, settings.impact_weight, settings.distinctness_weight),
         feed=Feed(lambda rows: Sample(*(a[rows] for a in sample)), len(sample.values), _BATCH),
         optimizer=Optimizer(settings.steps // 4, settings.learning_rate, final_share=0.0),
         key=descent_key,
@@ -72,8 +72,8 @@ def fit(
 
 
 def _loss(directions: Float[Array, "K D"], fixed: Any, batch: Sample, key: PRNGKeyArray) -> Terms:
-    """Tunes what a removal subtracts, so that it takes a word's whole effect with it."""
-    frozen, impact_weight, overlap_weight = fixed
+    """Tunes what a removal subtracts. Which tokens hold each concept is already settled."""
+    frozen, impact_weight, distinctness_weight = fixed
     model = dataclasses.replace(frozen, directions=directions)
     centred = batch.values - model.mean
     residual = batch.values - model.decode(model.encode(batch.values))
@@ -82,8 +82,11 @@ def _loss(directions: Float[Array, "K D"], fixed: Any, batch: Sample, key: PRNGK
     cosines = unit(directions) @ unit(directions).T
     return {
         "autoencoding": jnp.mean(residual**2) / jnp.mean(centred**2),
-        "impact": -impact_weight * jnp.mean(removed * jnp.sign(whole)) / (jnp.mean(abs(whole)) + 1e-12),
-        "overlap": overlap_weight * jnp.mean(cosines**2, where=~jnp.eye(model.count, dtype=bool)),
+        "impact": -impact_weight
+        * jnp.mean(removed * jnp.sign(whole))
+        / (jnp.mean(abs(whole)) + 1e-12),
+        "overlap": distinctness_weight
+        * jnp.mean(cosines**2, where=~jnp.eye(model.count, dtype=bool)),
     }
 
 

@@ -50,9 +50,10 @@ class ConceptSettings:
     min_recovering_accuracy: float = 0.0
     min_explained_variance: float = 0.0
     # For one method each.
-    grounded_threshold: float = 0.25  # The least cosine at which a token holds a concept.
-    gradient_power: float = 4.0  # For "grounded": how strongly it prefers tokens that matter.
-    impact_weight: float = 1.0  # For "grounded".
+    grounded_threshold: float = 0.5  # The least cosine at which a token holds a concept.
+    gradient_power: float = 8.0  # For "grounded": how strongly it prefers tokens that matter.
+    impact_weight: float = 0.01  # For "grounded".
+    distinctness_weight: float = 0.05  # For "grounded".
     conceptshap_threshold: float = 0.3
     tcvae_beta: float = 6.0
     sae_active: int = 3  # The k of top-k.

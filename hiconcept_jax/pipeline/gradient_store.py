@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from hiconcept_jax.attribution.words import overlaps, split_words, term
 from hiconcept_jax.core.activations import ActivationSet
@@ -54,5 +54,6 @@ def _batches(
         )
 
 
-def _is_word(text: str, offsets: Int[np.ndarray, "P 2"]) -> np.ndarray:
-    return overlaps([word for word in split_words(text) if term(word)], offsets).any(axis=0)
+def _is_word(text: str, offsets: Int[np.ndarray, "P 2"]) -> Bool[np.ndarray, " P"]:
+    words = [word for word in split_words(text) if term(word)]
+    return np.asarray(overlaps(words, offsets).any(axis=0))
