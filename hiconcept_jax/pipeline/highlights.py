@@ -108,7 +108,7 @@ def _with_phrases(
 def _phrase(subject: Subject, concept: Concept, example: Example) -> str:
     if not example.relevance.any():
         return ""
-    words = example.words[max(0, example.relevance.argmax() - _PHRASE_WINDOW // 2) :]
+    words = example.words[max(0, int(example.relevance.argmax()) - _PHRASE_WINDOW // 2) :]
     window = example.text[words[0].start : words[:_PHRASE_WINDOW][-1].end]
     text = MaskedText(subject.classifier, window, concept)
     spans = hedge(text, text.count).spans if text.code > 0 else []

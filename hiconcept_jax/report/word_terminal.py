@@ -33,7 +33,8 @@ def print_side_by_side(text: SideBySide) -> None:
             screen.print(
                 Text.assemble("\n", (one.method, "bold"), "  ", printable(", ".join(phrases)))
             )
-            for line in _layers(one):
+            lines = _layers(one)
+            for line in _outline(one) if any(x.cell_len > screen.width for x in lines) else lines:
                 screen.print(line)
     screen.print()
 
@@ -51,6 +52,21 @@ def _layers(one: WordExplanation) -> list[Text]:
         lines.append(line.append(f"  {new}", "dim"))
         above |= set(layer)
     return lines
+
+
+def _outline(one: WordExplanation) -> list[Text]:
+    """For a screen too narrow for layers: each span below the one that holds it."""
+    depths: dict[Span, int] = {}
+    for depth, layer in enumerate(one.layers):
+        depths = dict.fromkeys(layer, depth) | depths
+    scale = one.span_scale
+    return [
+        Text.assemble(
+            (f"{span.score:+.2f} {'· ' * depths[span]}", "dim"),
+            (printable(one.quote(span)), _style(span.score / scale)),
+        )
+        for span in sorted(depths, key=lambda span: (span.start, -span.end))
+    ]
 
 
 def _style(share: float) -> str:

@@ -12,6 +12,7 @@ from hiconcept_jax.attribution.phrases import perturbation
 from hiconcept_jax.attribution.phrases.acd import acd
 from hiconcept_jax.attribution.phrases.game import Game
 from hiconcept_jax.attribution.phrases.hedge import cut_at, hedge, interaction
+from hiconcept_jax.attribution.phrases.partition import partition_shap
 from hiconcept_jax.core.errors import UserError
 
 quick = settings(max_examples=8, deadline=None, derandomize=True)
@@ -139,3 +140,9 @@ def test_acd_grows_from_the_strongest_word():
 def test_a_broken_scoring_function_is_refused():
     with pytest.raises(UserError, match="finite"):
         hedge(lambda masks: np.full(len(masks), np.nan), 3)
+
+
+def test_shaps_partition_explainer_reads_our_masks():
+    pytest.importorskip("shap")
+    words, weights = ["not", "it #39;s", ",", "▁", "bad"], np.array([1.0, -2, 3, 0.5, 4])
+    np.testing.assert_allclose(partition_shap(lambda masks: masks @ weights, words, 500), weights)

@@ -16,6 +16,7 @@ from hiconcept_jax.models.settings import ModelSettings
 from hiconcept_jax.models.starts import RandomWeights
 from hiconcept_jax.models.tokens import Tokens
 from tests.support.models import write_tiny_classifier
+from tests.support.prompted import LABEL_WORDS, PROMPT, write_prompted_model
 
 TEXT = "not bad films, great"
 
@@ -116,3 +117,16 @@ def test_every_method_scores_every_word(classifiers, name):
             found = attribute(method, MaskedText(classifiers[name], words), PhraseSettings(), 0)
             assert found.scores.shape == (count,) and np.isfinite(found.scores).all()
             assert bool(found.spans) == (METHODS[method].is_hierarchy and count > 0)
+
+
+@pytest.mark.parametrize("family", ["t5", "llama"])
+def test_integrated_gradients_sum_up_under_a_prompt(tmp_path, family):
+    pytest.importorskip("torch")
+    folder = write_prompted_model(tmp_path, family)
+    settings = ModelSettings(folder, prompt=PROMPT, label_words=LABEL_WORDS)
+    text = MaskedText(load_classifier(settings, tmp_path / "cache"), "not bad, great")
+    masks = np.array([[False] * 4, [True, False] * 2, [True] * 4])
+    np.testing.assert_allclose(text(masks), whole_model(text, masks, False), atol=1e-5)
+    padded, _, whole = np.asarray(whole_model(text, masks, True))[:, text.target]
+    total = gradients.integrated_gradients(text, 400).sum()
+    assert total == pytest.approx(whole - padded, rel=0.02)

@@ -25,7 +25,7 @@ def test_a_config_alone_gives_json_that_a_study_reads(project, capsys, tmp_path)
     assert read_highlights(tmp_path / "hedge.jsonl")[text].predicted == tree["predicted"]
 
 
-@pytest.mark.parametrize("text", ["", "good", "< script > \x1b[2J [red] good"])
+@pytest.mark.parametrize("text", ["", "good", "< script > \x1b[2J [red]" + " wonderful" * 9])
 def test_pictures_take_any_text(project, capsys, tmp_path, text):
     flags = [*project.flags(), f"--text={text}", f"--html={tmp_path / 'page.html'}"]
     assert command("explain", *flags, "--method=hedge,leave_one_out") == 0

@@ -64,7 +64,7 @@ def decompose(network: LSTM, tokens: Tokens, phrases: Bool[Array, "M P"]) -> tup
         return jax.tree.map(lambda new, old: jnp.where(real, new, old), after, before), None
 
     def one(phrase: Bool[Array, " P"]) -> tuple[Hidden, Hidden]:
-        start = (jnp.zeros(len(network.recurrent)),) * 4
+        start: tuple[Hidden, ...] = (jnp.zeros(len(network.recurrent)),) * 4
         beta, gamma, _, _ = jax.lax.scan(step, start, (inputs, phrase, tokens.mask[0]))[0]
         return beta, gamma
 

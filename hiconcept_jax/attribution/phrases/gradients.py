@@ -84,7 +84,7 @@ def _along_path(text: MaskedText, points: Float[np.ndarray, " S"]) -> Scores:
     full, real = text.tokens.ids.shape[1], int(text.tokens.mask.sum())
     length = full if real > 32 else -(-real // 8) * 8
     tokens = Tokens(*(array[:, :length] for array in text.tokens))
-    moving = text.owners.any(axis=0)[:length]
+    moving = text.owners[:, :length].any(axis=0)
     groups = np.array_split(
         points, min(len(points), -(-len(points) * length // _POSITIONS_AT_ONCE))
     )

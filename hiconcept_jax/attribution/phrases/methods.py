@@ -73,7 +73,9 @@ METHODS = {
 
 def applicable(classifier: Classifier, to_concept: bool = False) -> list[str]:
     kind = None if to_concept else type(network_of(classifier))
-    return [name for name, method in METHODS.items() if kind in (method.networks or [kind])]
+    return [
+        name for name, method in METHODS.items() if not method.networks or kind in method.networks
+    ]
 
 
 def require_applicable(name: str, classifier: Classifier, to_concept: bool = False) -> None:

@@ -28,7 +28,8 @@ def partition_shap(score: Score, words: Sequence[str], samples: int) -> Scores:
         masks = np.array([[word != _HIDDEN for word in text.split()] for text in texts])
         return game.values(word_sets(masks))
 
-    masker = shap.maskers.Text(r"\s+", mask_token=_HIDDEN, collapse_mask_token=False)
+    # Without the space, SHAP would join the mask token to the next word.
+    masker = shap.maskers.Text(r"\s+", mask_token=f"{_HIDDEN} ", collapse_mask_token=False)
     # SHAP reads "▁" as a space, and a word must stay one piece.
     text = " ".join("_".join(word.replace("▁", "_").split()) or "_" for word in words)
     explainer = shap.PartitionExplainer(model, masker)
