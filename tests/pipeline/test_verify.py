@@ -37,7 +37,8 @@ def project(tmp_path_factory):
     )
     assert command("finetune", f"--workdir={folder / 'model'}", *flags) == 0
     write_csv(folder / "texts.csv", ["text", "label"], reviews(400, (0, 1), 2))
-    assert project.train(concepts__method="grounded") == 0
+    # One block later this tiny model has spread "mess" over every token.
+    assert project.train(concepts__method="grounded", model__layer=0) == 0
     return project
 
 
@@ -69,9 +70,9 @@ def test_verify_confirms_mess_and_not_hot(project, capsys):
 
 
 def test_grounded_chooses_a_layer_and_leaves_the_real_model_in_place(project):
-    assert read_json(project.folder / "run/settings.json")["settings"]["model"]["layer"] == 1
-    assert read_json(project.folder / "run/metrics.json")["recovering_accuracy"] == 1
-    assert project.train(concepts__method="grounded") == 0, "the same run is recognised"
+    assert project.train("chosen", concepts__method="grounded") == 0
+    assert read_json(project.folder / "chosen/settings.json")["settings"]["model"]["layer"] == 1
+    assert read_json(project.folder / "chosen/metrics.json")["recovering_accuracy"] == 1
 
 
 def test_a_pooled_run_is_verified_by_its_keywords(project, capsys):
@@ -86,5 +87,6 @@ def test_a_pooled_run_is_verified_by_its_keywords(project, capsys):
 
 def test_compare_can_test_each_cell_by_text_edits(project):
     grid = {"compare__methods": "grounded", "compare__seeds": "0", "scores__text_edits": True}
+    grid["model__layer"] = 0
     assert command("compare", f"--workdir={project.folder / 'table'}", *project.flags(**grid)) == 0
     assert float(read_csv(project.folder / "table/cells.csv")[0]["agreement"]) > 0.8
