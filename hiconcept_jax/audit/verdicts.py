@@ -47,8 +47,8 @@ def paired_effect(own: Float[np.ndarray, " N"], control: Float[np.ndarray, " N"]
 def verdicts(tests: Sequence[Sequence[Effect]]) -> list[str]:
     """One for each concept, from its tests. The false discovery rate over all tests is 5%.
 
-    A test that merely fails to find an effect proves nothing. "Correlational" needs every usable
-    test to rule one out: to show that the words do less than 1.5 times what controls do.
+    A test that merely fails to find an effect proves nothing. "Correlational" needs every test
+    to be usable and to rule one out: the words do under 1.5 times what controls do.
     """
     from scipy.stats import false_discovery_control
 
@@ -56,9 +56,9 @@ def verdicts(tests: Sequence[Sequence[Effect]]) -> list[str]:
     p_values = [test.p_value for own in usable for test in own]
     corrected = iter(false_discovery_control(p_values) if p_values else ())
     found = []
-    for own in usable:
+    for own, wanted in zip(usable, tests, strict=True):
         confirms = [next(corrected) <= _LEVEL and _lead(test) > _NEGLIGIBLE for test in own]
-        ruled_out = own and all(map(_rules_out, own))
+        ruled_out = len(own) == len(wanted) and all(map(_rules_out, own))
         found.append(CONFIRMED if any(confirms) else CORRELATIONAL if ruled_out else UNDECIDED)
     return found
 

@@ -58,7 +58,7 @@ def test_verdicts():
     nothing = paired_effect(noise[2] / 100, noise[3] / 100)
     few = paired_effect(np.ones(3), np.zeros(3))
     noisy = paired_effect(np.r_[1.0, 1.0, np.zeros(10)], np.zeros(12))
-    assert verdicts([[nothing, strong], [nothing, few], [few], [nothing, noisy]]) == [
+    assert verdicts([[nothing, strong], [nothing, nothing], [nothing, few], [nothing, noisy]]) == [
         "confirmed",
         "correlational",
         "not enough data",
