@@ -1,0 +1,61 @@
+"""The cluster scripts, by their dry runs and against stand-ins for Slurm's commands."""
+
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+import yaml
+
+LAUNCH = Path(__file__).parents[1] / "launch"
+FLAGS = ["--config=imdb", "--workdir=my runs/{}"]
+
+
+def launch(script, *arguments, **environment):
+    command = [LAUNCH / script, *arguments]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+
+
+def test_slurm_asks_for_a_task_for_each_gpu_and_an_array():
+    words = shlex.split(
+        launch("slurm.sh", "--dry-run", *FLAGS, NODES="2", GPUS="4", SWEEP="a b c").stdout
+    )
+    assert {"sbatch", "--nodes=2", "--ntasks-per-node=4", "--array=0-2"} <= set(words)
+    assert words[-4:] == ["train", *FLAGS, "--config.hosts.join=true"]
+
+
+def test_a_slurm_job_near_its_limit_stops_its_step_and_is_requeued(tmp_path):
+    stand_ins = {
+        "srun": 'echo "$@"; trap "echo saved; exit 143" TERM; echo $$ >"$STEP"; kill -USR1 $PPID\n'
+        "for _ in $(seq 100); do sleep 0.05; done",
+        "scancel": 'kill -TERM "$(cat "$STEP")"',
+        "scontrol": 'echo "$@"',
+    }
+    for name, body in stand_ins.items():
+        (tmp_path / name).write_text(f"#!/usr/bin/env bash\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    slurm = {"SLURM_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "1", "SWEEP": "a b c"}
+    paths = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "STEP": str(tmp_path / "step")}
+    assert launch("slurm_job.sh", "train", *FLAGS, **slurm, **paths).stdout.splitlines() == [
+        "hiconcept train --config=imdb --workdir=my runs/b",
+        "saved",
+        "requeue 7",
+    ]
+
+
+def test_the_tpu_command_survives_two_shells():
+    lines = launch("tpu.sh", "--dry-run", "compare", *FLAGS, TPU_NAME="t", ZONE="z").stdout
+    remote = shlex.split(lines.splitlines()[-1])[-1].removeprefix("--command=")
+    assert shlex.split(remote)[1:] == ["compare", *FLAGS, "--config.hosts.join=true"]
+    assert "Set TPU_NAME" in launch("tpu.sh", "--dry-run", *FLAGS, TPU_NAME="").stderr
+
+
+def test_kubernetes_hosts_find_host_zero_through_the_service():
+    printed = launch(
+        "kubernetes.sh", "--dry-run", *FLAGS, IMAGE="i", CLAIM="c", HOSTS="3", NAME="n"
+    )
+    service, job = yaml.safe_load_all(printed.stdout)
+    pod = job["spec"]["template"]["spec"]
+    assert job["spec"]["completions"] == 3 and pod["subdomain"] == service["metadata"]["name"]
+    assert pod["containers"][0]["args"][:3] == ["train", *FLAGS]
+    assert "--config.hosts.coordinator=n-0.n:8476" in pod["containers"][0]["args"]
