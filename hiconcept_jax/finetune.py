@@ -9,10 +9,10 @@ from hiconcept_jax.pipeline.command_line import CONFIG_HELP, Call, Command
 def _finetune(call: Call) -> None:
     """Trains a classifier into --workdir, which is then a model.name. Run again, it resumes."""
     settings, folder = call.settings(), Path(call.required("workdir")).expanduser()
+    from hiconcept_jax.pipeline import runtime
     from hiconcept_jax.pipeline.finetuning import finetune, summary
-    from hiconcept_jax.pipeline.subject import keep_compiled_programs
 
-    keep_compiled_programs(settings)
+    runtime.start(settings)
     print(summary(folder, finetune(settings, folder)))
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
@@ -53,7 +54,8 @@ def run(
 
 def training_head(head: Head, train: ActivationSet) -> Head:
     count = min(len(train), max(32, _HEAD_SAMPLE_ROWS // train.longest))
-    return head.for_training(train.take(np.linspace(0, len(train) - 1, count).astype(int)).values)
+    sample = train.take(np.linspace(0, len(train) - 1, count).astype(int))
+    return head.for_training(jnp.asarray(sample.values))
 
 
 def starting_directions(

@@ -8,7 +8,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from hiconcept_jax.core.batching import plan_batches
+from hiconcept_jax.core import sharding
+from hiconcept_jax.core.batching import PlannedBatch, plan_batches
+from hiconcept_jax.core.prefetch import prefetched
 
 _BATCH_ELEMENTS = 1 << 20
 
@@ -65,12 +67,13 @@ class ActivationSet:
         return ActivationSet(self.shards, self.shard_of[rows], starts, np.ones_like(rows), nothing)
 
     def take(self, rows: Int[np.ndarray, " B"], length: int | None = None) -> Activations:
+        """Still on the host."""
         mask = np.arange(length or self.longest) < self.lengths[rows, None]
         values = np.zeros((*mask.shape, self.width), np.float32)
         for shard in np.unique(self.shard_of[rows]):
             row, position = np.nonzero(mask & (self.shard_of[rows] == shard)[:, None])
             values[row, position] = self.shards[shard][self.starts[rows[row]] + position]
-        return Activations(*jax.device_put((values, mask)))
+        return Activations(values, mask)  # type: ignore[arg-type]
 
     def vectors(self, count: int = 4096) -> Iterator[Float[np.ndarray, "n D"]]:
         """Every real position, row after row, about `count` at a time."""
@@ -110,9 +113,8 @@ class ActivationSet:
     def map(self, function: Callable[[Activations], Any]) -> Any:
         """Applies `function` batch by batch. Its results, a pytree of [B, ...], keep row order."""
         results, order = [], []
-        for batch in plan_batches(self.lengths, _BATCH_ELEMENTS // self.width):
-            result = function(self.take(batch.rows, batch.length))
-            results.append(jax.tree.map(lambda x, n=batch.size: np.asarray(x)[:n], result))
+        for batch, result in self._results(function):
+            results.append(jax.tree.map(lambda x, n=batch.size: x[:n], result))
             order.append(batch.rows[: batch.size])
         unsort = np.argsort(np.concatenate(order))
         return jax.tree.map(lambda *parts: np.concatenate(parts)[unsort], *results)
@@ -122,10 +124,16 @@ class ActivationSet:
     ) -> list[Float[np.ndarray, "P X"]]:
         """As `map`, for a result at each position. Each row's comes without padding."""
         results: dict[int, np.ndarray] = {}
-        for batch in plan_batches(self.lengths, _BATCH_ELEMENTS // self.width):
-            padded = np.asarray(function(self.take(batch.rows, batch.length)))
+        for batch, padded in self._results(function):
             results |= {row: padded[i, : self.lengths[row]] for i, row in enumerate(batch.rows)}
         return [results[row] for row in range(len(self))]
+
+    def _results(
+        self, function: Callable[[Activations], Any]
+    ) -> Iterator[tuple[PlannedBatch, Any]]:
+        planned = plan_batches(self.lengths, _BATCH_ELEMENTS // self.width)
+        for batch, taken in prefetched(lambda b: (b, self.take(b.rows, b.length)), planned):
+            yield batch, jax.tree.map(sharding.to_host, function(sharding.split_rows(taken)))
 
     def row(self, row: int) -> Float[np.ndarray, "P D"]:
         start = self.starts[row]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Int
 
@@ -20,7 +21,8 @@ def padded_length(length: int) -> int:
 
 
 def plan_batches(lengths: Int[np.ndarray, " N"], positions: int) -> Iterator[PlannedBatch]:
-    """Longest rows first, so that a lack of memory shows at once; about `positions` a batch."""
+    """Longest rows first, so that a lack of memory shows at once; about `positions` a device."""
+    devices = jax.device_count()
     order = np.argsort(-lengths, kind="stable")
     most_rows = 1 << max(len(order) - 1, 0).bit_length()
     all_equal = len(order) > 1 and lengths[order[0]] == lengths[order[-1]]
@@ -28,7 +30,7 @@ def plan_batches(lengths: Int[np.ndarray, " N"], positions: int) -> Iterator[Pla
     while start < len(order):
         longest = int(lengths[order[start]])
         length = longest if all_equal or longest == 1 else padded_length(longest)
-        size = min(max(1, positions // length), most_rows)
+        size = min(max(1, positions // length), -(-most_rows // devices)) * devices
         rows = order[start : start + size]
         yield PlannedBatch(np.pad(rows, (0, size - len(rows)), mode="edge"), len(rows), length)
         start += size

@@ -12,6 +12,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from hiconcept_jax.core import sharding
 from hiconcept_jax.core.errors import UserError
 from hiconcept_jax.core.feed import Feed, Window
 
@@ -87,16 +88,19 @@ def descend(
     if steps == 0:
         return params
     batch = feed.take(np.arange(min(feed.batch_size, feed.row_count)))
+    seed = seed_from(key)
+    params, fixed, key = sharding.replicated((params, fixed, key))
     state = monitor.begin(phase, _start(loss, optimizer, params, fixed, batch, key), steps)
+    state = sharding.replicated(state)
     step, stretch = int(state.step), 1
-    for window in feed.windows(seed_from(key), step, steps) if step < steps else ():
+    for window in feed.windows(seed, step, steps) if step < steps else ():
         while step < (end := min(steps, window.first_step + len(window.batches))):
             began, count = time.monotonic(), min(stretch, end - step)
             state = _advance(loss, optimizer, state, fixed, window, key, step + count)
             step = int(state.step)
             _require_finite(state, phase)
             seconds = max(time.monotonic() - began, 1e-6)
-            stretch = max(1, int(count * _STRETCH_SECONDS / seconds))
+            stretch = sharding.largest_of_hosts(max(1, int(count * _STRETCH_SECONDS / seconds)))
             monitor.update(state)
     monitor.end(state)
     return state.params
@@ -147,7 +151,7 @@ def _advance(
 
     def step(state: State) -> State:
         rows = window.batches[state.step - window.first_step]
-        batch = jax.tree.map(lambda pool: pool[rows], window.pool)
+        batch = sharding.constrain_rows(jax.tree.map(lambda pool: pool[rows], window.pool))
         step_key = jax.random.fold_in(key, state.step)
         gradient, terms = jax.grad(total, has_aux=True)(state.params, batch, step_key)
         updates, moments = transformation.update(gradient, state.optimizer, state.params)

@@ -9,6 +9,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int
 
+from hiconcept_jax.core import sharding
+from hiconcept_jax.core.prefetch import prefetched
+
 _DEVICE_BYTES = 1 << 29
 
 
@@ -40,13 +43,14 @@ class Feed:
 
         if self.row_count * row_bytes <= self.device_bytes:
             pool = self.take(np.arange(self.row_count))
-            yield Window(0, *jax.device_put((pool, batches(0, stop))))
+            yield Window(0, *sharding.replicated((pool, batches(0, stop))))
             return
         count = max(1, self.device_bytes // (8 * size * row_bytes))
         in_order = np.arange(count * size, dtype=np.int32).reshape(count, size)
-        for first in range(start, stop, count):
-            pool = self.take(batches(first, count).ravel())
-            yield Window(first, *jax.device_put((pool, in_order)))
+        firsts = range(start, stop, count)
+        pools = prefetched(lambda first: self.take(batches(first, count).ravel()), firsts)
+        for first, pool in zip(firsts, pools, strict=True):
+            yield Window(first, *sharding.replicated((pool, in_order)))
 
     def _shuffled(self, seed: int, epoch: int) -> Int[np.ndarray, " N"]:
         return np.random.default_rng([seed, epoch]).permutation(self.row_count).astype(np.int32)

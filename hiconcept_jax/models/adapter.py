@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from hiconcept_jax.core import sharding
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.heads import Head, LinearHead
 from hiconcept_jax.models import hashing
@@ -92,7 +94,7 @@ class AdaptedClassifier(Classifier):
 
     def phi(self, layer: int) -> Phi:
         def activations(tokens: Tokens) -> tuple[Float[Array, "B 1 D"], Bool[Array, "B 1"]]:
-            vectors, _ = self._model.run(tokens)
+            vectors, _ = self._model.run(jax.tree.map(sharding.to_host, tokens))
             return jnp.asarray(vectors)[:, None], jnp.ones((len(vectors), 1), bool)
 
         return activations

@@ -43,6 +43,7 @@ class EncoderClassifier(PortedClassifier):
         self._require_layer(settings.layer)
         self._checkpoint = Checkpoint(files.name, files.weights)
         self._checkpoint.check(self.layout.network(), UNUSED_WEIGHTS)
+        self.weight_bytes = self._checkpoint.bytes_per_device(self.layout.network())
         self._classifier = self._checkpoint.load(self.layout.classifier())
         self._warn_if_head_looks_new()
 

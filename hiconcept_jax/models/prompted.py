@@ -51,6 +51,7 @@ class PromptedClassifier(PortedClassifier):
         fixed = [np.array(self.label_tokens), self.tokenizer.prefix]
         self._require_embedded(fixed, layout.vocabulary_size)
         self._checkpoint.check(layout.network(), layout.unused_weights)
+        self.weight_bytes = self._checkpoint.bytes_per_device(layout.network())
 
     @functools.cached_property
     def fingerprint(self) -> str:

@@ -5,6 +5,7 @@ checkpoint, loads any part of it, and names a trained network's arrays for writi
 """
 
 import dataclasses
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,10 +16,13 @@ import ml_dtypes  # noqa: F401  # Teaches NumPy bfloat16, which safetensors need
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
+from hiconcept_jax.core import sharding
 from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.core.layers import Affine
 
 FLOAT_TYPES = ("F64", "F32", "F16", "BF16")
+# Larger checkpoints are spread over the devices. Smaller ones are copied to each, which is faster.
+SPREAD_ABOVE_BYTES = 4 << 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +32,11 @@ class Stored:
     transposed: bool = False  # PyTorch keeps a linear map as [outputs, inputs].
     dtype: str = "float32"  # Once loaded.
     blocks: range | None = None  # Stacked along a new first axis.
+
+    @property
+    def loaded_shape(self) -> tuple[int, ...]:
+        shape = self.shape[::-1] if self.transposed else self.shape
+        return shape if self.blocks is None else (len(self.blocks), *shape)
 
     @property
     def names(self) -> list[str]:
@@ -54,6 +63,7 @@ class Checkpoint:
 
     def __init__(self, model_name: str, paths: Sequence[Path]) -> None:
         self._model_name = model_name
+        self._spread = sum(path.stat().st_size for path in paths) > SPREAD_ABOVE_BYTES
         self._places: dict[str, tuple[Path, str]] = {}
         self._headers: dict[str, tuple[tuple[int, ...], str]] = {}
         for path in paths:
@@ -101,16 +111,33 @@ class Checkpoint:
         """The layout, or any part of it, with arrays in it."""
         return jax.tree.map(self._read, layout)
 
+    def bytes_per_device(self, layout: Any) -> float:
+        return loaded_bytes(layout) / (jax.device_count() if self._spread else 1)
+
     def _read(self, leaf: Stored) -> jax.Array:
-        shape = leaf.shape[::-1] if leaf.transposed else leaf.shape
-        tensors = np.empty((len(leaf.names), *shape), leaf.dtype)
-        for index, name in enumerate(leaf.names):
-            path, key = self._places[name]
-            # Closing the file each time keeps its mapped pages from piling up in memory.
-            with safe_open(path, "numpy") as file:
-                tensor = file.get_tensor(key)
-            tensors[index] = tensor.T if leaf.transposed else tensor
-        return jax.device_put(tensors[0] if leaf.blocks is None else tensors)
+        def read(index: tuple[slice, ...]) -> np.ndarray:
+            blocks, part = (slice(None), index) if leaf.blocks is None else (index[0], index[1:])
+            names = leaf.names[blocks]
+            sizes = leaf.loaded_shape[-len(part) :] if part else ()
+            shape = [len(range(size)[piece]) for size, piece in zip(sizes, part, strict=True)]
+            tensors = np.empty((len(names), *shape), leaf.dtype)
+            for number, name in enumerate(names):
+                path, key = self._places[name]
+                # Closing the file each time keeps its mapped pages from piling up in memory.
+                with safe_open(path, "numpy") as file:
+                    if tuple(shape) == sizes:
+                        tensor = file.get_tensor(key)
+                    else:
+                        tensor = file.get_slice(key)[part[::-1] if leaf.transposed else part]
+                tensors[number] = tensor.T if leaf.transposed else tensor
+            return tensors[0] if leaf.blocks is None else tensors
+
+        return sharding.assemble(leaf.loaded_shape, read, spread=self._spread)
+
+
+def loaded_bytes(layout: Any) -> int:
+    leaves = jax.tree.leaves(layout)
+    return sum(math.prod(leaf.loaded_shape) * np.dtype(leaf.dtype).itemsize for leaf in leaves)
 
 
 def named_weights(layout: Any, network: Any) -> dict[str, np.ndarray]:

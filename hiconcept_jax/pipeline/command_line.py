@@ -10,6 +10,7 @@ from typing import NamedTuple
 from absl import flags
 
 from hiconcept_jax.core.errors import UserError, require, unknown_choice
+from hiconcept_jax.pipeline import termination
 from hiconcept_jax.pipeline.config_files import load_settings, presets
 from hiconcept_jax.pipeline.settings import Settings
 
@@ -47,7 +48,10 @@ class Command:
             return 0
         _log_to_standard_error()
         try:
-            self._run(self._parse(arguments))
+            with termination.handled():
+                self._run(self._parse(arguments))
+        except termination.Terminated:
+            return _fail("Stopped by SIGTERM. Run the same command again to resume.", 143)
         except UserError as error:
             return _fail(str(error), 2)
         except KeyboardInterrupt:

@@ -9,7 +9,7 @@ from hiconcept_jax.attribution.keywords import words_of
 from hiconcept_jax.attribution.phrases.methods import NotApplicable
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.errors import UserError, require
-from hiconcept_jax.pipeline import fitting, workdir
+from hiconcept_jax.pipeline import fitting, runtime, workdir
 from hiconcept_jax.pipeline.evaluation import evaluate
 from hiconcept_jax.pipeline.grid import Cell
 from hiconcept_jax.pipeline.phrase_scoring import score_phrases
@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 def compare(settings: Settings, cells: list[Cell], folder: Path) -> int:
     """Writes the tables and plots, and returns how many cells failed."""
+    runtime.start(settings)
     _require_free_or_same(folder, settings)
     folder.mkdir(parents=True, exist_ok=True)
     with files.locked(folder, wait=False):

@@ -1,18 +1,21 @@
 """Runs φ over the texts once, into the store."""
 
+import itertools
 import logging
 import time
 from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Array, Int
 
+from hiconcept_jax.core import sharding
 from hiconcept_jax.core.activations import Activations, ActivationSet
-from hiconcept_jax.core.batching import padded_length, plan_batches
+from hiconcept_jax.core.batching import PlannedBatch, padded_length, plan_batches
 from hiconcept_jax.core.errors import UserError
 from hiconcept_jax.core.scoring import classify, full_precision
 from hiconcept_jax.models.classifier import Classifier, Inputs
+from hiconcept_jax.pipeline import termination
 from hiconcept_jax.pipeline.progress import progress_bar
 from hiconcept_jax.storage.store import WHOLE_TEXT, Shard, Store, activation_set
 
@@ -34,13 +37,18 @@ def extract_batches(
     classifier: Classifier, inputs: Inputs, layer: int, rows: Int[np.ndarray, " n"]
 ) -> Iterator[Shard]:
     phi, psi = classifier.phi(layer), classifier.psi(layer)
-    for planned in plan_batches(inputs.lengths[rows], batch_positions()):
-        batch_rows = rows[planned.rows]
+
+    def launch(planned: PlannedBatch) -> tuple[np.ndarray, tuple[Array, ...]]:
+        tokens = sharding.split_rows(inputs.batch(rows[planned.rows], planned.length))
         with full_precision():
-            batch = Activations(*phi(inputs.batch(batch_rows, planned.length)))
-        values, mask, probabilities, finite, batch_rows = (
-            np.asarray(array)[: planned.size]
-            for array in (*batch, *classify(psi, batch), batch_rows)
+            batch = Activations(*phi(tokens))
+        return rows[planned.rows[: planned.size]], (*batch, *classify(psi, batch))
+
+    # JAX returns before a batch is done, so the next one runs while this one is stored.
+    launched = map(launch, plan_batches(inputs.lengths[rows], batch_positions()))
+    for (batch_rows, results), _ in itertools.pairwise(itertools.chain(launched, [None])):  # type: ignore[misc]
+        values, mask, probabilities, finite = (
+            sharding.to_host(array)[: len(batch_rows)] for array in results
         )
         if not finite.all():
             raise UserError(
@@ -69,16 +77,22 @@ def fill(store: Store, batches: Iterator[Shard], description: str) -> None:
     pending: list[Shard] = []
     written_at = time.monotonic()
     done = store.row_count - len(store.missing_rows())
+    termination.defer()
     with progress_bar(description, store.row_count, "text", done) as bar:
-        for shard in batches:
-            pending.append(shard)
+        for number, shard in enumerate(batches):
             bar.update(len(shard.rows))
+            if number % jax.process_count() == jax.process_index():  # Each host writes its share.
+                pending.append(shard)
             size = sum(part.values.nbytes for part in pending)
-            if size >= _SHARD_BYTES or time.monotonic() - written_at >= _SHARD_SECONDS:
+            if size >= _SHARD_BYTES or (size and time.monotonic() - written_at >= _SHARD_SECONDS):
                 store.add(join(pending))
                 pending, written_at = [], time.monotonic()
+            if termination.requested():
+                break
     if pending:
         store.add(join(pending))
+    termination.resume()  # It also waits for the other hosts' shards.
+    store.refresh()
 
 
 def activations_of(classifier: Classifier, layer: int, texts: Sequence[str]) -> ActivationSet:
@@ -100,7 +114,7 @@ def check_split(
     with full_precision():
         logits = classifier.logits(inputs.batch(rows, padded_length(int(inputs.lengths.max()))))
     from_store, _ = classify(classifier.psi(layer), store.activations().take(rows))
-    gap = float(np.abs(classifier.output.probabilities(logits) - from_store).max())
+    gap = float(abs(classifier.output.probabilities(logits) - from_store).max())
     if not gap <= _TOLERANCE[dtype]:
         raise UserError(
             f"The stored activations do not reproduce the model: probabilities differ by "

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import logging
-import shutil
 import time
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
+from hiconcept_jax.core import sharding
 from hiconcept_jax.core.batching import plan_batches
 from hiconcept_jax.core.descent import Optimizer, Terms, descend
 from hiconcept_jax.core.errors import UserError, require
@@ -108,14 +108,13 @@ def _complete(job: Job, folder: Path, wait: bool) -> dict[str, Any]:
         except UserError:
             # The fix is a change of settings, and this attempt must not stand in its way.
             if not earlier:
-                shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
-                (folder / RECORD).unlink()
+                files.remove(folder / CHECKPOINTS, folder / RECORD)
             raise
         model = dataclasses.replace(job.settings.model, name=str(folder), layer=LAST_LAYER)
         saved = load_classifier(dataclasses.replace(model, dtype="float32"), job.settings.cache)
         record["accuracy"] = {name: _accuracy(job, saved, name) for name in ("validation", "test")}
         files.write_json(folder / RECORD, record)
-        shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
+        files.remove(folder / CHECKPOINTS)
     return record
 
 
@@ -165,7 +164,7 @@ def _train(job: Job, folder: Path) -> dict[str, Any]:
         monitor=monitor,
         phase="classifier",
     )
-    for name, content in trainee.export(network).items():
+    for name, content in trainee.export(jax.tree.map(sharding.to_host, network)).items():
         files.write_bytes(folder / name, content)
     logger.info("Trained in %.0f s", time.monotonic() - began)
     return {"origin": job.examples.origin, "train_rows": len(rows), "curves": monitor.curves}
@@ -197,5 +196,5 @@ def _accuracy(job: Job, classifier: Classifier, split: str) -> float | None:
     for planned in plan_batches(inputs.lengths, batch_positions()):
         with full_precision():
             logits = classifier.logits(inputs.batch(planned.rows, planned.length))
-        decisions[planned.rows] = output.decide(np.asarray(output.probabilities(logits)))
+        decisions[planned.rows] = output.decide(sharding.to_host(output.probabilities(logits)))
     return accuracy(labels[labels >= 0], decisions[labels >= 0])

@@ -6,10 +6,12 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from hiconcept_jax.attribution.words import overlaps, split_words, term
+from hiconcept_jax.core import sharding
 from hiconcept_jax.core.activations import ActivationSet
 from hiconcept_jax.core.batching import plan_batches
 from hiconcept_jax.core.gradients import margin_gradients
 from hiconcept_jax.pipeline import extraction
+from hiconcept_jax.pipeline.resources import require_disk
 from hiconcept_jax.pipeline.subject import Subject
 from hiconcept_jax.storage import files
 from hiconcept_jax.storage.store import Shard, Store
@@ -25,6 +27,8 @@ def training_gradients(subject: Subject) -> ActivationSet:
         with files.locked(folder, wait=True):
             store.refresh()
             store.remove_leftovers()
+            lengths = subject.activations.lengths[rows[store.missing_rows()]]
+            require_disk(folder, int(lengths.sum()), subject.activations.width)
             extraction.fill(store, _batches(subject, rows, store.missing_rows()), "Gradients")
             store.seal({"fingerprint": subject.store_key})
     return store.activations()
@@ -36,7 +40,7 @@ def _batches(
     activations, read_until = subject.activations, subject.store.read_until()
     for planned in plan_batches(activations.lengths[rows[missing]], extraction.batch_positions()):
         batch = activations.take(rows[missing[planned.rows]], planned.length)
-        gradients = np.asarray(margin_gradients(subject.head, batch))
+        gradients = sharding.to_host(margin_gradients(subject.head, sharding.split_rows(batch)))
         places = missing[planned.rows[: planned.size]]
         real, offsets = rows[places], subject.offsets(rows[places])
         # [CLS], [SEP], prompts and punctuation have large gradients, but are nobody's words.

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from hiconcept_jax.core import sharding
 from hiconcept_jax.core.descent import Monitor, State
+from hiconcept_jax.pipeline import termination
 from hiconcept_jax.storage import checkpoints
 
 logger = logging.getLogger(__name__)
@@ -27,6 +29,7 @@ def progress_bar(description: str, total: int, unit: str, done: int = 0) -> tqdm
         maxinterval=max(seconds, 10),
         leave=False,
         delay=seconds,
+        disable=not sharding.is_leader(),
     )
 
 
@@ -64,16 +67,21 @@ class CheckpointMonitor(ProgressMonitor):
         self._saved_step = int(state.step)
         if 0 < self._saved_step < steps:
             logger.info("Resuming %s at step %d of %d", phase, self._saved_step, steps)
+        termination.defer()
         return super().begin(phase, state, steps)
 
     def update(self, state: State) -> None:
         super().update(state)
-        if time.monotonic() - self._saved_at >= self._seconds:
+        due = sharding.largest_of_hosts(time.monotonic() - self._saved_at >= self._seconds)
+        if (stopping := termination.requested()) or due:
             self._save(state)
+        if stopping:
+            raise termination.Terminated
 
     def end(self, state: State) -> None:
         super().end(state)
         self._save(state)
+        termination.resume()
 
     def _save(self, state: State) -> None:
         if int(state.step) > self._saved_step:

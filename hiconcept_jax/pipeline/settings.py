@@ -13,6 +13,7 @@ from hiconcept_jax.core.errors import UserError, require, unknown_choice
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.models.finetune_settings import FinetuneSettings
 from hiconcept_jax.models.settings import ModelSettings
+from hiconcept_jax.pipeline.host_settings import HostSettings
 from hiconcept_jax.pipeline.naming_settings import NamingSettings
 from hiconcept_jax.pipeline.score_settings import CompareSettings, ScoreSettings
 from hiconcept_jax.pipeline.verify_settings import VerifySettings
@@ -31,6 +32,7 @@ class Settings:
     finetune: FinetuneSettings = dataclasses.field(default_factory=FinetuneSettings)
     concepts: ConceptSettings = dataclasses.field(default_factory=ConceptSettings)
     scores: ScoreSettings = dataclasses.field(default_factory=ScoreSettings)
+    hosts: HostSettings = dataclasses.field(default_factory=HostSettings)
     verify: VerifySettings = dataclasses.field(default_factory=VerifySettings)
     compare: CompareSettings = dataclasses.field(default_factory=CompareSettings)
     phrases: PhraseSettings = dataclasses.field(default_factory=PhraseSettings)

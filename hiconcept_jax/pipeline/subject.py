@@ -7,7 +7,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Int
 
@@ -22,7 +21,7 @@ from hiconcept_jax.data.load import load_examples
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.load import load_classifier
 from hiconcept_jax.models.settings import LAST_LAYER
-from hiconcept_jax.pipeline import extraction
+from hiconcept_jax.pipeline import extraction, resources, runtime
 from hiconcept_jax.pipeline.finetuning import cached_classifier
 from hiconcept_jax.pipeline.own_arrays import open_arrays
 from hiconcept_jax.pipeline.settings import Settings
@@ -114,6 +113,10 @@ class Subject:
         store.remove_leftovers()
         logger.info("Extracting %d texts into %s", len(store.missing_rows()), store.folder)
         inputs = self.classifier.prepare_rows(self.examples.texts, self.examples.source_rows)
+        missing = inputs.lengths[store.missing_rows()]
+        positions = int(missing.sum()) if self.token_level else len(missing)
+        resources.require_disk(store.folder, positions, self.classifier.width)
+        resources.require_memory(self.classifier.weight_bytes)
         batches = extraction.extract_batches(
             self.classifier, inputs, model.layer, store.missing_rows()
         )
@@ -164,13 +167,13 @@ def locate_model(settings: Settings) -> str:
         model.name or finetune.base or finetune.architecture,
         "Set --config.model.name to a Hub id or a model's folder.",
     )
-    keep_compiled_programs(settings)
+    runtime.start(settings)
     folder = Path(model.name).expanduser() if model.name else cached_classifier(settings)
     return str(folder.absolute()) if folder.is_dir() else model.name
 
 
 def open_classifier(settings: Settings, location: str = "") -> Classifier:
-    keep_compiled_programs(settings)
+    runtime.start(settings)
     model = dataclasses.replace(settings.model, name=location or locate_model(settings))
     return load_classifier(model, settings.cache)
 
@@ -182,7 +185,7 @@ def chooses_layer(settings: Settings) -> bool:
 def open_subject(settings: Settings) -> Subject:
     require(settings.data.source, "Set --config.data.source to a file of texts or a Hub data set.")
     if is_array_file(settings.data.source) or is_array_file(settings.model.name):
-        keep_compiled_programs(settings)
+        runtime.start(settings)
         return Subject(settings, *open_arrays(settings))
     location = locate_model(settings)
     return subject_of(settings, open_classifier(settings, location), location)
@@ -201,10 +204,3 @@ def subject_of(settings: Settings, classifier: Classifier, location: str = "") -
         logger.info("Using the token states after block %d of %d", layer, classifier.depth)
         settings = settings.replace({"model.layer": layer})
     return Subject(settings, classifier, examples, location)
-
-
-def keep_compiled_programs(settings: Settings) -> None:
-    """Turns on JAX's persistent compilation cache, unless the user has set one up."""
-    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
-        jax.config.update("jax_compilation_cache_dir", str(settings.cache / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

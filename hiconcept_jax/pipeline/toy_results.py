@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Array
 
 from hiconcept_jax.audit.toy_recovery import recovery
 from hiconcept_jax.core import scoring
@@ -23,8 +24,8 @@ def recovery_metrics(subject: Subject, concepts: ConceptModel) -> dict[str, floa
     if subject.settings.data.source != toy.SOURCE:
         return {}
 
-    def strongest(batch: Activations) -> np.ndarray:
-        return np.asarray(batch.values @ concepts.directions.T).max(axis=1)
+    def strongest(batch: Activations) -> Array:
+        return (batch.values @ concepts.directions.T).max(axis=1)
 
     train, test = (subject.split(name).map(strongest) for name in ("train", "test"))
     return {"recovery": recovery(train, subject.texts("train"), test, subject.texts("test"))}

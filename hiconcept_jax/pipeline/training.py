@@ -1,5 +1,6 @@
 """The main job: extract, fit, score, describe, report."""
 
+import io
 import logging
 from pathlib import Path
 
@@ -75,8 +76,9 @@ def _write_results(
 
     files.write_json(run / "concepts.json", found)
     files.write_json(run / run_page.CONTENT, content)
-    with files.atomic_write(run / workdir.REMOVALS) as file:
-        np.savez(file, intact=measured.intact, removed=measured.removed)
+    removals = io.BytesIO()
+    np.savez(removals, intact=measured.intact, removed=measured.removed)
+    files.write_bytes(run / workdir.REMOVALS, removals.getvalue())
     write_predictions(run / "predictions.csv", subject)
     if errors:
         write_fixes(run, fixes)

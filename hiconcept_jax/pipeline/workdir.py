@@ -2,12 +2,12 @@
 
 import contextlib
 import dataclasses
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from hiconcept_jax.core.errors import UserError, require
+from hiconcept_jax.pipeline.host_settings import HostSettings
 from hiconcept_jax.pipeline.settings import Settings, flatten
 from hiconcept_jax.storage import files
 
@@ -22,6 +22,7 @@ _INCIDENTAL = (
     "checkpoint_seconds",
     "model.name",
     "data.source",
+    "hosts.",
     "compare.",
     "verify.",
     "naming.",
@@ -41,7 +42,8 @@ def default_workdir(name: str, settings: Settings, fingerprint: str) -> Path:
 def saved_settings(folder: Path) -> Settings:
     path = folder / SETTINGS
     require(path.is_file(), f"{folder} holds no run. Give the --workdir that train wrote.")
-    return Settings().replace(flatten(files.read_json(path)["settings"]))
+    saved = Settings().replace(flatten(files.read_json(path)["settings"]))
+    return dataclasses.replace(saved, hosts=HostSettings())  # That cluster is gone.
 
 
 @contextlib.contextmanager
@@ -58,8 +60,7 @@ def claim(folder: Path, settings: Settings, record: dict[str, Any]) -> Iterator[
         except UserError:
             # The fix is a change of settings, and this attempt must not stand in its way.
             if fresh and not (folder / "metrics.json").exists():
-                shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
-                (folder / SETTINGS).unlink()
+                files.remove(folder / CHECKPOINTS, folder / SETTINGS)
             raise
 
 

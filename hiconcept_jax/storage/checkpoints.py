@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +10,7 @@ import jax
 import numpy as np
 from orbax.checkpoint import v1 as ocp
 
+from hiconcept_jax.core import sharding
 from hiconcept_jax.core.errors import UserError
 from hiconcept_jax.storage import files
 
@@ -23,12 +23,11 @@ def save_step(folder: Path, step: int, state: Any) -> None:
     """Keeps this step and the one before, in case the newer is damaged later."""
     older = [saved for saved in _steps(folder) if saved < step]
     _save(folder / str(step), jax.tree.leaves(state), {})
-    for stale in older[:-1]:
-        shutil.rmtree(folder / str(stale))
+    files.remove(*(folder / str(stale) for stale in older[:-1]))
 
 
 def restore_latest(folder: Path, like: Tree) -> Tree | None:
-    """The newest step that loads, placed as `like` is."""
+    """The newest step that loads, as host arrays in the structure of `like`."""
     targets, structure = jax.tree.flatten(like)
     for step in reversed(_steps(folder)):
         try:
@@ -38,7 +37,7 @@ def restore_latest(folder: Path, like: Tree) -> Tree | None:
         except DamagedCheckpoint as error:
             logger.warning("Ignoring the checkpoint %s: %s", folder / str(step), error)
             continue
-        return jax.tree.unflatten(structure, jax.device_put(arrays))
+        return jax.tree.unflatten(structure, arrays)
     return None
 
 
@@ -88,7 +87,7 @@ def _steps(folder: Path) -> list[int]:
 def _save(path: Path, arrays: list[Any], metadata: dict[str, Any]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     # Host arrays, so that a checkpoint never records the devices that wrote it.
-    leaves = {str(i): np.asarray(array) for i, array in enumerate(arrays)}
+    leaves = {str(i): sharding.to_host(array) for i, array in enumerate(arrays)}
     metadata = {"format_version": files.FORMAT_VERSION, **metadata}
     ocp.save(path.absolute(), leaves, overwrite=True, custom_metadata=metadata)
 

@@ -5,12 +5,14 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Iterator
+import shutil
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
 import filelock
 
+from hiconcept_jax.core import sharding
 from hiconcept_jax.core.errors import UserError, require
 
 FORMAT_VERSION = 1
@@ -33,9 +35,28 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
+def once(action: Callable[[], object]) -> None:
+    """Changes a folder that all hosts share: one host acts, while none of them reads."""
+    sharding.wait_for_hosts()
+    if sharding.is_leader():
+        action()
+    sharding.wait_for_hosts()
+
+
 def write_bytes(path: Path, content: bytes) -> None:
-    with atomic_write(path) as file:
-        file.write(content)
+    def write() -> None:
+        with atomic_write(path) as file:
+            file.write(content)
+
+    once(write)
+
+
+def remove(*paths: Path) -> None:
+    def delete() -> None:
+        for path in paths:
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+    once(delete)
 
 
 def write_json(path: Path, fields: dict[str, Any]) -> None:
@@ -78,12 +99,16 @@ def digest(*parts: Any) -> str:
 def locked(folder: Path, *, wait: bool) -> Iterator[None]:
     """One writer for a folder. The system frees the lock when its holder dies."""
     lock = filelock.FileLock(folder / ".lock")
-    try:
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        require(wait, f"Another job is using {folder}. Wait for it, or choose another --workdir.")
-        logger.info("Waiting for another job that is writing %s", folder)
-        lock.acquire()
+
+    def acquire() -> None:
+        try:
+            lock.acquire(timeout=0)
+        except filelock.Timeout:
+            require(wait, f"Another job is using {folder}. Wait, or choose another --workdir.")
+            logger.info("Waiting for another job that is writing %s", folder)
+            lock.acquire()
+
+    once(acquire)
     try:
         yield
     finally:

@@ -64,9 +64,8 @@ class Store:
 
     def remove_leftovers(self) -> None:
         """Deletes what a killed or damaged write left. Call it only while holding the lock."""
-        for path in self.folder.glob("shard-*"):
-            if path.name.split(".")[0] not in self._shards:
-                path.unlink()
+        paths = self.folder.glob("shard-*")
+        files.remove(*(path for path in paths if path.name.split(".")[0] not in self._shards))
 
     def add(self, shard: Shard) -> None:
         name = f"shard-{uuid.uuid4().hex[:12]}"
