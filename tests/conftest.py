@@ -1,3 +1,6 @@
+import os
+import tempfile
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -14,6 +17,15 @@ settings.register_profile(
     "thorough", settings.get_profile("quick"), max_examples=2000, derandomize=False
 )
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    """Compiling is most of the tests' time, so all processes of a run share their programs."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 
 @pytest.fixture(scope="session", autouse=True)

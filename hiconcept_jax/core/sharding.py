@@ -41,7 +41,7 @@ def assemble(
     return jax.make_array_from_callback(shape, NamedSharding(mesh(), spec), read)  # type: ignore[arg-type]
 
 
-def replicated(tree: Tree) -> Tree:
+def replicated(tree: Any) -> Any:
     """On every device. What already lies on the mesh stays as it is."""
     if jax.device_count() == 1:
         return jax.device_put(tree)
