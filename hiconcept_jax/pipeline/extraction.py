@@ -15,13 +15,13 @@ from hiconcept_jax.core.batching import PlannedBatch, padded_length, plan_batche
 from hiconcept_jax.core.errors import UserError
 from hiconcept_jax.core.scoring import classify, full_precision
 from hiconcept_jax.models.classifier import Classifier, Inputs
+from hiconcept_jax.models.settings import ModelSettings
 from hiconcept_jax.pipeline import termination
 from hiconcept_jax.pipeline.progress import progress_bar
 from hiconcept_jax.storage.store import WHOLE_TEXT, Shard, Store, activation_set
 
 _SHARD_BYTES = 64 << 20
 _SHARD_SECONDS = 30  # The most work that a killed job loses.
-_CHECKED_ROWS = 4
 # The largest gap in probability between ψ(stored) and the whole model.
 _TOLERANCE = {"float32": 1e-3, "bfloat16": 5e-2}
 
@@ -106,16 +106,19 @@ def join(shards: list[Shard]) -> Shard:
 
 
 def check_split(
-    store: Store, classifier: Classifier, inputs: Inputs, layer: int, dtype: str
+    store: Store,
+    rows: Int[np.ndarray, " n"],
+    classifier: Classifier,
+    inputs: Inputs,
+    model: ModelSettings,
 ) -> float:
-    """Confirms that ψ of what was stored is the whole model, on short, middling and long rows."""
-    places = np.linspace(0, store.row_count - 1, _CHECKED_ROWS).astype(int)
-    rows = np.argsort(inputs.lengths, kind="stable")[places]
+    """Confirms that ψ of what was stored for `rows` is the whole model on their `inputs`."""
+    batch = inputs.batch(np.arange(len(rows)), padded_length(int(inputs.lengths.max())))
     with full_precision():
-        logits = classifier.logits(inputs.batch(rows, padded_length(int(inputs.lengths.max()))))
-    from_store, _ = classify(classifier.psi(layer), store.activations().take(rows))
+        logits = classifier.logits(batch)
+    from_store, _ = classify(classifier.psi(model.layer), store.activations().take(rows))
     gap = float(abs(classifier.output.probabilities(logits) - from_store).max())
-    if not gap <= _TOLERANCE[dtype]:
+    if not gap <= _TOLERANCE[model.dtype]:
         raise UserError(
             f"The stored activations do not reproduce the model: probabilities differ by "
             f"{gap:.2g}, so any explanation would be wrong. Use model.dtype=float32, or delete "

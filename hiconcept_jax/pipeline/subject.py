@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import logging
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,10 @@ from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.metrics import accuracy
 from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.core.prefetch import prefetched
 from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.data.load import load_examples
-from hiconcept_jax.models.classifier import Classifier
+from hiconcept_jax.models.classifier import Classifier, Inputs
 from hiconcept_jax.models.load import load_classifier
 from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.pipeline import extraction, resources, runtime
@@ -27,7 +29,10 @@ from hiconcept_jax.pipeline.own_arrays import open_arrays
 from hiconcept_jax.pipeline.settings import Settings
 from hiconcept_jax.storage import files
 from hiconcept_jax.storage.array_files import is_array_file
-from hiconcept_jax.storage.store import WHOLE_TEXT, Store
+from hiconcept_jax.storage.store import WHOLE_TEXT, Shard, Store
+
+_BLOCK_ROWS = 16_384
+_CHECKED_ROWS = 4  # From the shortest text to the longest.
 
 logger = logging.getLogger(__name__)
 
@@ -112,18 +117,32 @@ class Subject:
         began, model = time.monotonic(), self.settings.model
         store.remove_leftovers()
         logger.info("Extracting %d texts into %s", len(store.missing_rows()), store.folder)
-        inputs = self.classifier.prepare_rows(self.examples.texts, self.examples.source_rows)
-        missing = inputs.lengths[store.missing_rows()]
-        positions = int(missing.sum()) if self.token_level else len(missing)
-        resources.require_disk(store.folder, positions, self.classifier.width)
         resources.require_memory(self.classifier.weight_bytes)
-        batches = extraction.extract_batches(
-            self.classifier, inputs, model.layer, store.missing_rows()
-        )
-        extraction.fill(store, batches, "Extracting")
-        gap = extraction.check_split(store, self.classifier, inputs, model.layer, model.dtype)
+        extraction.fill(store, self._batches(store), "Extracting")
+        by_length = np.argsort([len(text) for text in self.examples.texts], kind="stable")
+        rows = by_length[np.linspace(0, len(by_length) - 1, _CHECKED_ROWS).astype(int)]
+        gap = extraction.check_split(store, rows, self.classifier, self._prepare(rows), model)
         store.seal({"fingerprint": self.store_key, "model": model.name, "split_check_gap": gap})
         logger.info("Extracted in %.0f s", time.monotonic() - began)
+
+    def _batches(self, store: Store) -> Iterator[Shard]:
+        """Tokenises a block of texts while the one before it runs, so tokens never pile up."""
+        missing, layer = store.missing_rows(), self.settings.model.layer
+        blocks = [missing[i : i + _BLOCK_ROWS] for i in range(0, len(missing), _BLOCK_ROWS)]
+        for rows, inputs in zip(blocks, prefetched(self._prepare, blocks), strict=True):
+            if rows is blocks[0]:  # The rows are shuffled, so the first block is a fair sample.
+                each = inputs.lengths.mean() if self.token_level else 1
+                resources.require_disk(
+                    store.folder, int(each * len(missing)), self.classifier.width
+                )
+            for shard in extraction.extract_batches(
+                self.classifier, inputs, layer, np.arange(len(rows))
+            ):
+                yield shard._replace(rows=rows[shard.rows])
+
+    def _prepare(self, rows: Int[np.ndarray, " n"]) -> Inputs:
+        texts = [self.examples.texts[row] for row in rows]
+        return self.classifier.prepare_rows(texts, self.examples.source_rows[rows])
 
     def check_predictions(self) -> list[str]:
         """Refuses a classifier with nothing to explain, and warns about a doubtful one."""

@@ -1,7 +1,9 @@
 """Orbax checkpoints: of a training state, and of a finished module."""
 
 import dataclasses
+import errno
 import logging
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -89,7 +91,12 @@ def _save(path: Path, arrays: list[Any], metadata: dict[str, Any]) -> None:
     # Host arrays, so that a checkpoint never records the devices that wrote it.
     leaves = {str(i): sharding.to_host(array) for i, array in enumerate(arrays)}
     metadata = {"format_version": files.FORMAT_VERSION, **metadata}
-    ocp.save(path.absolute(), leaves, overwrite=True, custom_metadata=metadata)
+    try:
+        ocp.save(path.absolute(), leaves, overwrite=True, custom_metadata=metadata)
+    except ValueError as error:  # TensorStore reports a full disk as one.
+        if os.strerror(errno.ENOSPC) not in str(error):
+            raise
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path)) from error
 
 
 def _load(path: Path) -> tuple[list[np.ndarray], Any]:
