@@ -21,6 +21,7 @@ from hiconcept_jax.concepts.methods import fit_concepts
 from hiconcept_jax.concepts.settings import ConceptSettings
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.descent import Monitor
+from hiconcept_jax.pipeline.allocator import keep_freed_memory
 from hiconcept_jax.storage.store import WHOLE_TEXT, Shard, Store
 
 WIDTH, SHARD_ROWS = 768, 20_000
@@ -48,6 +49,7 @@ def watch_memory(peaks: list[int]) -> None:
 
 
 def main() -> None:
+    keep_freed_memory()  # As the commands do.
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workdir", required=True)
     parser.add_argument("--gigabytes", default="1,10")

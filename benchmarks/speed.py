@@ -27,6 +27,7 @@ from hiconcept_jax.core.batching import plan_batches
 from hiconcept_jax.core.interventions import removal_masks
 from hiconcept_jax.core.layers import Affine
 from hiconcept_jax.pipeline import extraction
+from hiconcept_jax.pipeline.allocator import keep_freed_memory
 from hiconcept_jax.pipeline.config_files import load_settings
 from hiconcept_jax.pipeline.subject import open_classifier, open_subject
 
@@ -156,6 +157,7 @@ def matmul_rate(dtype: str, width: int) -> float:
 
 
 def main() -> None:
+    keep_freed_memory()  # As the commands do. The peers gain from it too.
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", default="fit,defaults,impact,float32,bfloat16")
     parser.add_argument("--peer-epochs", type=int, default=10, help="An even number, up to 100.")

@@ -11,6 +11,7 @@ from absl import flags
 
 from hiconcept_jax.core.errors import UserError, require, unknown_choice
 from hiconcept_jax.pipeline import termination
+from hiconcept_jax.pipeline.allocator import keep_freed_memory
 from hiconcept_jax.pipeline.config_files import load_settings, presets
 from hiconcept_jax.pipeline.settings import Settings
 
@@ -47,6 +48,7 @@ class Command:
             print(self._help())
             return 0
         _log_to_standard_error()
+        keep_freed_memory()
         try:
             with termination.handled():
                 self._run(self._parse(arguments))
