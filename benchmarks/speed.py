@@ -69,13 +69,13 @@ class Bench:
         return seconds * PAPER_EPOCHS / self.peer_epochs
 
     def fit(self) -> None:
-        self._fit("fit", "paper/imdb_bert")
+        self._fit("fit", "paper/imdb_bert", steps=PAPER_EPOCHS * (PAPER_ROWS // 128))
 
     def defaults(self) -> None:
         self._fit("defaults", "imdb")
 
-    def _fit(self, row: str, preset: str) -> None:
-        settings = dataclasses.asdict(load_settings(preset, {}).concepts)
+    def _fit(self, row: str, preset: str, **changes: Any) -> None:
+        settings = dataclasses.asdict(load_settings(preset, {}).concepts) | changes
         settings = {k: v for k, v in settings.items() if not k.startswith(("min_", "dead_"))}
         jax.clear_caches()
         seconds, concepts = timed(
@@ -160,8 +160,8 @@ def main() -> None:
     keep_freed_memory()  # As the commands do. The peers gain from it too.
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", default="fit,defaults,impact,float32,bfloat16")
-    parser.add_argument("--peer-epochs", type=int, default=10, help="An even number, up to 100.")
-    parser.add_argument("--texts", type=int, default=96)
+    parser.add_argument("--peer-epochs", type=int, default=6, help="An even number, up to 100.")
+    parser.add_argument("--texts", type=int, default=64)
     flags = parser.parse_args()
     print(f"JAX on {jax.device_count()} x {jax.devices()[0].device_kind}, PyTorch on {DEVICE}")
     bench = Bench(flags.peer_epochs, flags.texts)
