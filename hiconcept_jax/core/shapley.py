@@ -17,6 +17,8 @@ from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import probabilities_under
 
+_MOST_OUTPUTS = 1 << 25  # Probabilities on the host at once.
+
 
 @dataclasses.dataclass(frozen=True)
 class ConceptShapley:
@@ -85,13 +87,21 @@ def concept_shapley(
     ranks = sampled_ranks(concepts.count, budget, seed=0)
     subsets = all_subsets(concepts.count) if exact else prefix_subsets(ranks)
     keep = jnp.asarray(subsets[:, None, :], jnp.float32)
-    correct = output.decide(probabilities_under(concepts, head, rows, keep)) == gold
     # Completeness is these counts less a constant, and a constant changes no Shapley value.
-    if output is Output.MULTI_LABEL:
-        counts = correct.sum(axis=1)
-    else:
-        counts = correct[..., 0] @ (gold == np.arange(classes)).astype(np.float32)
+    counts = np.zeros((len(keep), classes))
+    for part in np.array_split(np.arange(len(rows)), -(-len(rows) * counts.size // _MOST_OUTPUTS)):
+        if len(part):
+            found = probabilities_under(concepts, head, rows.subset(part), keep)
+            counts += _correct_by_class(output, output.decide(found), gold[part], classes)
     worth = counts / known.sum() / lead
     values = exact_shapley(worth) if exact else sampled_shapley(ranks, worth)
     reference = "labels" if labelled else "predictions"
     return ConceptShapley(values.sum(axis=1).tolist(), values.tolist(), exact, reference)
+
+
+def _correct_by_class(
+    output: Output, decided: Int[np.ndarray, "M N G"], gold: Int[np.ndarray, "N G"], classes: int
+) -> Float[np.ndarray, "M C"]:
+    if output is Output.MULTI_LABEL:
+        return (decided == gold).sum(axis=1)
+    return (decided == gold)[..., 0] @ (gold == np.arange(classes)).astype(np.float32)

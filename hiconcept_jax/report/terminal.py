@@ -35,15 +35,21 @@ def print_run(run: Path) -> None:
         table.add_row(
             str(concept["id"]),
             Text(", ".join(concept["keywords"][:_KEYWORDS_SHOWN])),
-            Text(concept["pushes_toward"] or "-"),
+            Text((concept["pushes_toward"] or "-") + " ?" * _doubtful(concept)),
             str(concept["flips"]),
             f"{concept['cace']:.3f}",
             f"{concept['erasure']:.3f}",
         )
     screen.print(table)
+    if any(map(_doubtful, found["concepts"])):
+        screen.print("? The real model or the concept's own top texts disagree. See the report.")
     for line in (*_hidden_lines(found["hidden"]), *_metric_lines(metrics)):
         screen.print(line)
     screen.print(f"Saved in {run}. Open {run / 'report.html'}", soft_wrap=True)
+
+
+def _doubtful(concept: dict[str, Any]) -> bool:
+    return bool(concept["at_odds_with"]) or not (concept["backed"] and concept["class_backed"])
 
 
 def _hidden_lines(hidden: list[dict[str, Any]]) -> list[str]:
