@@ -23,10 +23,13 @@ MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 def peer(data: str) -> None:
     from interpreto import SplitterForClassification
     from interpreto.concepts import ICAConcepts, TopKInputs
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
     with open(data, newline="", encoding="utf-8") as file:
         texts = sorted((row["text"] for row in csv.DictReader(file)), key=len)
-    splitter = SplitterForClassification(MODEL, batch_size=64)
+    model = AutoModelForSequenceClassification.from_pretrained(MODEL)
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    splitter = SplitterForClassification(model, tokenizer=tokenizer, batch_size=64)
     splitter.tokenizer.padding_side = "right"
     activations, _ = splitter.get_activations(texts, forward_kwargs={"truncation": True})
     concepts = ICAConcepts(splitter, nb_concepts=10)
