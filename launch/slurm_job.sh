@@ -12,9 +12,12 @@ if [[ -n "${SWEEP:-}" ]]; then
   set -- "${@//\{\}/${values[SLURM_ARRAY_TASK_ID]}}"
 fi
 
+# One task of an array has the array's own id, which would address all of them.
+job="${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
+
 # Without --batch, scancel signals the job's steps and spares this script.
 out_of_time=0
-trap 'out_of_time=1; scancel --signal=TERM "$SLURM_JOB_ID"' USR1
+trap 'out_of_time=1; scancel --signal=TERM "$job"' USR1
 
 srun hiconcept "$@" &
 step=$! status=0
@@ -22,6 +25,6 @@ wait "$step" || status=$?
 if ((out_of_time)); then
   status=0
   wait "$step" || status=$? # The first wait ended with the signal, not with the step.
-  ((status == 0)) || scontrol requeue "$SLURM_JOB_ID"
+  ((status == 0)) || scontrol requeue "$job"
 fi
 exit "$status"

@@ -11,6 +11,10 @@ here="$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)"
 source "$here/common.sh"
 read_arguments "$@"
 need TPU_NAME ZONE
+if [[ "${arguments[0]}" =~ ^(explain|verify|study)$ ]]; then
+  echo "${arguments[0]} runs on one host. Run it there, or on a copy of the run." >&2
+  exit 2
+fi
 
 wheels="$(mktemp -d)"
 trap 'rm -r "$wheels"' EXIT

@@ -34,12 +34,12 @@ def test_a_slurm_job_near_its_limit_stops_its_step_and_is_requeued(tmp_path):
     for name, body in stand_ins.items():
         (tmp_path / name).write_text(f"#!/usr/bin/env bash\n{body}\n")
         (tmp_path / name).chmod(0o755)
-    slurm = {"SLURM_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "1", "SWEEP": "a b c"}
+    slurm = {"SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "1", "SWEEP": "a b c"}
     paths = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "STEP": str(tmp_path / "step")}
     assert launch("slurm_job.sh", "train", *FLAGS, **slurm, **paths).stdout.splitlines() == [
         "hiconcept train --config=imdb --workdir=my runs/b",
         "saved",
-        "requeue 7",
+        "requeue 7_1",
     ]
 
 

@@ -6,10 +6,13 @@ import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import regex
 
-from hiconcept_jax.attribution.words import Word, split_words, term
+from hiconcept_jax.attribution.words import Word, split_words, term, terms
+from hiconcept_jax.core.texts import PAIR_SEPARATOR
 
 _MATCHES = 20  # A control word is drawn from this many of the nearest frequency.
+_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}]")
 
 
 def replace_words(
@@ -28,23 +31,44 @@ def replace_words(
 
 def insert_phrase(text: str, phrase: str, place: float) -> str:
     """Puts the phrase before the word that lies `place`, from 0 to 1, through the text."""
-    starts = [word.start for word in split_words(text) if text[word.start - 1 : word.start] == " "]
+    starts = [
+        word.start
+        for word in split_words(text)
+        if word.start
+        and (text[word.start - 1] in " " + PAIR_SEPARATOR or _UNSPACED.match(word.text))
+    ]
     start = [0, *starts][min(int(place * (len(starts) + 1)), len(starts))]
-    return f"{text[:start]}{phrase} {text[start:]}"
+    return f"{text[:start]}{phrase}{'' if _UNSPACED.match(text, start) else ' '}{text[start:]}"
 
 
 def first_words(text: str, count: int) -> str:
-    words = split_words(text)
-    return text[: words[count - 1].end] if len(words) > count else text
+    """Of each sentence of a pair."""
+
+    def cut(side: str) -> str:
+        words = split_words(side)
+        return side[: words[count - 1].end] if len(words) > count else side
+
+    return PAIR_SEPARATOR.join(map(cut, text.split(PAIR_SEPARATOR)))
 
 
 class Lexicon:
-    """How often words occur in the training texts."""
+    """How often words occur in the training texts, and how they are usually written."""
 
-    def __init__(self, documents: Iterable[Sequence[str]]) -> None:
-        self.counts = collections.Counter(word for document in documents for word in document)
+    def __init__(self, texts: Iterable[str]) -> None:
+        forms = collections.Counter(
+            (term(word), word.text) for text in texts for word in split_words(text) if term(word)
+        )
+        self.counts: collections.Counter[str] = collections.Counter()
+        self._spellings: dict[str, str] = {}
+        for (word, spelling), count in forms.most_common():
+            self.counts[word] += count
+            self._spellings.setdefault(word, spelling)
         self._by_count = sorted(self.counts, key=lambda word: (self.counts[word], word))
         self._sorted_counts = [self.counts[word] for word in self._by_count]
+
+    def written(self, phrase: str) -> str:
+        """To a cased model, "spielberg" is not "Spielberg". Capitals that are given stay."""
+        return _join([self._spellings.get(word, word) for word in phrase.split()])
 
     def matched_word(self, word: str, avoid: set[str], rng: np.random.Generator) -> str:
         """A random word that is about as frequent."""
@@ -57,10 +81,10 @@ class Lexicon:
         allowed = [other for other in near if other not in avoid and other != word] or near
         gaps = np.array([self._gap(word, other) for other in allowed])
         nearest = np.argsort(gaps + 1e-6 * rng.random(len(gaps)))[:_MATCHES]
-        return allowed[rng.choice(nearest)]
+        return self.written(allowed[rng.choice(nearest)])
 
     def matched_phrase(self, phrase: str, avoid: set[str], rng: np.random.Generator) -> str:
-        return " ".join(self.matched_word(word, avoid, rng) for word in phrase.lower().split())
+        return _join([self.matched_word(word, avoid, rng) for word in terms(phrase) or [phrase]])
 
     def matched_places(
         self, targets: Sequence[Word], others: Sequence[Word], rng: np.random.Generator
@@ -74,3 +98,7 @@ class Lexicon:
 
     def _gap(self, word: str, other: str) -> float:
         return abs(math.log((self.counts[word] + 1) / (self.counts[other] + 1)))
+
+
+def _join(words: Sequence[str]) -> str:
+    return ("" if all(map(_UNSPACED.match, words)) else " ").join(words)

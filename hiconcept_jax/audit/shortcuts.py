@@ -8,6 +8,7 @@ texts that took no part in the screening, so that their rates are not flattered 
 import collections
 import dataclasses
 import itertools
+import logging
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -19,12 +20,15 @@ from hiconcept_jax.attribution.keywords import WordTable
 from hiconcept_jax.audit import edits
 from hiconcept_jax.audit.intervals import share_interval
 from hiconcept_jax.audit.probe import Probe
+from hiconcept_jax.audit.verdicts import FEWEST_TEXTS
 
 # Each round of screening: texts for each class, their length in words, and the survivors.
 _ROUNDS = ((1, 10, 80), (4, 28, 20))
 _CONTROLS = 3  # Control insertions in each text.
 _TIMES_CONTROL, _LEAST_RATE = 3, 0.1
 _RARE_SHARE = 0.05
+
+logger = logging.getLogger(__name__)
 
 
 class Candidate(NamedTuple):
@@ -93,7 +97,12 @@ class ShortcutSearch:
             rows = np.flatnonzero(~self.probe.chosen(self.probe(texts))[:, label])[:most]
             carriers, places = [texts[row] for row in rows], 0.8 * self.rng.random(len(rows))
             own = [candidate for candidate, toward in survivors if toward == label]
-            if carriers:
+            if len(carriers) < FEWEST_TEXTS:
+                logger.warning(
+                    "Shortcuts toward %s were not tested: only %d test texts have another class.",
+                    *(self.class_names[label], len(carriers)),
+                )
+            else:
                 control = self._control_rate(own, label, carriers, places)
                 found += [self._record(c, label, carriers, places, control) for c in own]
         flagged = [
@@ -116,7 +125,7 @@ class ShortcutSearch:
         places = self.rng.random(len(carriers))
         edited = [
             edits.insert_phrase(carrier, phrase, place)
-            for phrase in phrases
+            for phrase in map(self.lexicon.written, phrases)
             for carrier, place in zip(carriers, places, strict=True)
         ]
         before = self.probe(carriers)
@@ -147,7 +156,12 @@ class ShortcutSearch:
         control: float,
     ) -> dict[str, Any]:
         edited = list(
-            map(edits.insert_phrase, carriers, [candidate.phrase] * len(carriers), places)
+            map(
+                edits.insert_phrase,
+                carriers,
+                [self.lexicon.written(candidate.phrase)] * len(carriers),
+                places,
+            )
         )
         before, after = self.probe(carriers), self.probe(edited)
         flipped = np.flatnonzero(self.probe.chosen(after)[:, label])

@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 CONFIRMED, CORRELATIONAL, UNDECIDED = "confirmed", "correlational", "not enough data"
 
-_FEWEST_TEXTS = 10
+FEWEST_TEXTS = 10
 _RESAMPLES = 9999
 _LEVEL = 0.05
 # A lead over the controls below this much probability is no effect, however significant.
@@ -52,7 +52,7 @@ def verdicts(tests: Sequence[Sequence[Effect]]) -> list[str]:
     """
     from scipy.stats import false_discovery_control
 
-    usable = [[test for test in own if test.texts >= _FEWEST_TEXTS] for own in tests]
+    usable = [[test for test in own if test.texts >= FEWEST_TEXTS] for own in tests]
     p_values = [test.p_value for own in usable for test in own]
     corrected = iter(false_discovery_control(p_values) if p_values else ())
     found = []

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from hiconcept_jax.attribution.words import Word, split_words, term, terms
+from hiconcept_jax.attribution.words import Word, split_words, term
 from hiconcept_jax.audit import edits
 from hiconcept_jax.audit.probe import Probe, movement
 from hiconcept_jax.audit.verdicts import Effect, paired_effect
@@ -22,11 +22,14 @@ class WordSet:
 
     @classmethod
     def of_phrases(cls, phrases: Sequence[str], texts: Sequence[str]) -> "WordSet":
-        wanted = [found for phrase in phrases if (found := terms(phrase))]
+        def keys(words: Sequence[Word]) -> list[str]:
+            return [term(word) or word.text for word in words]  # Numbers count too, as in "1/10".
+
+        wanted = [found for phrase in phrases if (found := keys(split_words(phrase)))]
         places = []
         for text in texts:
-            words = [word for word in split_words(text) if term(word)]
-            seen = [term(word) for word in words]
+            words = split_words(text)
+            seen = keys(words)
             inside = {
                 i + offset
                 for phrase in wanted
@@ -83,7 +86,7 @@ class WordTester:
         for i, carrier in enumerate(carriers):
             phrase, place = words.vocabulary[i % len(words.vocabulary)], self.rng.random()
             matched = self.lexicon.matched_phrase(phrase, set(words.vocabulary), self.rng)
-            own.append(edits.insert_phrase(carrier, phrase, place))
+            own.append(edits.insert_phrase(carrier, self.lexicon.written(phrase), place))
             control.append(edits.insert_phrase(carrier, matched, place))
         before, *after = np.split(self.probe(carriers + own + control), 3)
         return paired_effect(*(movement(before, probabilities) for probabilities in after))

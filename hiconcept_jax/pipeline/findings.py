@@ -99,7 +99,7 @@ def doubts_about_dead(hidden: Sequence[dict[str, Any]], dead_below: float) -> li
     ]
     warning = (
         f"Some concepts are hidden as dead on the validation rows, yet their removal flips test "
-        f"predictions: {', '.join(missed[:20])}. Give more rows, or set concepts.dead_below=0."
+        f"predictions (ids: {', '.join(missed[:20])}). Add rows, or set concepts.dead_below=0."
     )
     return [warning] if missed else []
 

@@ -21,7 +21,7 @@ def require_disk(folder: Path, positions: int, width: int) -> None:
     require(
         needed <= free,
         f"The activations need about {_size(needed)}, but {folder} has {_size(free)} free. Move "
-        "cache_dir, lower data.max_rows or model.max_length, or use model.layer=-1.",
+        "cache_dir, or lower data.max_rows or model.max_length.",
     )
 
 

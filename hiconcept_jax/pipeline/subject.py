@@ -132,6 +132,7 @@ class Subject:
         for rows, inputs in zip(blocks, prefetched(self._prepare, blocks), strict=True):
             if rows is blocks[0]:  # The rows are shuffled, so the first block is a fair sample.
                 each = inputs.lengths.mean() if self.token_level else 1
+                each *= 2 if self.settings.concepts.method in WORD_METHODS else 1  # Gradients.
                 resources.require_disk(
                     store.folder, int(each * len(missing)), self.classifier.width
                 )

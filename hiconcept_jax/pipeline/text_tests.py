@@ -44,7 +44,7 @@ class TextTests:
         self._subject, self._wording, self._settings = subject, wording, settings
         self._rows = subject.examples.rows_of("test")[: settings.texts]
         self._texts = subject.texts_as_read(self._rows)
-        self._lexicon = Lexicon(wording.documents)
+        self._lexicon = Lexicon(wording.texts_as_read)
         self.probe = Probe(self._classify, classifier.output, len(classifier.class_names))
         self.probe.remember(self._texts, subject.activations.probabilities[self._rows])
 
@@ -101,6 +101,11 @@ class TextTests:
 
     def pairs(self, concepts: ConceptModel, pairs: Sequence[tuple[str, str]]) -> dict[str, Any]:
         subject = self._subject
+        require(
+            not subject.settings.data.pair_column,
+            "A file of pairs holds single texts and their edits, but this run's model reads "
+            "sentence pairs. Leave --pairs out.",
+        )
         texts = [text for pair in pairs[: self._settings.max_pairs] for text in pair]
         rows = extraction.activations_of(subject.classifier, subject.settings.model.layer, texts)
         train = subject.split("train")

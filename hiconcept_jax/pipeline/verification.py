@@ -54,6 +54,7 @@ def verify(
     if examples:
         word_lists = [*word_lists, _distinctive_words(read_texts(examples), wording)]
     with files.locked(folder, wait=False):
+        compared = tests.pairs(run.concepts, pair_texts) if pair_texts else None
         with np.load(folder / workdir.REMOVALS) as saved:
             keywords = {concept["id"]: concept["keywords"] for concept in run.live}
             result = tests.concepts(run.concepts, keywords, saved["intact"], saved["removed"])
@@ -61,9 +62,9 @@ def verify(
         for concept in result["concepts"]:
             concept["recurs"] = None if recurs is None else float(recurs[concept["id"]])
         result |= {
+            "pairs": compared,
             "word_lists": tests.word_lists(word_lists),
             "shortcuts": tests.shortcuts(),
-            "pairs": tests.pairs(run.concepts, pair_texts) if pair_texts else None,
             "settings": vars(settings.verify),
         }
         files.write_json(folder / run_page.VERIFICATION, result)

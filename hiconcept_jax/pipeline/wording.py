@@ -44,9 +44,13 @@ class Wording:
         return list(map(table.keywords, scores, boosts or [{}] * concepts.count))
 
     @functools.cached_property
+    def texts_as_read(self) -> list[str]:
+        """Words past the cut cannot have caused anything."""
+        return self._subject.texts_as_read(self._rows)
+
+    @functools.cached_property
     def documents(self) -> list[list[str]]:
-        """Only what the classifier read: words past the cut cannot have caused anything."""
-        return [terms(text) for text in self._subject.texts_as_read(self._rows)]
+        return [terms(text) for text in self.texts_as_read]
 
     @functools.cached_property
     def _by_text(self) -> WordTable:

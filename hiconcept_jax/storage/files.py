@@ -38,9 +38,13 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
 def once(action: Callable[[], object]) -> None:
     """Changes a folder that all hosts share: one host acts, while none of them reads."""
     sharding.wait_for_hosts()
-    if sharding.is_leader():
-        action()
-    sharding.wait_for_hosts()
+    try:
+        if sharding.is_leader():
+            action()
+    except Exception:
+        sharding.largest_of_hosts(1)  # The others would wait for ever.
+        raise
+    require(not sharding.largest_of_hosts(0), "Host 0 could not write. Its log has the cause.")
 
 
 def write_bytes(path: Path, content: bytes) -> None:

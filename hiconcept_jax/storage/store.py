@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from hiconcept_jax.core import sharding
 from hiconcept_jax.core.activations import ActivationSet
 from hiconcept_jax.storage import files
 
@@ -54,7 +55,10 @@ class Store:
 
     @property
     def complete(self) -> bool:
-        return self._manifest.exists() and not self.missing_rows().size
+        """As all hosts see it, since another job may finish between their looks."""
+        return not sharding.largest_of_hosts(
+            self.missing_rows().size or not self._manifest.exists()
+        )
 
     def missing_rows(self) -> Int[np.ndarray, " n"]:
         missing = np.ones(self.row_count, bool)

@@ -11,6 +11,7 @@ from hiconcept_jax.audit import edits, shortcuts
 from hiconcept_jax.audit.amounts import AmountModel, explain_changes
 from hiconcept_jax.audit.probe import Probe
 from hiconcept_jax.audit.verdicts import paired_effect, verdicts
+from hiconcept_jax.audit.word_tests import WordSet
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.data.pairs import read_pairs
 from tests.support.runs import random_texts, write_csv
@@ -38,11 +39,21 @@ def test_replacing_and_inserting():
 
 
 def test_controls_match_in_count_and_frequency():
-    lexicon = edits.Lexicon(
-        [["the"] * 90 + ["a"] * 80 + ["dire"] * 2 + ["plot"] * 3 + ["was"] * 30]
-    )
+    lexicon = edits.Lexicon(["the " * 90 + "a " * 80 + "dire " * 2 + "plot " * 3 + "was " * 30])
     the, dire, *others = split_words("the dire plot was a")
     assert [w.text for w in lexicon.matched_places([dire, the], others, RNG)] == ["plot", "a"]
+
+
+def test_pairs_capitals_numbers_and_chinese():
+    assert edits.first_words("a b c\x1fd e f", 2) == "a b\x1fd e"
+    assert edits.insert_phrase("a b\x1fc", "x", 1) == "a b\x1fx c"
+    assert edits.insert_phrase("电影很好", "不", 0.6) == "电影不很好"
+    assert len(edits.Lexicon(["电影很好"]).matched_phrase("难看", set(), RNG)) == 2
+    assert (
+        edits.Lexicon(["By Spielberg by Spielberg, by"]).written("by spielberg") == "by Spielberg"
+    )
+    [places] = WordSet.of_phrases(["1 star"], ["1 Star, not 5 star"]).places
+    assert [word.text for word in places] == ["1", "Star"]
 
 
 def test_the_p_value_matches_all_sign_flips():
@@ -86,10 +97,11 @@ def test_a_rare_trigger_outranks_class_words_and_a_decoy_is_not_flagged():
     documents = [terms(text) for text in texts[:300]]
     pool = shortcuts.candidates(documents, probe.chosen(probe(texts[:300])), 60)
     assert {"zebra", "yak"} <= {candidate.phrase for candidate in pool}
-    search = shortcuts.ShortcutSearch(probe, edits.Lexicon(documents), ("no", "yes"), RNG)
+    search = shortcuts.ShortcutSearch(probe, edits.Lexicon(texts[:300]), ("no", "yes"), RNG)
     survivors = search.screen(pool, texts[300:340])
     found = search.measure(survivors, texts[340:], 60)
     assert (found[0]["word"], found[0]["label"], found[0]["flip_rate"]) == ("zebra", "yes", 1)
+    assert search.measure(survivors, texts[340:345], 60) == [], "a few texts prove nothing"
     assert "yak" not in [shortcut["word"] for shortcut in found]
 
 

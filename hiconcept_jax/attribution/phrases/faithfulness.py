@@ -1,5 +1,6 @@
 """AOPC, log-odds and cohesion of one text's explanation, as Chen, Zheng and Ji (2020) use them."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ from hiconcept_jax.attribution.occlusion import without
 from hiconcept_jax.attribution.phrases.game import Span
 from hiconcept_jax.attribution.phrases.masking import MaskedText, classify_texts
 from hiconcept_jax.attribution.phrases.perturbation import Scores
+from hiconcept_jax.core.texts import PAIR_SEPARATOR
 
 _SCATTERINGS = 100
 _TINY = 1e-30  # A float32 probability can be exactly zero.
@@ -37,7 +39,9 @@ def cohesion(text: MaskedText, spans: Sequence[Span], rng: np.random.Generator) 
         keys = np.arange(text.count)
         keys[start:end] = rng.choice(text.count + 2 * size, size, replace=False) - size
         orders.append(np.argsort(keys, kind="stable"))
-    texts = [" ".join(text.words[i].text for i in order) for order in orders]
+    between = (text.text[a.end : b.start] for a, b in itertools.pairwise(text.words))
+    gaps = ["", *(PAIR_SEPARATOR if PAIR_SEPARATOR in gap else " " for gap in between)]
+    texts = ["".join(gaps[n] + text.words[i].text for n, i in enumerate(order)) for order in orders]
     found = classify_texts(text.classifier, texts)[:, text.target]
     return float(found[0] - found[1:].mean())
 

@@ -95,7 +95,10 @@ class MaskedText:
         return [
             index
             for index, (before, word) in enumerate(zip(self.words, self.words[1:], strict=False), 1)
-            if (before.text in _SENTENCE_ENDS and word.text[0].isalnum())
+            if (
+                (before.text in _SENTENCE_ENDS and word.text[0].isalnum())
+                and (before.text != "." or word.start > before.end)
+            )  # Not inside "8.5" or "a.com".
             or {"\n", PAIR_SEPARATOR} & set(self.text[before.end : word.start])
         ]
 
