@@ -4,9 +4,11 @@ import pytest
 
 import hiconcept_jax as hc
 from hiconcept_jax.concepts.removals import REMOVALS
-from tests.support.arrays import clustered
 
-VALUES, HEAD = clustered()
+# No clusters, so that concepts overlap and hide each other's removal unless trained not to.
+RNG = np.random.default_rng(0)
+VALUES = RNG.normal(size=(400, 2)) @ RNG.normal(size=(2, 12)) + 0.05 * RNG.normal(size=(400, 12))
+HEAD = hc.LinearHead(RNG.normal(size=(12, 2)))
 
 
 def fit(**settings):
@@ -16,9 +18,9 @@ def fit(**settings):
 @pytest.mark.parametrize("removal", REMOVALS)
 def test_the_causal_loss_raises_impact(removal):
     plain = hc.score(fit(removal=removal, causal_weight=0), HEAD, VALUES)
-    causal = hc.score(fit(removal=removal, causal_weight=3), HEAD, VALUES)
+    causal = hc.score(fit(removal=removal, causal_weight=10), HEAD, VALUES)
     assert plain.recovering_accuracy > 0.9
-    assert causal.cace > plain.cace
+    assert causal.cace > 1.2 * plain.cace
 
 
 def test_only_the_directions_move_in_phase_two():
