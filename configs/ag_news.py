@@ -1,6 +1,9 @@
 """A two-layer BERT, fine-tuned on AG-News first.
 
 python -m hiconcept_jax.train --config=configs/ag_news.py
+
+About 1 minute on two cores. Expect a classifier accuracy near 0.89, a recovering accuracy
+near 0.99 and CACE near 0.04.
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,9 @@
 """SmolLM2-135M, with eight in-context examples, on 1,000 AG-News articles.
 
 python -m hiconcept_jax.train --config=configs/ag_news_llama.py
+
+About 5 minutes on two cores. Expect a classifier accuracy near 0.49, a recovering accuracy
+near 0.90 and CACE near 0.02.
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,9 @@
 """Flan-T5-small, prompted, on 1,000 AG-News articles.
 
 python -m hiconcept_jax.train --config=configs/ag_news_t5.py
+
+About 2 minutes on two cores. Expect a classifier accuracy near 0.92, a recovering accuracy
+near 0.94 and CACE near 0.04.
 """
 
 from ml_collections import ConfigDict

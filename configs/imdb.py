@@ -1,6 +1,9 @@
 """The main job: the SST-2 DistilBERT on 2,000 IMDB reviews.
 
 python -m hiconcept_jax.train --config=configs/imdb.py
+
+About 3 minutes on two cores. Expect a classifier accuracy near 0.87, a recovering accuracy
+near 0.99 and CACE near 0.10.
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,9 @@
 """SmolLM2-135M, with four in-context examples, on 1,000 IMDB reviews.
 
 python -m hiconcept_jax.train --config=configs/imdb_llama.py
+
+About 9 minutes on two cores. Expect a classifier accuracy near 0.68, a recovering accuracy
+near 0.89 and CACE near 0.04.
 """
 
 from ml_collections import ConfigDict

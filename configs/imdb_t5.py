@@ -1,6 +1,9 @@
 """Flan-T5-small, prompted, on 1,000 IMDB reviews.
 
 python -m hiconcept_jax.train --config=configs/imdb_t5.py
+
+About 2 minutes on two cores. Expect a classifier accuracy near 0.86, a recovering accuracy
+near 0.96 and CACE near 0.05.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
     python -m hiconcept_jax.compare --config=compare/phrases --workdir=runs/phrases
 
-partition_shap needs the `benchmarks` extra. docs/phrases.md describes the metrics.
+partition_shap needs the `benchmarks` extra. docs/results.md has the result.
 """
 
 from ml_collections import ConfigDict
