@@ -93,7 +93,8 @@ def _with_phrases(
 ) -> dict[int, list[Example]]:
     """Gives each concept's strongest example its phrase; all concepts, or none."""
     classifier, layer = subject.classifier, subject.settings.model.layer
-    if not (classifier.reads_text and isinstance(classifier.prepare(["a"]), TokenizedTexts)):
+    sample = subject.examples.texts[:1]
+    if not (classifier.reads_text and isinstance(classifier.prepare(sample), TokenizedTexts)):
         return found
     each = expected_calls(_PHRASE_WINDOW) * relevance.forward_cost(classifier, _PHRASE_WINDOW)
     if each * len(found) > _PHRASE_BUDGET:
