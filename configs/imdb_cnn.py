@@ -1,6 +1,9 @@
 """A small text CNN, trained from scratch on IMDB first.
 
 python -m hiconcept_jax.train --config=configs/imdb_cnn.py
+
+Expect a classifier accuracy near 0.82, a recovering accuracy
+near 0.96 and CACE near 0.05.
 """
 
 from ml_collections import ConfigDict

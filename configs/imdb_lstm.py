@@ -1,6 +1,9 @@
 """A small LSTM, trained from scratch on IMDB first.
 
 python -m hiconcept_jax.train --config=configs/imdb_lstm.py
+
+Expect a classifier accuracy near 0.83, a recovering accuracy
+near 0.94 and CACE near 0.07.
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,9 @@
 """A two-layer BERT, fine-tuned on IMDB first.
 
 python -m hiconcept_jax.train --config=configs/imdb_small_bert.py
+
+Expect a classifier accuracy near 0.75, a recovering accuracy
+near 0.96 and CACE near 0.03.
 """
 
 from ml_collections import ConfigDict

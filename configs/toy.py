@@ -1,6 +1,9 @@
 """The toy benchmark on a canvas of 32 pixels, with a small CNN that is trained first.
 
 python -m hiconcept_jax.train --config=configs/toy.py
+
+About 1 minute on two cores. Expect a classifier accuracy near 1.00, a recovering accuracy
+near 0.99 and CACE near 0.13.
 """
 
 from ml_collections import ConfigDict
