@@ -3,7 +3,7 @@
 python -m hiconcept_jax.train --config=configs/imdb_words.py --workdir=runs/words
 python -m hiconcept_jax.verify --workdir=runs/words
 
-About 8 minutes on two cores. Expect concepts such as "not", "but" and "bad", and an agreement
+About 10 minutes on two cores. Expect concepts such as "not", "but" and "bad", and an agreement
 near 0.9.
 """
 
