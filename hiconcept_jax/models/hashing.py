@@ -3,9 +3,10 @@
 import hashlib
 import json
 import time
-import uuid
 from collections.abc import Iterable
 from pathlib import Path
+
+from hiconcept_jax.storage.files import atomic_write
 
 # File times are coarse: a file that changed this recently could change again unnoticed.
 SETTLED_SECONDS = 2
@@ -18,9 +19,8 @@ def fingerprint(paths: Iterable[Path], cache_dir: Path, *facts: object) -> str:
 
 def write_atomically(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
+    with atomic_write(path) as file:
+        file.write(text.encode())
 
 
 def _file_hash(path: Path, cache_dir: Path) -> str:
