@@ -1,26 +1,35 @@
 """Parquet files, `save_to_disk` folders and Hub data sets, which are all Arrow tables."""
 
 import json
+import mmap
+import tempfile
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from hiconcept_jax.data.table import Table, check_size
+from hiconcept_jax.data.cells import Lazy
+from hiconcept_jax.data.limits import check_size, check_unpacked
+from hiconcept_jax.data.table import Table
 
 
-def read_parquet(content: bytes, origin: str) -> Table:
+def read_parquet(content: IO[bytes], origin: str, packed_size: int) -> Table:
+    """Unpacks it into a temporary file, and maps that."""
+    import pyarrow.ipc
     import pyarrow.parquet
 
-    file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content))
+    file = pyarrow.parquet.ParquetFile(content, buffer_size=1 << 20, pre_buffer=False)
     check_size(origin, rows=file.metadata.num_rows, columns=file.metadata.num_columns)
     size = sum(file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups))
-    check_size(origin, size=size)
-    # Repeated values are stored once, so the size on record is only a lower bound.
-    batches, size = [], 0
-    for batch in file.iter_batches(batch_size=256):
-        size += batch.nbytes
-        check_size(origin, size=size)
-        batches.append(batch)
-    return arrow_table(pyarrow.Table.from_batches(batches, file.schema_arrow), origin)
+    check_unpacked(origin, size, packed_size)
+    with tempfile.TemporaryFile() as unpacked:
+        with pyarrow.ipc.new_stream(unpacked, file.schema_arrow) as writer:
+            for batch in file.iter_batches(batch_size=256, use_threads=False):
+                # Repeated values are stored once, so the size on record is only a lower bound.
+                check_unpacked(origin, unpacked.tell() + batch.nbytes, packed_size)
+                batch.validate(full=True)
+                writer.write_batch(batch)
+        unpacked.flush()
+        mapped = mmap.mmap(unpacked.fileno(), 0, access=mmap.ACCESS_READ)
+    return arrow_table(pyarrow.ipc.open_stream(pyarrow.py_buffer(mapped)).read_all(), origin)
 
 
 def read_saved_dataset(folder: Path) -> Table:
@@ -29,7 +38,9 @@ def read_saved_dataset(folder: Path) -> Table:
     shards = json.loads((folder / "state.json").read_bytes())["_data_files"]
     files = [pyarrow.memory_map(str(folder / shard["filename"])) for shard in shards]
     tables = [pyarrow.ipc.open_stream(file).read_all() for file in files]
-    return arrow_table(pyarrow.concat_tables(tables), str(folder))
+    table = pyarrow.concat_tables(tables)
+    table.validate(full=True)  # Cells are read later, where damage would have no clear message.
+    return arrow_table(table, str(folder))
 
 
 def arrow_table(table: Any, origin: str) -> Table:
@@ -42,5 +53,8 @@ def arrow_table(table: Any, origin: str) -> Table:
         if feature.get("_type") == "ClassLabel":
             label_names[name] = feature["names"]
     table = table.flatten()
-    columns = [column.to_pylist() for column in table.columns]
-    return Table(origin, table.column_names, columns, label_names=label_names)
+    return Table(origin, table.column_names, [*map(_cells, table.columns)], True, label_names)
+
+
+def _cells(column: Any) -> Lazy[Any]:
+    return Lazy(lambda row: column[row].as_py(), len(column))

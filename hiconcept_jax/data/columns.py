@@ -1,7 +1,7 @@
 """Chooses the columns that hold the texts and the labels."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from hiconcept_jax.core.errors import require, unknown_choice
@@ -76,7 +76,7 @@ def label_column(table: Table, settings: DataSettings, text_index: int) -> int |
     return found[0] if found else None
 
 
-def is_categorical(cells: list[Any]) -> bool:
+def is_categorical(cells: Sequence[Any]) -> bool:
     sample = [str(cell) for cell in cells[:1000] if not is_blank(cell)]
     return 0 < len(set(sample)) <= len(sample) / 2
 
@@ -86,7 +86,7 @@ def _usual(table: Table, usual_names: tuple[str, ...], among: list[int]) -> list
     return best or [i for i in among if fold(table.names[i]) in usual_names]
 
 
-def _mostly(cells: list[Any], holds: Callable[[Any], bool]) -> bool:
+def _mostly(cells: Sequence[Any], holds: Callable[[Any], bool]) -> bool:
     sample = [cell for cell in cells[:1000] if not is_blank(cell)]
     return sum(map(holds, sample)) > len(sample) / 2
 

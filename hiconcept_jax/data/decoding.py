@@ -1,13 +1,15 @@
-"""From a file to its bytes, and from bytes to text."""
+"""From bytes to text, a block at a time."""
 
 import codecs
-import gzip
+import itertools
 import logging
 import re
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from typing import IO
 
 from hiconcept_jax.core.errors import UserError, require
-from hiconcept_jax.data.table import MAX_BYTES, check_size
+from hiconcept_jax.data.limits import check_row, check_size
+from hiconcept_jax.data.unpacking import blocks, first_bytes
 
 logger = logging.getLogger(__name__)
 
@@ -18,58 +20,94 @@ BYTE_ORDER_MARKS = {
     "utf-8": (codecs.BOM_UTF8,),
 }
 ENCODING_FIX = "Save it as UTF-8, or set data.encoding (such as cp1251 or shift_jis)."
+_START_CHARACTERS = 1_000_000
 
 
-def read_bytes(path: Path) -> bytes:
-    check_size(path, size=path.stat().st_size)
-    with path.open("rb") as file:
-        content = file.read(MAX_BYTES + 1)  # A pipe has no size to check beforehand.
-    check_size(path, size=len(content))
-    if not content.startswith(b"\x1f\x8b"):
-        return content
-    # Seeking discards what it decompresses, so a file past the limit is refused in little memory.
-    with gzip.open(path) as unzipped:
-        check_size(path, size=unzipped.seek(MAX_BYTES + 1))
-    return gzip.decompress(content)
+class TextFile:
+    """A file's text, with every line ending turned into a line feed. One pass runs at a time."""
+
+    def __init__(self, file: IO[bytes], origin: str, encoding: str = "") -> None:
+        self.origin, self._file = origin, file
+        self._encoding = encoding or _detect_encoding(file, origin)
+        try:
+            b"text".decode(self._encoding, "ignore")
+        except (LookupError, UnicodeError):
+            raise UserError(f"Unknown data.encoding {encoding!r}. Try utf-8 or cp1252.") from None
+        self.start, lines = "", 0  # Enough of the text to tell its layout.
+        for piece in self.pieces():  # This pass is quick, and refuses before any slow one.
+            self.start += piece[: _START_CHARACTERS - len(self.start)]
+            lines += piece.count("\n")
+            check_size(origin, rows=lines)
+
+    def pieces(self) -> Iterator[str]:
+        decoder, held, line = codecs.getincrementaldecoder(self._encoding)(), "", 1
+        padded = itertools.chain(blocks(self._file), [b""])
+        for number, (block, following) in enumerate(itertools.pairwise(padded)):
+            try:
+                text = held + decoder.decode(block, final=not following)
+            except UnicodeError as error:
+                before = getattr(error, "object", b"")[: getattr(error, "start", 0)]
+                line += held.count("\n") + before.count(b"\n")
+                raise UserError(
+                    f"{self.origin}, line {line}, is not valid {self._encoding}. {ENCODING_FIX}"
+                ) from None
+            require(
+                "\0" not in text,
+                f"{self.origin} holds NUL bytes, which text doesn't. {ENCODING_FIX}",
+            )
+            # A line ending may go on in the next block.
+            held = re.findall(r"\r{0,2}\n?\Z", text[-3:])[0] if following else ""
+            text = _tidy(text.removesuffix(held), first=number == 0, last=not following)
+            line += text.count("\n")
+            yield text
+
+    def lines(self) -> Iterator[str]:
+        return split_lines(self.pieces(), self.origin)
 
 
-def decode(content: bytes, origin: str, encoding: str = "") -> str:
-    """The file's text, with every line ending turned into a line feed."""
-    encoding = encoding or _detect_encoding(content, origin)
-    try:
-        text = content.decode(encoding)
-    except LookupError:
-        raise UserError(f"Unknown data.encoding {encoding!r}. Try utf-8 or cp1252.") from None
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{origin}, line {line}, is not valid {encoding}. {ENCODING_FIX}") from None
-    require("\0" not in text, f"{origin} holds NUL bytes, which text doesn't. {ENCODING_FIX}")
-    # Joined files have a byte-order mark at each joint, and DOS programs end a file with Ctrl-Z.
-    text = unify_line_endings(text).lstrip("\ufeff").replace("\n\ufeff", "\n")
-    text = text.removesuffix("\x1a")
-    # Pasted from a chat, a file keeps its code fence. The line break stays, for the line numbers.
-    fenced = re.fullmatch(r"```\w*(\n.*\n)```\s*", text, re.DOTALL)
-    return fenced[1] if fenced else text
+def split_lines(pieces: Iterable[str], origin: str) -> Iterator[str]:
+    """Each with its line feed."""
+    pending, line = "", 1
+    for piece in pieces:
+        *whole, pending = (pending + piece).split("\n")
+        line += len(whole)
+        yield from (text + "\n" for text in whole)
+        check_row(origin, line, len(pending))
+    if pending:
+        yield pending
 
 
 def unify_line_endings(text: str) -> str:
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _detect_encoding(content: bytes, origin: str) -> str:
+def _tidy(text: str, *, first: bool, last: bool) -> str:
+    # Joined files have a byte-order mark at each joint, and DOS programs end a file with Ctrl-Z.
+    text = unify_line_endings(text).replace("\n\ufeff", "\n")
+    text = text.lstrip("\ufeff") if first else text
+    text = text.removesuffix("\x1a") if last else text
+    # Pasted from a chat, a file keeps its code fence. The line break stays, for the line numbers.
+    fenced = first and last and re.fullmatch(r"```\w*(\n.*\n)```\s*", text, re.DOTALL)
+    return fenced[1] if fenced else text
+
+
+def _detect_encoding(file: IO[bytes], origin: str) -> str:
+    start = first_bytes(file, 4096)
     for encoding, marks in BYTE_ORDER_MARKS.items():
-        if content.startswith(marks):
+        if start.startswith(marks):
             return encoding
-    start = content[:4096]
     if start.count(0) > len(start) / 10:
         return "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
-    readable = content.decode("utf-8", errors="ignore")
-    broken_bytes = len(content) - len(readable.encode())
-    non_ascii = len(readable) - len(readable.encode("ascii", errors="ignore"))
+    decoder, broken_bytes, non_ascii = codecs.getincrementaldecoder("utf-8")("ignore"), 0, 0
+    for block in blocks(file):
+        readable = decoder.decode(block)
+        broken_bytes += len(block) - len(readable.encode())
+        non_ascii += len(readable) - len(readable.encode("ascii", errors="ignore"))
     if non_ascii * 10 >= broken_bytes:
         return "utf-8"  # If it is partly broken, decoding names the line.
     # Western words have few accents in a row; other scripts, read this way, have nothing else.
-    in_runs = sum(map(len, re.findall(rb"[\xc0-\xff]{4,}|[\x80-\xff]{6,}", content)))
+    runs = re.compile(rb"[\xc0-\xff]{4,}|[\x80-\xff]{6,}")
+    in_runs = sum(len(run) for block in blocks(file) for run in runs.findall(block))
     require(
         in_runs < broken_bytes / 5, f"{origin} is neither UTF-8 nor Windows-1252. {ENCODING_FIX}"
     )

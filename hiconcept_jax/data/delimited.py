@@ -2,70 +2,86 @@
 
 import contextlib
 import csv
-import io
 import itertools
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from hiconcept_jax.core.errors import UserError
+from hiconcept_jax.data.cells import GrowingColumn, Spill
 from hiconcept_jax.data.columns import TEXT_NAMES
+from hiconcept_jax.data.decoding import TextFile, split_lines
 from hiconcept_jax.data.grid import Row, grid_table, named_header, usual_width
+from hiconcept_jax.data.limits import MAX_CELL_CHARACTERS, MAX_COLUMNS, check_row, check_size
 from hiconcept_jax.data.settings import DataSettings
-from hiconcept_jax.data.table import MAX_CELL_CHARACTERS, MAX_COLUMNS, Table, check_size, fold
+from hiconcept_jax.data.table import Table, fold
 
 logger = logging.getLogger(__name__)
 
 DELIMITERS = "\t;|,"  # In a tie, the one that is rarest in prose wins.
-SAMPLE_CHARACTERS = 1_000_000
 
 
-def read_delimited(text: str, origin: str, settings: DataSettings) -> Table:
-    delimiter = "\t" if settings.delimiter == "tab" else settings.delimiter
-    if declared := re.match(r'"?sep=([^"\n])"?[,;\t]*\n', text, re.IGNORECASE):
-        delimiter = delimiter or declared[1]
-        text = text[declared.end() - 1 :]  # Its line break stays, for the line numbers.
-    delimiter = delimiter or _detect_delimiter(text, settings)
-    rows = _tab_rows(text, origin) if delimiter == "\t" else list(_rows(text, origin, delimiter))
-    return grid_table(rows, origin, settings)
+def read_delimited(text: TextFile, settings: DataSettings) -> Table:
+    declared = re.match(r'"?sep=([^"\n])"?[,;\t]*\n', text.start, re.IGNORECASE)
+    chosen = "\t" if settings.delimiter == "tab" else settings.delimiter
+    delimiter = chosen or (declared[1] if declared else _detect_delimiter(text.start, settings))
+
+    def rows(**dialect: Any) -> Iterator[Row]:
+        lines = text.lines()
+        if declared:  # Its line break stays, for the line numbers.
+            lines = itertools.chain(["\n"], itertools.islice(lines, 1, None))
+        return _rows(lines, text.origin, delimiter, **dialect)
+
+    literal = delimiter == "\t" and _quotes_are_literal(rows, text.origin)
+    return grid_table(rows(quoting=csv.QUOTE_NONE) if literal else rows(), text.origin, settings)
 
 
-def read_lines(text: str, origin: str, settings: DataSettings) -> Table:
+def read_lines(text: TextFile, settings: DataSettings) -> Table:
     """One text a line, unless it is a table: Excel saves those as .txt too."""
-    check_size(origin, rows=text.count("\n"))
-    lines = [line.rstrip() for line in text.split("\n") if line.strip()]
-    headers = (named_header(_sample(text, delimiter)[:1], settings) for delimiter in DELIMITERS)
+
+    def lines() -> Iterator[str]:
+        return filter(None, map(str.rstrip, text.lines()))
+
+    headers = (named_header(_sample(text.start, d)[:1], settings) for d in DELIMITERS)
     if (
         settings.delimiter
-        or all("\t" in line.strip() for line in lines)
+        or all("\t" in line.strip() for line in lines())
         or any(header and _is_only_names(header) for header in headers)
     ):
-        return read_delimited(text, origin, settings)
-    if settings.header_line and fold(lines[0]) in TEXT_NAMES:
-        del lines[0]
-    return Table(origin, ["text"], [list(lines)])
+        return read_delimited(text, settings)
+    named = settings.header_line != 0 and fold(next(lines())) in TEXT_NAMES
+    texts = GrowingColumn(Spill(), itertools.islice(lines(), named, None))
+    return Table(text.origin, ["text"], [texts.cells()])
 
 
 def _is_only_names(row: Row) -> bool:
     return row.filled > 1 and all(re.fullmatch(r"(\w+( \w+)?)?", cell) for cell in row.cells)
 
 
-def _rows(text: str, origin: str, delimiter: str, **dialect: Any) -> Iterator[Row]:
+def _rows(lines: Iterator[str], origin: str, delimiter: str, **dialect: Any) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
+    first, line, characters = next(lines, ""), 1, 0
+
+    def counted() -> Iterable[str]:
+        nonlocal characters
+        for text in itertools.chain([first], lines):
+            characters += len(text)
+            check_row(origin, line, characters)
+            yield text
+
     # A space after the delimiter is padding if the first line has it too, and otherwise text.
-    padded = f"{delimiter} " in text[: text.find("\n")]
+    padded = f"{delimiter} " in first
     reader = csv.reader(
-        io.StringIO(text), delimiter=delimiter, skipinitialspace=padded, strict=True, **dialect
+        counted(), delimiter=delimiter, skipinitialspace=padded, strict=True, **dialect
     )
-    line = 1
     try:
-        for count, cells in enumerate(reader):
-            if count % 10_000 == 0 or len(cells) > MAX_COLUMNS:
-                check_size(origin, rows=count, columns=len(cells))
+        for cells in reader:
+            if len(cells) > MAX_COLUMNS:
+                check_size(origin, columns=len(cells))
             if any(map(str.strip, cells)):
                 yield Row(line, cells)
-            line = reader.line_num + 1
+            line, characters = reader.line_num + 1, 0
     except csv.Error as error:
         raise UserError(
             f"{origin}, line {line}, is not valid CSV ({error}). A cell that opens with a double "
@@ -74,27 +90,25 @@ def _rows(text: str, origin: str, delimiter: str, **dialect: Any) -> Iterator[Ro
         ) from None
 
 
-def _tab_rows(text: str, origin: str) -> list[Row]:
+def _quotes_are_literal(rows: Callable[..., Iterator[Row]], origin: str) -> bool:
     """Some programs quote tab-separated cells; in others' files a quote is just a character."""
-    literal = list(_rows(text, origin, "\t", quoting=csv.QUOTE_NONE))
-    widths = [len(row.cells) for row in literal]
+    widths = (len(row.cells) for row in rows(quoting=csv.QUOTE_NONE))
     regular = len(set(itertools.dropwhile(lambda width: width == 1, widths))) == 1
     try:
-        quoted = list(_rows(text, origin, "\t"))
+        suspects = [row.line for row in rows() if any("\t" in c and "\n" in c for c in row.cells)]
     except UserError:
         if regular:
-            return literal
+            return True
         raise
-    suspects = [row.line for row in quoted if any("\t" in c and "\n" in c for c in row.cells)]
     if not suspects:
-        return quoted
+        return False
     # If every line is a whole row, then a stray quote has swallowed some.
     logger.warning(
         "%s, line %d: a quote spans tabs and lines, and is read as %s. If that is wrong, save the "
         "file with commas.",
         *(origin, suspects[0], "a plain character" if regular else "enclosing one cell"),
     )
-    return literal if regular else quoted
+    return regular
 
 
 def _sample(text: str, delimiter: str) -> list[Row]:
@@ -104,7 +118,7 @@ def _sample(text: str, delimiter: str) -> list[Row]:
     rows = []
     # The wrong delimiter, or the cut, may break the quoting. The rows before that still tell.
     with contextlib.suppress(UserError):
-        for row in _rows(text[:SAMPLE_CHARACTERS], "", delimiter, quoting=quoting):
+        for row in _rows(split_lines([text], ""), "", delimiter, quoting=quoting):
             rows.append(row)
             if len(rows) == 200:
                 break

@@ -1,6 +1,7 @@
 """The rows that a run works on."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Int
@@ -11,7 +12,7 @@ UNLABELLED = -1
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
-    texts: list[str]
+    texts: Sequence[str]  # Read from the disk on demand.
     source_rows: Int[np.ndarray, " N"]  # 0-based among the source's data rows.
     splits: Int[np.ndarray, " N"]  # Indexes into SPLITS.
     # The gold option of each decision (see `Output`), or UNLABELLED. None without a label column.

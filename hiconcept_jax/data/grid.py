@@ -1,17 +1,23 @@
 """Finds the header and the data in rows of cells, from a CSV file or a spreadsheet."""
 
+import array
 import collections
+import itertools
 import logging
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from hiconcept_jax.core.errors import UserError, require
+from hiconcept_jax.data.cells import GrowingColumn, Spill
 from hiconcept_jax.data.columns import expected_names, is_categorical
+from hiconcept_jax.data.limits import check_size
 from hiconcept_jax.data.settings import DataSettings
-from hiconcept_jax.data.table import Table, check_size, fold, is_blank, is_number
+from hiconcept_jax.data.table import Table, fold, is_blank, is_number
 
 logger = logging.getLogger(__name__)
 
 MAX_TITLE_ROWS = 20
+_SAMPLE_ROWS = 1000
 
 
 class Row(NamedTuple):
@@ -23,35 +29,55 @@ class Row(NamedTuple):
         return sum(not is_blank(cell) for cell in self.cells)
 
 
-def grid_table(rows: list[Row], origin: str, settings: DataSettings) -> Table:
-    """`rows` has no empty rows."""
-    require(rows, f"{origin} is empty.")
-    header = _find_header(rows, origin, settings)
+def grid_table(rows: Iterable[Row], origin: str, settings: DataSettings) -> Table:
+    """`rows` has no empty rows, and is read once."""
+    rows = itertools.dropwhile(lambda row: row.line < settings.header_line, rows)
+    top = list(itertools.islice(rows, MAX_TITLE_ROWS + _SAMPLE_ROWS))
+    require(top or settings.header_line > 1, f"{origin} is empty.")
+    header, data = _find_header(top, origin, settings), itertools.chain(top, rows)
     if header is None:
-        names = [str(i + 1) for i in range(usual_width(rows))]
-    else:
-        if rows[0] is not header:
-            logger.info("%s: skipping what is above the header in line %d.", origin, header.line)
-        names = [str(cell).strip() for cell in header.cells]
-        # Files that were joined repeat their header.
-        rows = [row for row in rows if row.line > header.line and row.cells != header.cells]
-    width = len(names)
-    check_size(origin, rows=len(rows), columns=width)
+        names = [str(i + 1) for i in range(usual_width(top))]
+        return Table(origin, names, _columns(data, names, origin), has_header=False)
+    if top[0] is not header:
+        logger.info("%s: skipping what is above the header in line %d.", origin, header.line)
+    names = [str(cell).strip() for cell in header.cells]
+    # Files that were joined repeat their header.
+    below = (row for row in data if row.line > header.line and row.cells != header.cells)
+    return Table(origin, names, _columns(below, names, origin))
+
+
+def _columns(rows: Iterable[Row], names: list[str], origin: str) -> list[Sequence[Any]]:
+    spill, width = Spill(), len(names)
+    columns = [GrowingColumn(spill) for _ in names]
     # Where every line ends in a delimiter, the cell after it is no room for a spilled one.
-    last = max((i for i, name in enumerate(names) if name), default=0) + 1
-    overflowing = [row for row in rows if not all(map(is_blank, row.cells[last:]))]
-    if overflowing and (last == width or len(overflowing) < len(rows) / 2):
-        raise UserError(
-            f"{origin}, line {overflowing[0].line}, has more cells than the {last} expected. Put "
-            "texts that contain the delimiter in double quotes. If the layout was misjudged, set "
-            "data.delimiter or data.header_line; a file of one text a line should end in .txt."
-        )
-    if short := [row.line for row in rows if len(row.cells) < last]:
+    named = max((i for i, name in enumerate(names) if name), default=0) + 1
+    count, short, unnamed = 0, array.array("q"), array.array("q")  # Line numbers.
+    for count, (line, cells) in enumerate(rows, 1):
+        if count % 1000 == 0:
+            check_size(origin, rows=count, columns=width)
+        if len(cells) < named:
+            short.append(line)
+        elif not all(map(is_blank, cells[named:])):
+            if not all(map(is_blank, cells[width:])):
+                raise _too_many_cells(origin, line, named)
+            unnamed.append(line)
+        for column, cell in itertools.zip_longest(columns, cells[:width], fillvalue=""):
+            column.append(cell)  # type: ignore[union-attr]
+    if 0 < len(unnamed) < count / 2:
+        raise _too_many_cells(origin, unnamed[0], named)
+    if short:
         logger.warning(
             "%s: %d rows lack their last cells, the first in line %d.", origin, len(short), short[0]
         )
-    columns = [[row.cells[i] if i < len(row.cells) else "" for row in rows] for i in range(width)]
-    return Table(origin, names, columns, has_header=header is not None)
+    return [column.cells() for column in columns]
+
+
+def _too_many_cells(origin: str, line: int, expected: int) -> UserError:
+    return UserError(
+        f"{origin}, line {line}, has more cells than the {expected} expected. Put texts that "
+        "contain the delimiter in double quotes. If the layout was misjudged, set data.delimiter "
+        "or data.header_line; a file of one text a line should end in .txt."
+    )
 
 
 def usual_width(rows: list[Row]) -> int:
@@ -83,7 +109,7 @@ def _find_header(rows: list[Row], origin: str, settings: DataSettings) -> Row | 
         return header
     # A title fills one cell.
     start = next((i for i, row in enumerate(rows[:MAX_TITLE_ROWS]) if row.filled > 1), 0)
-    if _looks_like_names(rows[start], rows[start + 1 : start + 1000]):
+    if _looks_like_names(rows[start], rows[start + 1 : start + _SAMPLE_ROWS]):
         logger.info("%s: line %d is the header (see data.header_line).", origin, rows[start].line)
         return rows[start]
     logger.warning("%s seems to have no header. If it has one, set data.header_line.", origin)

@@ -3,7 +3,6 @@
 import csv
 import hashlib
 import importlib.metadata
-import io
 import logging
 import os
 import re
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.data.arrow import arrow_table
+from hiconcept_jax.data.cells import GrowingColumn, Spill
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.data.table import Table
 
@@ -59,18 +59,25 @@ def _packaged_imdb() -> Table:
     install = f"the `demo` extra: pip install {IMDB_PACKAGE}==0.0.2"
     try:
         package = importlib.metadata.distribution(IMDB_PACKAGE)
-        content = Path(str(package.locate_file(IMDB_FILE))).read_bytes()
+        path = Path(str(package.locate_file(IMDB_FILE)))
+        with path.open("rb") as content:
+            checksum = hashlib.file_digest(content, "sha256").hexdigest()
     except (importlib.metadata.PackageNotFoundError, OSError):
         raise UserError(
             f"Can't reach {IMDB} on the Hub. For a copy of its reviews, install {install}"
         ) from None
     require(
-        hashlib.sha256(content).hexdigest() == IMDB_SHA256,
+        checksum == IMDB_SHA256,
         f"Can't reach {IMDB} on the Hub, and the local copy has the wrong checksum. "
         f"Reinstall {install} --force-reinstall --no-deps",
     )
     origin = f"the copy of {IMDB} in {IMDB_PACKAGE} 0.0.2 (sha256 {IMDB_SHA256[:12]})"
     logger.warning("Can't reach %s on the Hub; reading %s.", IMDB, origin)
-    rows = [row for row in csv.reader(io.StringIO(content.decode())) if row[2] == "imdb"]
-    texts, labels = [row[0] for row in rows], [int(row[1]) for row in rows]
-    return Table(origin, ["text", "label"], [texts, labels], label_names={"label": ["neg", "pos"]})
+    texts, labels = GrowingColumn(Spill()), []
+    with path.open(encoding="utf-8", newline="") as file:
+        for text, label, source in csv.reader(file):
+            if source == "imdb":
+                texts.append(text)
+                labels.append(int(label))
+    names = {"label": ["neg", "pos"]}
+    return Table(origin, ["text", "label"], [texts.cells(), labels], label_names=names)

@@ -1,59 +1,52 @@
 """JSON and JSON Lines."""
 
-import json
-import re
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 from hiconcept_jax.core.errors import UserError, require
+from hiconcept_jax.data.cells import GrowingColumn, Spill
+from hiconcept_jax.data.decoding import TextFile
+from hiconcept_jax.data.json_stream import JsonStream, too_deep
+from hiconcept_jax.data.limits import MAX_JSON_DEPTH, check_size
 from hiconcept_jax.data.settings import DataSettings
-from hiconcept_jax.data.table import MAX_JSON_DEPTH, Table, check_size
-
-NOT_SPACE = re.compile(r"\S")
+from hiconcept_jax.data.table import Table
 
 
-def read_json(text: str, origin: str, settings: DataSettings) -> Table:
-    documents = _documents(text, origin)
-    records = _records(documents[0], origin) if len(documents) == 1 else documents
-    require(
-        all(isinstance(record, dict) for record in records)
-        or all(isinstance(record, str | None) for record in records),
-        f'{origin} must hold one object a row, such as {{"text": "Fine.", "label": 1}}.',
-    )
-    rows = [_flatten(r, origin) if isinstance(r, dict) else {"text": r} for r in records]
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    check_size(origin, rows=len(rows), columns=len(names))
-    return Table(origin, names, [[row.get(name) for row in rows] for name in names])
+def read_json(text: TextFile, settings: DataSettings) -> Table:
+    origin, spill, kinds = text.origin, Spill(), set()
+    columns: dict[str, GrowingColumn] = {}
+    for count, record in enumerate(_rows(JsonStream(text.pieces(), origin), origin)):
+        kinds.add(isinstance(record, dict))
+        if len(kinds) > 1 or not isinstance(record, dict | str | None):
+            raise _not_rows(origin)
+        row = _flatten(record, origin) if isinstance(record, dict) else {"text": record}
+        new = [name for name in row if name not in columns]
+        if new or count % 1000 == 0:
+            check_size(origin, rows=count + 1, columns=len(columns) + len(new))
+            columns |= {name: GrowingColumn(spill, itertools.repeat(None, count)) for name in new}
+        for name, column in columns.items():
+            column.append(row.get(name))
+    return Table(origin, list(columns), [column.cells() for column in columns.values()])
 
 
-def _documents(text: str, origin: str) -> list[Any]:
-    """The values that follow one another in the text, so that the suffix needn't be right."""
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False)
-    documents, position = [], 0
-    while start := NOT_SPACE.search(text, position):
-        try:
-            document, position = decoder.raw_decode(text, start.start())
-        except RecursionError:
-            raise _too_deep(origin) from None
-        except ValueError as error:
-            line = getattr(error, "lineno", text.count("\n", 0, start.start()) + 1)
-            reason = getattr(error, "msg", error)
-            raise UserError(f"{origin}, line {line}, is not valid JSON: {reason}.") from None
-        documents.append(document)
-        if len(documents) % 10_000 == 0:
-            check_size(origin, rows=len(documents))
-    return documents
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    record = dict(pairs)
-    require(len(record) == len(pairs), "an object has the same key twice")
-    return record
+def _rows(stream: JsonStream, origin: str) -> Iterator[Any]:
+    """The content tells JSON from JSON Lines, so that the suffix needn't be right."""
+    if stream.peek() == "[":
+        yield from stream.items()
+        if stream.peek():
+            raise _not_rows(origin)
+    elif stream.peek():
+        first = stream.value()
+        yield from [first] if stream.peek() else _records(first, origin)
+        while stream.peek():
+            yield stream.value()
 
 
 def _records(document: Any, origin: str) -> list[Any]:
-    """The rows of a list, of a wrapper around one, or of the layouts that pandas writes."""
+    """The rows in a wrapper around a list, or in the layouts that pandas writes."""
     if not isinstance(document, dict):
-        return document if isinstance(document, list) else [document]
+        return [document]
     values = list(document.values())
     lists = [value for value in values if isinstance(value, list)]
     tables = [rows for rows in lists if rows and all(isinstance(row, dict) for row in rows)]
@@ -74,16 +67,27 @@ def _records(document: Any, origin: str) -> list[Any]:
 def _flatten(record: dict[str, Any], origin: str, depth: int = 1) -> dict[str, Any]:
     """Turns {"review": {"body": ...}} into the column "review.body"."""
     if depth > MAX_JSON_DEPTH:
-        raise _too_deep(origin)
+        raise too_deep(origin)
     flat = {}
     for name, value in record.items():
         if isinstance(value, dict):
             inner = _flatten(value, origin, depth + 1)
             flat.update({f"{name}.{key}": cell for key, cell in inner.items()})
         else:
+            if isinstance(value, list) and _nests_deeper(value, MAX_JSON_DEPTH - depth):
+                raise too_deep(origin)
             flat[str(name)] = value
     return flat
 
 
-def _too_deep(origin: str) -> UserError:
-    return UserError(f"{origin} nests over {MAX_JSON_DEPTH} levels deep. Save it as flat rows.")
+def _nests_deeper(value: Any, levels: int) -> bool:
+    if not isinstance(value, list | dict):
+        return False
+    inner = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_nests_deeper(item, levels - 1) for item in inner)
+
+
+def _not_rows(origin: str) -> UserError:
+    return UserError(
+        f'{origin} must hold one object a row, such as {{"text": "Fine.", "label": 1}}.'
+    )

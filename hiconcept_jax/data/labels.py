@@ -1,6 +1,7 @@
 """Turns a table's label cells into gold labels."""
 
 import re
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from jaxtyping import Int
 
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.data.cells import Lazy
 from hiconcept_jax.data.class_matching import MISSING, TRUTH, classes_in, label_key, match_classes
 from hiconcept_jax.data.columns import find_column, label_column
 from hiconcept_jax.data.examples import UNLABELLED
@@ -33,16 +35,17 @@ def read_labels(
     declared = table.label_names.get(table.names[index], [])
     if output is Output.MULTI_LABEL:
         return _label_sets(table.columns[index], classes, declared, settings.label_map)
-    labels = [_named(cell, declared) for cell in table.columns[index]]
+    cells = table.columns[index]
+    labels = Lazy(lambda row: _named(cells[row], declared), len(cells))
     if classes:
         gold_classes = classes[: output.gold_option_count(len(classes))]
     else:
         classes = gold_classes = classes_in(labels, declared, settings.label_map)
-    keys = [label_key(label) for label in labels]
+    keys = [sys.intern(label_key(label)) for label in labels]
     present = set(keys) - (MISSING - set(map(label_key, classes)))
     _require_variety(len(present))
     matched = match_classes(set(keys), gold_classes, declared, settings.label_map)
-    return np.array([[matched[key]] for key in keys], np.int32), classes
+    return np.array([matched[key] for key in keys], np.int32)[:, None], classes
 
 
 def require_several_classes(labels: Int[np.ndarray, "N G"]) -> None:
@@ -92,7 +95,7 @@ def _flags(columns: Sequence[Sequence[Any]], names: Sequence[str]) -> Int[np.nda
 
 
 def _label_sets(
-    cells: list[Any], classes: Sequence[str], declared: Sequence[str], label_map: str
+    cells: Sequence[Any], classes: Sequence[str], declared: Sequence[str], label_map: str
 ) -> tuple[Int[np.ndarray, "N C"], Sequence[str]]:
     """Each cell lists the classes that apply. An empty one says none do; a null doesn't say."""
     known = [row for row, cell in enumerate(cells) if isinstance(cell, str) or not is_blank(cell)]

@@ -1,20 +1,25 @@
 """Writes CSV that spreadsheets open correctly."""
 
+import codecs
 import csv
 import io
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def csv_bytes(header: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
+def csv_lines(header: Sequence[str], rows: Iterable[Iterable[object]]) -> Iterator[bytes]:
     """Pass numbers as numbers: a string that could be a formula gets an apostrophe before it."""
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(map(_cell, header))
-    writer.writerows(map(_cell, row) for row in rows)
-    # Without the byte-order mark, Excel reads UTF-8 as the system's legacy encoding.
-    return text.getvalue().encode("utf-8-sig", errors="replace")
+    yield codecs.BOM_UTF8  # Without it, Excel reads UTF-8 as the system's legacy encoding.
+    for row in itertools.chain([header], rows):
+        line = io.StringIO()
+        csv.writer(line).writerow(map(_cell, row))
+        yield line.getvalue().encode(errors="replace")
+
+
+def csv_bytes(header: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
+    return b"".join(csv_lines(header, rows))
 
 
 def _cell(value: object) -> object:

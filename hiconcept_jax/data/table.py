@@ -1,38 +1,19 @@
-"""What every reader returns, and the limits that every reader keeps to."""
+"""What every reader returns, and how its names and cells are judged."""
 
 import dataclasses
 import re
+from collections.abc import Sequence
 from typing import Any
-
-from hiconcept_jax.core.errors import UserError
-
-MAX_BYTES = 2**30  # After decompression.
-MAX_ROWS = 10_000_000
-MAX_COLUMNS = 10_000
-MAX_CELLS = 100_000_000
-MAX_CELL_CHARACTERS = 5_000_000
-MAX_JSON_DEPTH = 64
 
 
 @dataclasses.dataclass(frozen=True)
 class Table:
     origin: str
     names: list[str]  # May repeat. Without a header they are "1", "2", ...
-    columns: list[list[Any]]  # Cells as the format typed them; a CSV's are all strings.
+    columns: Sequence[Sequence[Any]]  # Cells as the format typed them; a CSV's are all strings.
     has_header: bool = True
     # What the integers in a column stand for, where the source says so.
     label_names: dict[str, list[str]] = dataclasses.field(default_factory=dict)
-
-
-def check_size(origin: object, *, size: int = 0, rows: int = 0, columns: int = 0) -> None:
-    for count, limit, unit in (
-        (size, MAX_BYTES, "bytes uncompressed"),
-        (rows, MAX_ROWS, "rows"),
-        (columns, MAX_COLUMNS, "columns"),
-        (rows * columns, MAX_CELLS, "cells"),
-    ):
-        if count > limit:
-            raise UserError(f"{origin} has over {limit:,} {unit}. Pass a smaller sample of it.")
 
 
 def fold(name: str) -> str:

@@ -1,25 +1,26 @@
 """Excel workbooks."""
 
-import io
 import zipfile
-from typing import Any
+from typing import IO, Any
 
 from hiconcept_jax.core.errors import require, require_choice
 from hiconcept_jax.data.grid import Row, grid_table, named_header
+from hiconcept_jax.data.limits import check_size, check_unpacked
 from hiconcept_jax.data.settings import DataSettings
-from hiconcept_jax.data.table import Table, check_size
+from hiconcept_jax.data.table import Table
 
 
-def read_workbook(content: bytes, origin: str, settings: DataSettings) -> Table:
+def read_workbook(file: IO[bytes], origin: str, settings: DataSettings) -> Table:
+    """A workbook is held in memory, as its table of shared strings must be anyway."""
     import openpyxl
 
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        check_size(origin, size=sum(member.file_size for member in archive.infolist()))
+    with zipfile.ZipFile(file) as archive:
+        check_unpacked(origin, sum(member.file_size for member in archive.infolist()))
         require(
             any(name.startswith("xl/") for name in archive.namelist()),
             f"{origin} is a zip archive but no .xlsx workbook. Unpack it, or save it as CSV.",
         )
-    book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+    book = openpyxl.load_workbook(file, read_only=True, data_only=True)
     if settings.sheet:
         require_choice("data.sheet", settings.sheet, book.sheetnames)
         return grid_table(_rows(book[settings.sheet], origin), origin, settings)

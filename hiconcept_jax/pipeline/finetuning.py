@@ -20,6 +20,7 @@ from hiconcept_jax.core.feed import Feed
 from hiconcept_jax.core.metrics import accuracy
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import full_precision
+from hiconcept_jax.data.cells import select
 from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.data.load import load_examples
 from hiconcept_jax.models.classifier import Batch, Classifier
@@ -138,7 +139,7 @@ def _train(job: Job, folder: Path) -> dict[str, Any]:
     began, options = time.monotonic(), job.settings.finetune
     for_weights, for_descent = jax.random.split(jax.random.key(options.seed))
     rows = job.labelled_rows("train")
-    texts, labels = [job.examples.texts[row] for row in rows], job.labels[rows]
+    texts, labels = select(job.examples.texts, rows), job.labels[rows]
     trainee = job.start.trainee(texts, job.examples.class_names, for_weights)
     length = int(trainee.inputs.lengths.max())
     feed = Feed(
@@ -190,7 +191,7 @@ def _accuracy(job: Job, classifier: Classifier, split: str) -> float | None:
     rows = job.labelled_rows(split)
     if not len(rows):
         return None
-    inputs = classifier.prepare([job.examples.texts[row] for row in rows])
+    inputs = classifier.prepare(select(job.examples.texts, rows))
     labels, output = job.labels[rows], classifier.output
     decisions = np.empty_like(labels)
     for planned in plan_batches(inputs.lengths, batch_positions()):

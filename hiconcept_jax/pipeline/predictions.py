@@ -7,7 +7,7 @@ import numpy as np
 
 from hiconcept_jax.core.texts import PAIR_SEPARATOR, split_pair
 from hiconcept_jax.data.examples import SPLITS
-from hiconcept_jax.data.spreadsheet import csv_bytes
+from hiconcept_jax.data.spreadsheet import csv_lines
 from hiconcept_jax.pipeline.subject import Subject
 from hiconcept_jax.storage import files
 
@@ -33,4 +33,4 @@ def write_predictions(path: Path, subject: Subject) -> None:
 
     header = ["row", "split", "text", "label", "predicted", *(f"p_{name}" for name in names)]
     rows = map(cells, np.argsort(examples.source_rows))
-    files.write_bytes(path, csv_bytes(header + ["text_pair"] * paired, rows))
+    files.write_bytes(path, csv_lines(header + ["text_pair"] * paired, rows))

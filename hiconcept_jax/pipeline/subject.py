@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.metrics import accuracy
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.prefetch import prefetched
+from hiconcept_jax.data.cells import select
 from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.data.load import load_examples
 from hiconcept_jax.models.classifier import Classifier, Inputs
@@ -78,8 +79,8 @@ class Subject:
     def token_level(self) -> bool:
         return self.settings.model.layer != LAST_LAYER
 
-    def texts(self, name: str) -> list[str]:
-        return [self.examples.texts[row] for row in self.examples.rows_of(name)]
+    def texts(self, name: str) -> Sequence[str]:
+        return select(self.examples.texts, self.examples.rows_of(name))
 
     def texts_as_read(self, rows: Int[np.ndarray, " n"]) -> list[str]:
         """Without what truncation cut off."""
@@ -142,7 +143,7 @@ class Subject:
                 yield shard._replace(rows=rows[shard.rows])
 
     def _prepare(self, rows: Int[np.ndarray, " n"]) -> Inputs:
-        texts = [self.examples.texts[row] for row in rows]
+        texts = select(self.examples.texts, rows)
         return self.classifier.prepare_rows(texts, self.examples.source_rows[rows])
 
     def check_predictions(self) -> list[str]:

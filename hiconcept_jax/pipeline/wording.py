@@ -10,6 +10,7 @@ from hiconcept_jax.attribution.keywords import Keyword, WordTable, top_texts
 from hiconcept_jax.attribution.words import overlaps, split_words, term, terms
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
+from hiconcept_jax.data.cells import select
 from hiconcept_jax.pipeline.subject import Subject
 
 _MOST_TEXTS = 5000  # The training rows are shuffled, so the first are a fair sample.
@@ -22,7 +23,7 @@ class Wording:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
         self._rows = subject.examples.rows_of("train")[:_MOST_TEXTS]
-        self._texts = [subject.examples.texts[row] for row in self._rows]
+        self._texts = select(subject.examples.texts, self._rows)
 
     @functools.cached_property
     def corpus(self) -> Corpus:

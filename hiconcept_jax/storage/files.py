@@ -7,7 +7,7 @@ import logging
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -47,10 +47,10 @@ def once(action: Callable[[], object]) -> None:
     require(not sharding.largest_of_hosts(0), "Host 0 could not write. Its log has the cause.")
 
 
-def write_bytes(path: Path, content: bytes) -> None:
+def write_bytes(path: Path, content: bytes | Iterable[bytes]) -> None:
     def write() -> None:
         with atomic_write(path) as file:
-            file.write(content)
+            file.writelines([content] if isinstance(content, bytes) else content)
 
     once(write)
 
@@ -93,7 +93,8 @@ def digest(*parts: Any) -> str:
     """A hash of JSON values. A list is hashed item by item, so that it is never copied whole."""
     state = hashlib.sha256()
     for part in parts:
-        for item in part if isinstance(part, list) else [part]:
+        listed = isinstance(part, Sequence) and not isinstance(part, str | tuple)
+        for item in part if listed else [part]:
             state.update(json.dumps(item, sort_keys=True).encode() + b",")
         state.update(b";")
     return state.hexdigest()

@@ -1,17 +1,21 @@
 import csv
+import errno
 import gzip
 import io
 import json
+import os
+import tempfile
+import threading
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from hiconcept_jax.core.errors import UserError
-from hiconcept_jax.data import decoding, table
+from hiconcept_jax.data import limits, unpacking
 from hiconcept_jax.data.files import read_table
 from hiconcept_jax.data.load import read_texts
 from hiconcept_jax.data.settings import DataSettings
@@ -43,6 +47,10 @@ def write(folder, name, content):
     return path
 
 
+def columns(path, **options):
+    return [list(column) for column in read_table(path, DataSettings(**options)).columns]
+
+
 CLEAN = as_csv([("text", "label"), *ROWS])
 SEMICOLONS = as_csv([(" Text", "LABEL "), *ROWS], delimiter=";")
 SAME_DATA = {
@@ -68,13 +76,14 @@ SAME_DATA = {
     "index.json": FRAME.to_json(orient="index"),
     "wrapped.json": json.dumps({"version": 1, "data": FRAME.to_dict("records")}),
     "table.parquet": FRAME.to_parquet(),
+    "table.parquet.gz": gzip.compress(FRAME.to_parquet()),
 }
 
 
 @pytest.mark.parametrize("name", SAME_DATA)
 def test_every_way_of_saving_gives_the_same_rows(tmp_path, name):
     path = write(tmp_path, name, SAME_DATA[name])
-    assert read_table(path).columns[-2:] == [TEXTS, LABELS]
+    assert columns(path)[-2:] == [TEXTS, LABELS]
     assert read_texts(path) == TEXTS
 
 
@@ -108,14 +117,14 @@ def test_folder_for_each_class(tmp_path):
         (tmp_path / "train" / label).mkdir(parents=True)
         write(tmp_path / "train" / label, "1.txt", f"so {label}\n")
         write(tmp_path / "train" / label, ".DS_Store", b"\0")
-    assert read_table(tmp_path).columns == [["so neg", "so pos"], ["neg", "pos"]]
+    assert columns(tmp_path) == [["so neg", "so pos"], ["neg", "pos"]]
 
 
 def test_other_encodings_must_be_named(tmp_path):
     path = write(tmp_path, "a.csv", "text\nотличный фильм\n".encode("cp1251"))
     with pytest.raises(UserError, match=r"data\.encoding"):
         read_table(path)
-    assert read_table(path, DataSettings(encoding="cp1251")).columns == [["отличный фильм"]]
+    assert columns(path, encoding="cp1251") == [["отличный фильм"]]
 
 
 REFUSED = {
@@ -130,11 +139,15 @@ REFUSED = {
     "cut.jsonl": ('{"text": "a"}\n{"text": "b', "line 2"),
     "repeat.jsonl": ('{"text": "a", "text": "b"}', "same key twice"),
     "deep.json": ("[" * 100_000, "levels deep"),
+    "deep_cell.jsonl": ('{"text": "a", "b": ' + "[" * 70 + "]" * 70 + "}", "levels deep"),
+    "no_comma.json": ('[{"text": "a"}\n{"text": "b"}]', "line 2"),
+    "two_lists.json": ('[{"text": "a"}]\n[{"text": "b"}]', "one object a row"),
+    "past_the_end.csv": ("text,label,\na,1,b,c\n", "line 2, has more cells"),
     "cut.csv.gz": (gzip.compress(CLEAN.encode())[:-20], "Can't read"),
     "cut.parquet": (FRAME.to_parquet()[:-20], "Can't read"),
     "old.xls": (b"\xd0\xcf\x11\xe0", "Save it as CSV"),
-    "long.csv": ("text\n" + "x" * (table.MAX_CELL_CHARACTERS + 1), "5,000,000 characters"),
-    "wide.csv": ("text" + ",a" * table.MAX_COLUMNS, "10,000 columns"),
+    "long.csv": ("text\n" + "x" * (limits.MAX_CELL_CHARACTERS + 1), "5,000,000 characters"),
+    "wide.csv": ("text" + ",a" * limits.MAX_COLUMNS, "10,000 columns"),
 }
 
 
@@ -145,11 +158,80 @@ def test_refusals_name_the_cause(tmp_path, name):
         read_texts(write(tmp_path, name, content))
 
 
-def test_the_size_limit_applies_after_decompression(tmp_path, monkeypatch):
-    for module in (table, decoding):
-        monkeypatch.setattr(module, "MAX_BYTES", 10_000)
-    with pytest.raises(UserError, match="bytes uncompressed"):
-        read_table(write(tmp_path, "a.csv.gz", gzip.compress(b"a" * 100_000)))
+@pytest.mark.parametrize(
+    ("limit", "name", "content", "message"),
+    [
+        (
+            "MAX_UNPACKED_BYTES",
+            "a.csv.gz",
+            gzip.compress(b"text\n" + b"a" * 100_000),
+            "bytes uncompressed",
+        ),
+        (
+            "MAX_UNPACKED_BYTES",
+            "a.parquet",
+            pd.DataFrame({"text": ["a" * 900] * 900}).to_parquet(),
+            "bytes uncompressed",
+        ),
+        ("MAX_BYTES", "a.csv", "a\n" * 600, "1,000 bytes"),
+        ("MAX_ROWS", "a.txt", "a\n" * 1001, "1,000 rows"),
+        ("MAX_ROWS", "a.json", json.dumps(["a"] * 1001), "1,000 rows"),
+        ("MAX_CELLS", "a.csv", "text,label\n" + "a,b\n" * 1000, "1,000 cells"),
+        ("MAX_ROW_CHARACTERS", "a.txt", "a\n" + "b" * 1001, "line 2, starts a row"),
+        ("MAX_ROW_CHARACTERS", "a.csv", 'text\n"' + "b\n" * 600 + '"', "line 2, starts a row"),
+        ("MAX_JSON_CHARACTERS", "a.json", json.dumps({"text": ["a" * 1001]}), "JSON Lines"),
+        ("MAX_JSON_PARTS", "a.json", json.dumps({"text": ["a"] * 1001}), "JSON Lines"),
+    ],
+    ids=lambda value: value if len(value) < 20 else "",
+)
+def test_each_limit_refuses(tmp_path, monkeypatch, limit, name, content, message):
+    path = write(tmp_path, name, content)
+    assert read_texts(path)
+    monkeypatch.setattr(limits, limit, 1000)
+    with pytest.raises(UserError, match=message):
+        read_table(path)
+
+
+def test_a_pipe(tmp_path):
+    os.mkfifo(tmp_path / "pipe.csv")
+    threading.Thread(target=write, args=(tmp_path, "pipe.csv", CLEAN), daemon=True).start()
+    assert read_texts(tmp_path / "pipe.csv") == TEXTS
+
+
+def test_a_full_temporary_folder_is_not_blamed_on_the_file(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left")
+
+    monkeypatch.setattr(tempfile.SpooledTemporaryFile, "write", full)
+    with pytest.raises(UserError, match="TMPDIR"):
+        read_table(write(tmp_path, "a.csv", CLEAN))
+
+
+@given(
+    texts=st.lists(st.text('ab é😀,"\\\n', min_size=1).filter(str.strip), min_size=1, max_size=6),
+    number=st.floats(allow_nan=False) | st.integers() | st.none(),
+    layout=st.sampled_from(["csv", "lines", "list", "wrapped"]),
+    ending=st.sampled_from(["\n", "\r\n", "\r", "\r\r\n"]),
+    encoding=st.sampled_from(["utf-8", "utf-16"]),
+    block=st.integers(4, 40),
+)
+@settings(max_examples=8 * settings.default.max_examples)
+def test_where_blocks_end_never_matters(
+    tmp_path_factory, texts, number, layout, ending, encoding, block
+):
+    records = [{"text": text, "label": number} for text in texts]
+    content = {
+        "csv": as_csv([("text", "label"), *((text, number) for text in texts)]),
+        "lines": "\n".join(map(json.dumps, records)),
+        "list": json.dumps(records, indent=1, ensure_ascii=False),
+        "wrapped": json.dumps({"rows": records}),
+    }[layout]
+    content = content.replace("\n", ending).encode(encoding)
+    label = number if layout != "csv" else "" if number is None else str(number)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(unpacking, "BLOCK_BYTES", block)
+        found = columns(write(tmp_path_factory.getbasetemp(), "blocks.csv", content))
+    assert found == [texts, [label] * len(texts)]
 
 
 @given(

@@ -110,13 +110,13 @@ def test_splits_are_shuffled_nested_and_free_of_leaks(load, caplog):
     full, small = load(rows), load(rows, max_rows=70)
     assert "Skipped 1 rows" in caplog.text
     assert sorted(full.source_rows) == list(range(1, len(rows)))
-    assert full.texts == [rows[row]["text"] for row in full.source_rows]
+    assert full.texts[:] == [rows[row]["text"] for row in full.source_rows]
     numbers = [
         {full.texts[i].split()[1] for i in np.flatnonzero(full.splits == s)} for s in range(3)
     ]
     assert list(map(len, numbers)) == [70, 10, 20] and len(set.union(*numbers)) == 100
-    assert small.texts == full.texts[:70] and (small.splits == full.splits[:70]).all()
-    assert load(rows, split_seed=1).texts != full.texts
+    assert small.texts[:] == full.texts[:70] and (small.splits == full.splits[:70]).all()
+    assert load(rows, split_seed=1).texts[:] != full.texts[:]
 
 
 def test_pairs(load):
