@@ -1,13 +1,9 @@
 """Fits and scores made-up stores of growing size, and reports time and the process's own memory.
 
-    python benchmarks/memory.py --workdir=/big/disk/scratch --gigabytes=1,10
-
-Memory is Linux's RssAnon at its peak. It leaves out the pages of the store that the system keeps
-cached, and drops under pressure.
+python benchmarks/memory.py --workdir=/big/disk/scratch --gigabytes=1,10
 """
 
 import argparse
-import re
 import tempfile
 import threading
 import time
@@ -15,6 +11,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import watched
 
 import hiconcept_jax as hc
 from hiconcept_jax.concepts.methods import fit_concepts
@@ -41,10 +38,9 @@ def made_up_store(folder: Path, gigabytes: float) -> tuple[Store, hc.LinearHead]
     return store, head
 
 
-def watch_memory(peaks: list[int]) -> None:
+def watch_memory(peaks: list[float]) -> None:
     while True:
-        [kilobytes] = re.findall(r"RssAnon:\s+(\d+)", Path("/proc/self/status").read_text())
-        peaks[-1] = max(peaks[-1], int(kilobytes))
+        peaks[-1] = max(peaks[-1], watched.own_gigabytes())
         time.sleep(0.02)
 
 
@@ -53,7 +49,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workdir", required=True)
     parser.add_argument("--gigabytes", default="1,10")
-    flags, peaks = parser.parse_args(), [0]
+    flags, peaks = parser.parse_args(), [0.0]
     threading.Thread(target=watch_memory, args=(peaks,), daemon=True).start()
     for gigabytes in map(float, flags.gigabytes.split(",")):
         with tempfile.TemporaryDirectory(dir=flags.workdir) as folder:
@@ -68,7 +64,7 @@ def main() -> None:
             )
             print(
                 f"{gigabytes:g} GB, {len(rows):,} rows: epoch {fitted - began:.0f} s, scoring a "
-                f"fifth {time.monotonic() - fitted:.0f} s, memory {peaks[-1] / 1e6:.2f} GB, "
+                f"fifth {time.monotonic() - fitted:.0f} s, memory {peaks[-1]:.2f} GB, "
                 f"recovering accuracy {scores.recovering_accuracy:.3f}",
                 flush=True,
             )

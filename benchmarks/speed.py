@@ -21,12 +21,11 @@ import torch_peer
 
 import hiconcept_jax as hc
 from hiconcept_jax.concepts.bottleneck import Bottleneck
-from hiconcept_jax.core import scoring
+from hiconcept_jax.core import scoring, sharding
 from hiconcept_jax.core.arrays import as_set
-from hiconcept_jax.core.batching import plan_batches
 from hiconcept_jax.core.interventions import removal_masks
 from hiconcept_jax.core.layers import Affine
-from hiconcept_jax.pipeline import extraction
+from hiconcept_jax.pipeline import forward
 from hiconcept_jax.pipeline.allocator import keep_freed_memory
 from hiconcept_jax.pipeline.config_files import load_settings
 from hiconcept_jax.pipeline.subject import open_classifier, open_subject
@@ -83,6 +82,9 @@ class Bench:
         )
         scores = hc.score(concepts, self.head, self.test)
         quality = f"recovering accuracy {scores.recovering_accuracy:.3f}, CACE {scores.cace:.3f}"
+        if row == "defaults":
+            again, _ = timed(lambda: hc.fit(jax.random.key(1), self.train, self.head, **settings))
+            quality += f"; another seed, once compiled: {again:.1f} s"
         show(row, seconds, self.peer_fit_seconds, f"{settings['steps']} steps; {quality}")
 
     def impact(self) -> None:
@@ -121,22 +123,22 @@ class Bench:
 
         settings = self.subject.settings.replace({"model.dtype": dtype})
         classifier = open_classifier(settings)
-        inputs, rows = classifier.prepare(self.texts), np.arange(len(self.texts))
-        plan = list(plan_batches(inputs.lengths, extraction.batch_positions()))
+        inputs = classifier.prepare(self.texts)
+        plan = forward.plan(inputs, may_pack=False)
         model = AutoModelForSequenceClassification.from_pretrained(settings.model.name, dtype=dtype)
         model.to(DEVICE).eval()
 
         @torch.inference_mode()
         def peer() -> None:
-            for batch in plan:
-                ids, mask, _ = inputs.batch(
-                    batch.rows[: batch.size], inputs.lengths[batch.rows].max()
-                )
+            for step in plan:
+                ids, mask, _ = inputs.batch(step.rows, inputs.lengths[step.rows].max())
                 model(*(torch.tensor(x, device=DEVICE).long() for x in (ids, mask))).logits.cpu()
 
-        seconds, _ = timed(
-            lambda: list(extraction.extract_batches(classifier, inputs, -1, rows)), 2
-        )
+        for step in {step.shape: step for step in forward.plan(inputs, may_pack=True)}.values():
+            with scoring.full_precision():  # Compiles each shape.
+                batch = hc.Activations(*classifier.phi(-1)(sharding.split_rows(step.batch())))
+            jax.block_until_ready(scoring.classify(self.head, batch))
+        seconds, _ = timed(lambda: list(forward.run_batches(classifier, inputs, -1)))
         width, lengths = classifier.width, inputs.lengths.astype(float)
         # The last block is computed for one token, so it is left out.
         work = (classifier.depth - 1) * np.sum(24 * width**2 * lengths + 4 * width * lengths**2)
@@ -147,7 +149,7 @@ class Bench:
 
 def matmul_rate(dtype: str, width: int) -> float:
     x, w = (
-        jnp.ones((extraction.batch_positions(), width), dtype),
+        jnp.ones((forward.batch_positions(), width), dtype),
         jnp.ones((width, 4 * width), dtype),
     )
     product = jax.jit(
@@ -161,7 +163,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", default="fit,defaults,impact,float32,bfloat16")
     parser.add_argument("--peer-epochs", type=int, default=6, help="An even number, up to 100.")
-    parser.add_argument("--texts", type=int, default=64)
+    parser.add_argument("--texts", type=int, default=1100)
     flags = parser.parse_args()
     print(f"JAX on {jax.device_count()} x {jax.devices()[0].device_kind}, PyTorch on {DEVICE}")
     bench = Bench(flags.peer_epochs, flags.texts)

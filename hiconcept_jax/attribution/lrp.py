@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from hiconcept_jax.attribution.rollout import signed_directions, through_block, through_pooling
 from hiconcept_jax.attribution.stacks import encoder_stack
+from hiconcept_jax.core.compiling import quick_jit
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.layers import Affine
 from hiconcept_jax.models.encoder import Block, Encoder
@@ -72,7 +73,7 @@ def block_rule(
     return of_input, of_attention
 
 
-@jax.jit
+@quick_jit
 def transformer_attribution(
     network: Encoder, tokens: Tokens, concepts: ConceptModel, ids: Int[Array, " k"]
 ) -> Float[Array, "k P"]:

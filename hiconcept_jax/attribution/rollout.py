@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from hiconcept_jax.attribution.stacks import STACKS, Stack
+from hiconcept_jax.core.compiling import quick_jit
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.layers import unit
 from hiconcept_jax.models.encoder import States
@@ -61,7 +62,7 @@ def through_block(
     return slopes, attention, gradient
 
 
-@jax.jit
+@quick_jit
 def rollout(
     network: Any, tokens: Tokens, concepts: ConceptModel, ids: Int[Array, " k"]
 ) -> Float[Array, "k P"]:

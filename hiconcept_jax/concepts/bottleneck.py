@@ -1,5 +1,6 @@
 """The concept bottleneck of Yeh et al. (2020), which HI-concept builds on."""
 
+import functools
 from typing import ClassVar, Self
 
 import jax
@@ -8,8 +9,9 @@ from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from hiconcept_jax.core.activations import Moments
+from hiconcept_jax.core.compiling import quick_jit
 from hiconcept_jax.core.concept_model import ConceptModel
-from hiconcept_jax.core.layers import Affine, unit
+from hiconcept_jax.core.layers import Affine, inverse_length, unit
 
 
 @nnx.dataclass
@@ -24,6 +26,7 @@ class Bottleneck(ConceptModel):
     standardized: Affine = nnx.data()  # Predicts (activation - mean) / deviation.
 
     @classmethod
+    @functools.partial(quick_jit, static_argnums=(0, 5))
     def start(
         cls,
         key: PRNGKeyArray,
@@ -47,12 +50,18 @@ class Bottleneck(ConceptModel):
     def readout(self) -> Affine:  # type: ignore[override]
         return self.standardized.rescaled(self.deviation, self.mean)
 
+    def standardize(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows D"]:
+        return (values - self.mean) / self.deviation
+
     def similarities(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
-        return unit(values - self.mean) @ unit(self.directions).T
+        centred = values - self.mean
+        return centred @ unit(self.directions).T * inverse_length(centred)
+
+    def thresholded(self, similarities: Float[Array, "*rows K"]) -> Float[Array, "*rows K"]:
+        return jnp.where(similarities > self.threshold, similarities, 0)
 
     def encode(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
-        similarities = self.similarities(values)
-        return jnp.where(similarities > self.threshold, similarities, 0)
+        return self.thresholded(self.similarities(values))
 
     def features(self, codes: Float[Array, "*rows K"]) -> Float[Array, "*rows H"]:
         total = codes.sum(axis=-1, keepdims=True)

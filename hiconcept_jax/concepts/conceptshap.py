@@ -2,22 +2,22 @@
 
 import dataclasses
 
-import jax
 from jaxtyping import PRNGKeyArray
 
 from hiconcept_jax.concepts import training
 from hiconcept_jax.concepts.bottleneck import Bottleneck
-from hiconcept_jax.concepts.objective import EVERYTHING, Phase
+from hiconcept_jax.concepts.phase import EVERYTHING, Phase
 from hiconcept_jax.concepts.settings import ConceptSettings
 from hiconcept_jax.core.activations import ActivationSet
 from hiconcept_jax.core.descent import Monitor
 from hiconcept_jax.core.heads import Head
+from hiconcept_jax.core.keys import split_key
 
 
 def fit(
     key: PRNGKeyArray, train: ActivationSet, head: Head, settings: ConceptSettings, monitor: Monitor
 ) -> Bottleneck:
-    directions_key, decoder_key, descent_key = jax.random.split(key, 3)
+    directions_key, decoder_key, descent_key = split_key(key, 3)
     moments = train.moments()
     directions = training.starting_directions(directions_key, train, moments, settings.count)
     model = Bottleneck.start(

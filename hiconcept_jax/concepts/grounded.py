@@ -13,11 +13,12 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from hiconcept_jax.concepts.linear import Dictionary
 from hiconcept_jax.concepts.settings import ConceptSettings
 from hiconcept_jax.core.activations import ActivationSet
-from hiconcept_jax.core.descent import Monitor, Optimizer, Terms, descend, seed_from
+from hiconcept_jax.core.descent import Monitor, Optimizer, Terms, descend
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.feed import Feed
 from hiconcept_jax.core.gradients import margin_gradients
 from hiconcept_jax.core.heads import Head
+from hiconcept_jax.core.keys import seed_from, split_key
 from hiconcept_jax.core.layers import unit
 
 _SAMPLE_ELEMENTS = 1 << 24
@@ -53,7 +54,7 @@ class Sample(NamedTuple):
 def fit(
     key: PRNGKeyArray, train: ActivationSet, head: Head, settings: ConceptSettings, monitor: Monitor
 ) -> Grounded:
-    sample_key, cluster_key, descent_key = jax.random.split(key, 3)
+    sample_key, cluster_key, descent_key = split_key(key, 3)
     sample = _important_positions(seed_from(sample_key), train, head, settings.gradient_power)
     mean = jnp.asarray(train.moments().mean)
     detectors = _spherical_kmeans(cluster_key, unit(sample.values - mean), settings.count)

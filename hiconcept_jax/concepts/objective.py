@@ -1,23 +1,19 @@
-"""The objective of a concept bottleneck (Eq. 7), and one phase of descent on it."""
+"""The objective of a concept bottleneck (Eq. 7)."""
 
 import dataclasses
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from hiconcept_jax.concepts import training
 from hiconcept_jax.concepts.bottleneck import Bottleneck
 from hiconcept_jax.concepts.removals import Removal
-from hiconcept_jax.concepts.settings import ConceptSettings
+from hiconcept_jax.concepts.training import TrainingBatch
 from hiconcept_jax.core import losses
-from hiconcept_jax.core.activations import ActivationSet
-from hiconcept_jax.core.descent import Monitor, Terms
-from hiconcept_jax.core.heads import Head
-from hiconcept_jax.core.interventions import masked_logits
-
-DECODER = ("hidden", "standardized")
-EVERYTHING = ("directions", *DECODER)
+from hiconcept_jax.core.descent import Terms
+from hiconcept_jax.core.heads import Head, LogitFunction
+from hiconcept_jax.core.interventions import under_masks
 
 
 class Weights(NamedTuple):
@@ -29,6 +25,46 @@ class Weights(NamedTuple):
     removal_probability: float
 
 
+class Fixed(NamedTuple):
+    model: Bottleneck  # The fields that are learned replace its own.
+    head: Head
+    weights: Weights
+    decoder: "FrozenDecoder | None" = None
+
+
+class FrozenDecoder(NamedTuple):
+    """What a decoder that no longer learns lets us compute once, so that it need never run.
+
+    With hidden features h, a last layer (W, b) and a target y, the squared error |hW + b - y|²
+    is h·(hWWᵀ - 2t) + |y - b|², where t = (y - b)Wᵀ is fixed for each position.
+    """
+
+    gram: Float[Array, "H H"]  # WWᵀ
+    psi: LogitFunction  # Of h.
+
+    @classmethod
+    def of(cls, model: Bottleneck, head: Head) -> "FrozenDecoder":
+        weight = model.standardized.weight
+        return cls(weight @ weight.T, head.after(model.readout))
+
+    def squared_error(
+        self, features: Float[Array, "B P H"], batch: TrainingBatch
+    ) -> Float[Array, ""]:
+        (pulled, squares), (values, mask) = batch.derived, batch.activations
+        # The gradient is twice this slope, which spares the backward pass a product.
+        slope = jax.lax.stop_gradient(features @ self.gram - pulled)
+        rest = jax.lax.stop_gradient(features * (slope + pulled))
+        errors = jnp.sum(2 * features * slope - rest, axis=-1) + squares
+        return jnp.mean(errors, where=mask) / values.shape[-1]
+
+
+def with_frozen_targets(model: Bottleneck, batch: TrainingBatch) -> TrainingBatch:
+    """Adds the t and |y - b|² that `FrozenDecoder` reads."""
+    last = model.standardized
+    targets = model.standardize(batch.activations.values) - (0 if last.bias is None else last.bias)
+    return batch._replace(derived=(targets @ last.weight.T, jnp.sum(targets**2, axis=-1)))
+
+
 @dataclasses.dataclass(frozen=True)
 class Objective:
     """Eq. 7. Without a removal strategy it has no causal term."""
@@ -36,23 +72,29 @@ class Objective:
     removal: Removal | None
 
     def __call__(
-        self,
-        learned: dict[str, Any],
-        fixed: tuple[Bottleneck, Head, Weights],
-        batch: training.TrainingBatch,
-        key: PRNGKeyArray,
+        self, learned: dict[str, Any], fixed: Fixed, batch: TrainingBatch, key: PRNGKeyArray
     ) -> Terms:
-        frozen, head, weights = fixed
-        model = dataclasses.replace(frozen, **learned)
+        model = dataclasses.replace(fixed.model, **learned)
+        head, weights = fixed.head, fixed.weights
         values, mask = batch.activations
+        by_position = model.similarities(values)
+        codes = model.thresholded(by_position)
         # A row is as similar to a concept as its most similar position.
-        similarities = jnp.max(model.similarities(values), 1, where=mask[..., None], initial=-1)
-        keep = jnp.ones((1, 1, model.count))
-        if self.removal is not None:
+        similarities = jnp.max(by_position, 1, where=mask[..., None], initial=-1)
+
+        if fixed.decoder is None:
+            decoded = model.standardized(model.features(codes))
+            error = losses.autoencoding_loss(model.standardize(values), decoded, mask)
+        else:
+            error = fixed.decoder.squared_error(model.features(codes), batch)
+        if self.removal is None:
+            logits = head(decoded * model.deviation + model.mean, mask)[None]
+        else:
+            psi = head.after(model.readout) if fixed.decoder is None else fixed.decoder.psi
             removals = self.removal.masks(key, similarities, weights.removal_probability)
             keep = jnp.concatenate([jnp.ones_like(removals[:1]), removals])
-        logits = masked_logits(model, head, batch.activations, keep)
-        squared_error = losses.autoencoding_loss(values, model.decode(model.encode(values)), mask)
+            logits = under_masks(lambda x: psi(model.features(x), mask), codes, keep, values.size)
+
         neighbours = max(1, len(values) // 4)
         terms = {
             "prediction": weights.prediction
@@ -60,7 +102,7 @@ class Objective:
             "regularization": losses.regularization_loss(
                 similarities, model.directions, neighbours, weights.closeness, weights.overlap
             ),
-            "autoencoding": weights.autoencoding * squared_error / model.deviation**2,
+            "autoencoding": weights.autoencoding * error,
         }
         if self.removal is not None:
             probabilities = head.output.probabilities(logits)
@@ -68,42 +110,3 @@ class Objective:
             removals_meant = model.count - 1 if self.removal.stands_for_all else 1
             terms["causal"] = weights.causal * removals_meant * change
         return terms
-
-
-class Phase(NamedTuple):
-    name: str
-    steps: int
-    learned: tuple[str, ...]  # The fields of the model that move.
-    removal: Removal | None
-
-    def run(
-        self,
-        key: PRNGKeyArray,
-        model: Bottleneck,
-        train: ActivationSet,
-        head: Head,
-        settings: ConceptSettings,
-        monitor: Monitor,
-    ) -> Bottleneck:
-        weights = Weights(
-            settings.prediction_weight,
-            settings.closeness_weight,
-            settings.overlap_weight,
-            settings.autoencoding_weight,
-            settings.causal_weight,
-            settings.removal_probability,
-        )
-        learned = {name: getattr(model, name) for name in self.learned}
-        fixed = (model, head, weights)
-        learned = training.run(
-            Objective(self.removal),
-            learned,
-            fixed,
-            key,
-            train,
-            settings,
-            monitor,
-            self.name,
-            self.steps,
-        )
-        return dataclasses.replace(model, **learned)

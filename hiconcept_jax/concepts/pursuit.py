@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from hiconcept_jax.core.compiling import quick_jit
 from hiconcept_jax.core.layers import unit
 
 _POWER_STEPS = 8
 
 
-@functools.partial(jax.jit, static_argnames="count")
+@functools.partial(quick_jit, static_argnums=2)
 def one_sided_components(
     key: PRNGKeyArray, centred: Float[Array, "N D"], count: int
 ) -> Float[Array, "K D"]:

@@ -7,18 +7,19 @@ from jaxtyping import PRNGKeyArray
 
 from hiconcept_jax.concepts import training
 from hiconcept_jax.concepts.bottleneck import Bottleneck
-from hiconcept_jax.concepts.objective import DECODER, Phase
+from hiconcept_jax.concepts.phase import DECODER, Phase
 from hiconcept_jax.concepts.removals import REMOVALS
 from hiconcept_jax.concepts.settings import ConceptSettings
 from hiconcept_jax.core.activations import ActivationSet
 from hiconcept_jax.core.descent import Monitor
 from hiconcept_jax.core.heads import Head
+from hiconcept_jax.core.keys import split_key
 
 
 def fit(
     key: PRNGKeyArray, train: ActivationSet, head: Head, settings: ConceptSettings, monitor: Monitor
 ) -> Bottleneck:
-    directions_key, decoder_key, descent_key = jax.random.split(key, 3)
+    directions_key, decoder_key, descent_key = split_key(key, 3)
     directions = jax.random.normal(directions_key, (settings.count, train.width))
     # A random direction in many dimensions would hardly ever pass a threshold above zero.
     model = Bottleneck.start(decoder_key, train.moments(), directions, 0.0, settings.hidden_width)

@@ -16,6 +16,7 @@ from hiconcept_jax.core.activations import ActivationSet
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.descent import Monitor, Terms
 from hiconcept_jax.core.heads import Head
+from hiconcept_jax.core.keys import split_key
 from hiconcept_jax.core.layers import Affine, unit
 
 _WIDTH = 200
@@ -90,7 +91,7 @@ def _perceptron(key: PRNGKeyArray, *widths: int) -> tuple[Affine, ...]:
 def fit(
     key: PRNGKeyArray, train: ActivationSet, head: Head, settings: ConceptSettings, monitor: Monitor
 ) -> TCVAE:
-    encoder_key, decoder_key, descent_key = jax.random.split(key, 3)
+    encoder_key, decoder_key, descent_key = split_key(key, 3)
     count, width, moments, rows = settings.count, train.width, train.moments(), train.positions()
     layers: dict[str, Any] = {
         "encoder": _perceptron(encoder_key, width, _WIDTH, _WIDTH, 2 * count),

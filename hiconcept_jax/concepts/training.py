@@ -1,20 +1,23 @@
 """What the methods share: the gradient loop's inputs, samples and starting points."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from hiconcept_jax.concepts.pursuit import one_sided_components
 from hiconcept_jax.concepts.settings import ConceptSettings
 from hiconcept_jax.core.activations import Activations, ActivationSet, Moments
-from hiconcept_jax.core.descent import Loss, Monitor, Optimizer, Params, descend, seed_from
+from hiconcept_jax.core.descent import Loss, Monitor, Optimizer, Params, descend
 from hiconcept_jax.core.feed import Feed
 from hiconcept_jax.core.heads import Head
+from hiconcept_jax.core.keys import seed_from
 
 _HEAD_SAMPLE_ROWS = 512
 _FEWEST_ROWS = 4
+_MOST_LIGHT_STEPS = 4000
 _START_SAMPLE = 2048
 _SAMPLE_VECTORS, _SAMPLE_ELEMENTS = 40_000, 1 << 25
 
@@ -22,6 +25,7 @@ _SAMPLE_VECTORS, _SAMPLE_ELEMENTS = 40_000, 1 << 25
 class TrainingBatch(NamedTuple):
     activations: Activations
     probabilities: Float[Array, "B C"]  # The classifier's, never the gold labels.
+    derived: Any = None  # What a loss computes from each row alone, ahead of its steps.
 
 
 def run(
@@ -32,8 +36,10 @@ def run(
     train: ActivationSet,
     settings: ConceptSettings,
     monitor: Monitor,
+    *,
     phase: str = "reconstruction",
     steps: int | None = None,
+    derive: Callable[[TrainingBatch], TrainingBatch] | None = None,
 ) -> Params:
     def take(rows: Int[np.ndarray, " n"]) -> TrainingBatch:
         return TrainingBatch(train.take(rows), train.probabilities[rows])
@@ -44,18 +50,19 @@ def run(
         loss,
         params,
         fixed,
-        feed=Feed(take, len(train), rows),
+        feed=Feed(take, len(train), rows, derive),
         optimizer=Optimizer(steps, settings.learning_rate, final_share=settings.final_rate_share),
         key=key,
         monitor=monitor,
         phase=phase,
+        light=train.longest == 1 and steps <= _MOST_LIGHT_STEPS,
     )
 
 
 def training_head(head: Head, train: ActivationSet) -> Head:
     count = min(len(train), max(32, _HEAD_SAMPLE_ROWS // train.longest))
     sample = train.take(np.linspace(0, len(train) - 1, count).astype(int))
-    return head.for_training(jnp.asarray(sample.values))
+    return head.for_training(jax.device_put(sample.values))
 
 
 def starting_directions(

@@ -61,26 +61,27 @@ class ActivationSet:
 
     def positions(self) -> "ActivationSet":
         """Each real position as a row of its own, for methods that never run ψ."""
-        rows = np.repeat(np.arange(len(self)), self.lengths)
-        within = np.arange(len(rows)) - (np.cumsum(self.lengths) - self.lengths)[rows]
+        rows, within = _numbered(self.lengths)
         starts, nothing = self.starts[rows] + within, np.empty((len(rows), 0), np.float32)
         return ActivationSet(self.shards, self.shard_of[rows], starts, np.ones_like(rows), nothing)
 
     def take(self, rows: Int[np.ndarray, " B"], length: int | None = None) -> Activations:
         """Still on the host."""
         mask = np.arange(length or self.longest) < self.lengths[rows, None]
+        row, position = np.nonzero(mask)
+        vectors = self._gather(rows[row], position)
+        if mask.all():
+            return Activations(vectors.reshape(*mask.shape, self.width), mask)  # type: ignore[arg-type]
         values = np.zeros((*mask.shape, self.width), np.float32)
-        for shard in np.unique(self.shard_of[rows]):
-            row, position = np.nonzero(mask & (self.shard_of[rows] == shard)[:, None])
-            values[row, position] = self.shards[shard][self.starts[rows[row]] + position]
+        values[mask] = vectors
         return Activations(values, mask)  # type: ignore[arg-type]
 
-    def vectors(self, count: int = 4096) -> Iterator[Float[np.ndarray, "n D"]]:
+    def vectors(self, count: int = 1024) -> Iterator[Float[np.ndarray, "n D"]]:
         """Every real position, row after row, about `count` at a time."""
         step = max(1, int(count // self.lengths.mean()))
         for first in range(0, len(self), step):
-            rows = range(first, min(first + step, len(self)))
-            yield np.concatenate([self.row(row) for row in rows], dtype=np.float32)
+            row, position = _numbered(self.lengths[first : first + step])
+            yield self._gather(first + row, position)
 
     def sample(self, count: int, seed: int) -> Float[np.ndarray, "n D"]:
         """Up to `count` real positions, drawn without replacement, in random order."""
@@ -92,20 +93,27 @@ class ActivationSet:
         """Positions are numbered through all rows."""
         ends = np.cumsum(self.lengths)
         rows = np.searchsorted(ends, drawn, side="right")
-        places = self.starts[rows] + drawn - (ends - self.lengths)[rows]
-        sample = np.empty((len(drawn), self.width), np.float32)
-        for shard in np.unique(self.shard_of[rows]):
-            inside = self.shard_of[rows] == shard
-            sample[inside] = self.shards[shard][places[inside]]
-        return sample
+        return self._gather(rows, drawn - (ends - self.lengths)[rows])
+
+    def _gather(
+        self, rows: Int[np.ndarray, " n"], positions: Int[np.ndarray, " n"]
+    ) -> Float[np.ndarray, "n D"]:
+        shard_of, places = self.shard_of[rows], self.starts[rows] + positions
+        if len(shards := np.unique(shard_of)) == 1:
+            return self.shards[shards[0]][places].astype(np.float32, copy=False)
+        vectors = np.empty((len(rows), self.width), np.float32)
+        for shard in shards:
+            inside = shard_of == shard
+            vectors[inside] = self.shards[shard][places[inside]]
+        return vectors
 
     def moments(self) -> Moments:
-        origin = self.row(0)[0].astype(np.float64)  # Shifting first keeps the squares small.
+        origin = self.row(0)[0].astype(np.float32)  # Shifting first keeps the squares small.
         total, squares = np.zeros(self.width), 0.0
-        for vectors in self.vectors():
-            shifted = vectors - origin
-            total += shifted.sum(axis=0)
-            squares += np.einsum("nd,nd->", shifted, shifted)
+        for vectors in self.vectors(256):  # Few enough for float32 sums, and for the cache.
+            vectors -= origin
+            total += vectors.sum(axis=0)
+            squares += np.einsum("nd,nd->n", vectors, vectors).sum(dtype=float)
         count = self.lengths.sum()
         variance = (squares / count - np.sum((total / count) ** 2)) / self.width
         return Moments((origin + total / count).astype(np.float32), float(max(variance, 0) ** 0.5))
@@ -138,3 +146,9 @@ class ActivationSet:
     def row(self, row: int) -> Float[np.ndarray, "P D"]:
         start = self.starts[row]
         return self.shards[self.shard_of[row]][start : start + self.lengths[row]]
+
+
+def _numbered(lengths: Int[np.ndarray, " N"]) -> tuple[Int[np.ndarray, " n"], ...]:
+    """Each position's row, and its place in that row."""
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    return rows, np.arange(len(rows)) - (np.cumsum(lengths) - lengths)[rows]

@@ -14,13 +14,16 @@ class PlannedBatch(NamedTuple):
     length: int
 
 
-def padded_length(length: int) -> int:
-    """The next of 16, 32, 48, 64, 96, 128, 192, 256, 384, ..."""
-    power = max(16, 1 << (length - 1).bit_length())
-    return 3 * power // 4 if 32 < length <= 3 * power // 4 else power
+def padded_length(length: int, fine: bool = False) -> int:
+    """The next of 16, 32, 48, 64, 96, 128, 192, 256, ...; if `fine`, also 80, 112, 160, 224, ..."""
+    power = 1 << (length - 1).bit_length()
+    step = max(16, power // (8 if fine else 4))
+    return max(1, -(-length // step)) * step
 
 
-def plan_batches(lengths: Int[np.ndarray, " N"], positions: int) -> Iterator[PlannedBatch]:
+def plan_batches(
+    lengths: Int[np.ndarray, " N"], positions: int, fine: bool = False
+) -> Iterator[PlannedBatch]:
     """Longest rows first, so that a lack of memory shows at once; about `positions` a device."""
     devices = jax.device_count()
     order = np.argsort(-lengths, kind="stable")
@@ -29,7 +32,7 @@ def plan_batches(lengths: Int[np.ndarray, " N"], positions: int) -> Iterator[Pla
     start = 0
     while start < len(order):
         longest = int(lengths[order[start]])
-        length = longest if all_equal or longest == 1 else padded_length(longest)
+        length = longest if all_equal or longest == 1 else padded_length(longest, fine)
         size = min(max(1, positions // length), -(-most_rows // devices)) * devices
         rows = order[start : start + size]
         yield PlannedBatch(np.pad(rows, (0, size - len(rows)), mode="edge"), len(rows), length)

@@ -10,11 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from hiconcept_jax.core import sharding
-from hiconcept_jax.core.errors import UserError
+from hiconcept_jax.core.compiling import quick_jit
+from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.feed import Feed, Window
+from hiconcept_jax.core.keys import seed_from
 
 Params = TypeVar("Params")
 Terms = dict[str, Float[Array, ""]]
@@ -67,11 +69,6 @@ class Monitor:
         """Called once the phase is complete."""
 
 
-def seed_from(key: PRNGKeyArray) -> int:
-    """A seed for NumPy and scikit-learn."""
-    return int(jax.random.bits(key)) >> 1
-
-
 def descend(
     loss: Loss,
     params: Params,
@@ -82,23 +79,30 @@ def descend(
     key: PRNGKeyArray,
     monitor: Monitor,
     phase: str,
+    light: bool = False,
 ) -> Params:
-    """Minimises `loss` over `params`. Where it pauses or resumes never changes the result."""
+    """Minimises `loss` over `params`. Where it pauses or resumes never changes the result.
+
+    `light` says that steps are so cheap that compiling them is a large part of the time.
+    """
     steps = optimizer.steps
     if steps == 0:
         return params
-    batch = feed.take(np.arange(min(feed.batch_size, feed.row_count)))
-    seed = seed_from(key)
+    seed, advance = seed_from(key), _advance_lightly if light else _advance_at_full_speed
     params, fixed, key = sharding.replicated((params, fixed, key))
-    state = monitor.begin(phase, _start(loss, optimizer, params, fixed, batch, key), steps)
-    state = sharding.replicated(state)
+    terms = tuple(jax.eval_shape(loss, params, fixed, feed.batch_shapes(), key))
+    state = sharding.replicated(monitor.begin(phase, _start(optimizer, terms, params), steps))
     step, stretch = int(state.step), 1
     for window in feed.windows(seed, step, steps) if step < steps else ():
         while step < (end := min(steps, window.first_step + len(window.batches))):
             began, count = time.monotonic(), min(stretch, end - step)
-            state = _advance(loss, optimizer, state, fixed, window, key, step + count)
+            state, finite = advance(loss, optimizer, state, fixed, window, key, step + count)
             step = int(state.step)
-            _require_finite(state, phase)
+            require(
+                finite,
+                f"The loss diverged to NaN or infinity in the phase {phase!r}, by step {step}. "
+                "Lower the learning_rate setting, or the weights of the losses.",
+            )
             seconds = max(time.monotonic() - began, 1e-6)
             stretch = sharding.largest_of_hosts(max(1, int(count * _STRETCH_SECONDS / seconds)))
             monitor.update(state)
@@ -106,32 +110,14 @@ def descend(
     return state.params
 
 
-def _require_finite(state: State, phase: str) -> None:
-    if not _is_finite(state):
-        raise UserError(
-            f"The loss diverged to NaN or infinity in the phase {phase!r}, by step "
-            f"{int(state.step)}. Lower the learning_rate setting, or the weights of the losses."
-        )
-
-
-@jax.jit
-def _is_finite(state: State) -> Array:
-    leaves = jax.tree.leaves((state.params, state.curves))
-    return jnp.stack([jnp.isfinite(leaf).all() for leaf in leaves]).all()
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _start(
-    loss: Loss, optimizer: Optimizer, params: Any, fixed: Any, batch: Any, key: PRNGKeyArray
-) -> State:
-    points = min(_CURVE_POINTS, optimizer.steps)
-    curves = {name: jnp.zeros(points) for name in jax.eval_shape(loss, params, fixed, batch, key)}
+@functools.partial(quick_jit, static_argnums=(0, 1))
+def _start(optimizer: Optimizer, terms: tuple[str, ...], params: Any) -> State:
+    curves = {name: jnp.zeros(min(_CURVE_POINTS, optimizer.steps)) for name in terms}
     # The copy keeps the caller's arrays alive when the loop overwrites the state in place.
     params = jax.tree.map(jnp.copy, params)
     return State(jnp.zeros((), jnp.int32), params, optimizer.build().init(params), curves)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
 def _advance(
     loss: Loss,
     optimizer: Optimizer,
@@ -140,7 +126,8 @@ def _advance(
     window: Window,
     key: PRNGKeyArray,
     stop: int,
-) -> State:
+) -> tuple[State, Bool[Array, ""]]:
+    """Runs up to step `stop`, and says whether the state is still finite."""
     transformation = optimizer.build()
     points = min(_CURVE_POINTS, optimizer.steps)
     steps_in_point = np.bincount(np.arange(optimizer.steps) * points // optimizer.steps)
@@ -161,4 +148,10 @@ def _advance(
         return State(state.step + 1, optax.apply_updates(state.params, updates), moments, curves)
 
     # A scan whose end is a run-time value, so that stretches of any length share one program.
-    return jax.lax.while_loop(lambda state: state.step < stop, step, state)
+    state = jax.lax.while_loop(lambda state: state.step < stop, step, state)
+    leaves = jax.tree.leaves((state.params, state.curves))
+    return state, jnp.isfinite(sum(jnp.sum(leaf) for leaf in leaves))
+
+
+_advance_at_full_speed = jax.jit(_advance, static_argnums=(0, 1), donate_argnums=2)
+_advance_lightly = quick_jit(_advance, static_argnums=(0, 1), donate_argnums=2)

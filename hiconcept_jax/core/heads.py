@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 from flax import nnx
+from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from hiconcept_jax.core.errors import require, require_choice
@@ -24,8 +25,8 @@ class Head(nnx.Module):
         raise NotImplementedError
 
     def after(self, readout: Affine) -> LogitFunction:
-        """ψ∘readout. A head that starts with a linear map folds the two into one."""
-        return lambda features, mask: self(readout(features), mask)
+        """ψ∘readout, as a pytree. A head that starts with a linear map folds the two into one."""
+        return Partial(_in_turn, readout, self)
 
     def for_training(self, sample: Float[Array, "N P D"]) -> "Head":
         """A cheaper stand-in that is close on rows like `sample`. Scores never use it."""
@@ -65,7 +66,19 @@ class LinearHead(Head):
 
     def after(self, readout: Affine) -> LogitFunction:
         folded = readout.then(Affine(self.weight, self.bias))
-        return lambda features, mask: folded(masked_mean(features, mask))
+        return Partial(_of_mean, folded)
+
+
+def _in_turn(
+    readout: Affine, head: Head, features: Float[Array, "B P H"], mask: Bool[Array, "B P"]
+) -> Float[Array, "B L"]:
+    return head(readout(features), mask)
+
+
+def _of_mean(
+    layer: Affine, features: Float[Array, "B P H"], mask: Bool[Array, "B P"]
+) -> Float[Array, "B L"]:
+    return layer(masked_mean(features, mask))
 
 
 def output_kind(name: str | None, logit_count: int) -> Output:

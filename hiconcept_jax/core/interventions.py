@@ -25,15 +25,24 @@ def masked_logits(
     codes = concepts.encode(batch.values)
     psi = head.after(concepts.readout)
 
-    def logits(kept: Float[Array, "#B K"]) -> Float[Array, "B L"]:
-        masked = codes * kept[:, None, :]
+    def logits(masked: Float[Array, "B P K"]) -> Float[Array, "B L"]:
         if concepts.keeps_residual:
             return head(
                 batch.values + (concepts.decode(masked) - concepts.decode(codes)), batch.mask
             )
         return psi(concepts.features(masked), batch.mask)
 
-    return map_in_chunks(logits, keep, _CHUNK_ELEMENTS // batch.values.size)
+    return under_masks(logits, codes, keep, batch.values.size)
+
+
+def under_masks(
+    logits: Callable[[Float[Array, "B P K"]], Float[Array, "B L"]],
+    codes: Float[Array, "B P K"],
+    keep: Float[Array, "M #B K"],
+    decoded_size: int,
+) -> Float[Array, "M B L"]:
+    chunk = _CHUNK_ELEMENTS // decoded_size
+    return map_in_chunks(lambda kept: logits(codes * kept[:, None, :]), keep, chunk)
 
 
 def masked_probabilities(

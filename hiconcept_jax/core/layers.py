@@ -36,6 +36,10 @@ class Affine(nnx.Module):
         return Affine(self.weight * scale, bias)
 
 
+def inverse_length(x: Float[Array, "*rows D"]) -> Float[Array, "*rows 1"]:
+    return jax.lax.rsqrt(jnp.sum(x * x, axis=-1, keepdims=True) + 1e-20)
+
+
 def unit(x: Float[Array, "*rows D"]) -> Float[Array, "*rows D"]:
     """Scales to length one. Zero stays zero, with a finite gradient."""
-    return x * jax.lax.rsqrt(jnp.sum(x * x, axis=-1, keepdims=True) + 1e-20)
+    return x * inverse_length(x)

@@ -40,6 +40,7 @@ class Classifier(abc.ABC):
     depth: int  # Token-level splits are 0 to depth - 1. Zero: only the last layer is offered.
     width: int  # The size of a token state, for estimates of work and memory.
     weight_bytes = 0.0  # On each device, once loaded. Zero where it is small or unknown.
+    reads_packed = False  # Whether φ at the last layer also takes `PackedTokens`.
     reads_text = True  # False where only saved activations stand in for a model.
 
     @property

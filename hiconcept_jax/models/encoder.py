@@ -3,13 +3,14 @@
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.layers import Affine
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.models import layers
 from hiconcept_jax.models.layers import ACTIVATIONS, Attend, LayerNorm, project
+from hiconcept_jax.models.packing import PackedTokens
 from hiconcept_jax.models.tokens import Tokens
 
 States = Float[Array, "B P D"]
@@ -25,19 +26,24 @@ class Embeddings(nnx.Module):
     # RoBERTa gives its pad token this position, and counts the other tokens from the next.
     pad_position: int | None = nnx.static()
 
-    def __call__(self, tokens: Tokens) -> States:
+    def __call__(self, tokens: Tokens, starts: Int[Array, "B P"] | None = None) -> States:
+        """`starts` is for rows that hold several texts."""
         x = self.words[tokens.ids]
         if self.segments is not None:
             x += self.segments[tokens.segments]
+        numbers = self._number(tokens, starts)
         # Only padding can lie beyond the table.
-        return self.norm(x + jnp.take(self.positions, self._number(tokens), axis=0, mode="clip"))
+        return self.norm(x + jnp.take(self.positions, numbers, axis=0, mode="clip"))
 
-    def _number(self, tokens: Tokens) -> Array:
+    def _number(self, tokens: Tokens, starts: Int[Array, "B P"] | None) -> Array:
         if self.pad_position is None:
-            return jnp.arange(tokens.ids.shape[-1])
+            return jnp.arange(tokens.ids.shape[-1]) - (0 if starts is None else starts)
         # A hole in the mask keeps its position; a "<pad>" written in the text takes none.
         counted = (tokens.ids != self.pad_position) | ~tokens.mask
-        return jnp.cumsum(counted, axis=-1) * counted + self.pad_position
+        numbers = jnp.cumsum(counted, axis=-1)
+        if starts is not None:
+            numbers -= jnp.take_along_axis(numbers - counted, starts, axis=-1)
+        return numbers * counted + self.pad_position
 
 
 @nnx.dataclass
@@ -62,23 +68,25 @@ class Block(nnx.Module):
         context = attend(queries, keys, values, mask).swapaxes(1, 2).reshape(x.shape)
         return self._finish(x, context).reshape(states.shape)
 
-    def first_token(self, states: States, mask: Mask) -> Float[Array, "B D"]:
-        """`self(states, mask)[:, 0]`, without forming any token's key or value.
+    def few_tokens(
+        self, chosen: Float[Array, "B S D"], states: States, visible: Bool[Array, "B S P"]
+    ) -> Float[Array, "B*S D"]:
+        """The output for a few of the `states`, without forming any token's key or value.
 
-        With one query q it is cheaper to regroup: q·(xK) = (Kq)·x, and Σp(xV) = (Σpx)V. The
+        With few queries q it is cheaper to regroup: q·(xK) = (Kq)·x, and Σp(xV) = (Σpx)V. The
         keys' bias shifts all scores alike, so the softmax drops it.
         """
-        first = states[:, 0]
-        count, width = first.shape
-        by_head = (width, self.heads, -1)
-        query = project(self.query, first).reshape(count, self.heads, -1)
+        x = chosen.reshape(-1, chosen.shape[-1])
+        by_head = (x.shape[1], self.heads, -1)
+        query = project(self.query, x).reshape(*chosen.shape[:2], self.heads, -1)
         query *= query.shape[-1] ** -0.5
-        probe = jnp.einsum("bhe,dhe->bhd", query, self.key.weight.reshape(by_head))
-        scores = jnp.einsum("bhd,bpd->bhp", probe, states)
-        mixed = jax.nn.softmax(jnp.where(mask[:, None], scores, layers.MASKED)) @ states
-        context = jnp.einsum("bhd,dhe->bhe", mixed, self.value.weight.reshape(by_head))
+        probe = jnp.einsum("bshe,dhe->bshd", query, self.key.weight.reshape(by_head))
+        scores = jnp.einsum("bshd,bpd->bshp", probe, states)
+        weights = jax.nn.softmax(jnp.where(visible[:, :, None], scores, layers.MASKED))
+        mixed = jnp.einsum("bshp,bpd->bshd", weights, states)
+        context = jnp.einsum("bshd,dhe->bshe", mixed, self.value.weight.reshape(by_head))
         bias = 0 if self.value.bias is None else self.value.bias
-        return self._finish(first, context.reshape(first.shape) + bias)
+        return self._finish(x, context.reshape(x.shape) + bias)
 
     def _finish(self, x: Float[Array, "N D"], context: Float[Array, "N D"]) -> Float[Array, "N D"]:
         x = self.attention_norm(x + project(self.merge, context))
@@ -98,16 +106,28 @@ class Blocks(nnx.Module):
     def at(self, index: int | Array) -> Block:
         return jax.tree.map(lambda array: array[index], self.stacked)
 
-    def __call__(self, states: States, mask: Mask, count: int | None = None) -> States:
+    def __call__(
+        self, states: States, mask: Mask, count: int | None = None, attend: Attend = layers.attend
+    ) -> States:
         """Runs the first `count` blocks, or all. Indexing in the loop spares a copy of them."""
         count = len(self) if count is None else count
         if count == 0:
             return states
-        return jax.lax.fori_loop(0, count, lambda n, x: self.at(n)(x, mask), states)
+        return jax.lax.fori_loop(0, count, lambda n, x: self.at(n)(x, mask, attend), states)
 
     def first_token(self, states: States, mask: Mask) -> Float[Array, "B D"]:
         last = len(self) - 1
-        return self.at(last).first_token(self(states, mask, last), mask)
+        states = self(states, mask, last)
+        return self.at(last).few_tokens(states[:, :1], states, mask[:, None])
+
+    def first_tokens(self, states: States, packed: PackedTokens) -> Float[Array, "B*S D"]:
+        """Of each text in each row. A token attends to those of its own text alone."""
+        mask, starts = jnp.asarray(packed.tokens.mask), packed.starts[:, None]
+        apart = jnp.where(starts == starts.swapaxes(1, 2), 0, layers.MASKED)[:, None]
+        last, firsts = len(self) - 1, packed.firsts[..., None]
+        states = self(states, mask, last, lambda *arrays: layers.attend(*arrays, apart))  # type: ignore[call-arg]
+        chosen = jnp.take_along_axis(states, firsts, axis=1)
+        return self.at(last).few_tokens(chosen, states, mask[:, None] & (starts == firsts))
 
 
 @nnx.dataclass
@@ -138,6 +158,10 @@ class Encoder(nnx.Module):
     def pooled(self, tokens: Tokens) -> Float[Array, "B D"]:
         states = self.embeddings(tokens)
         return self.pooler(self.blocks.first_token(states, jnp.asarray(tokens.mask)))
+
+    def pooled_packed(self, packed: PackedTokens) -> Float[Array, "B*S D"]:
+        states = self.embeddings(packed.tokens, jnp.asarray(packed.starts))
+        return self.pooler(self.blocks.first_tokens(states, packed))
 
 
 @nnx.dataclass

@@ -25,6 +25,8 @@ logger = logging.getLogger(__name__)
 
 
 class EncoderClassifier(PortedClassifier):
+    reads_packed = True
+
     def __init__(
         self, family: EncoderFamily, files: ModelFiles, settings: ModelSettings, cache_dir: Path
     ) -> None:

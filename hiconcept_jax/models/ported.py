@@ -14,6 +14,7 @@ from hiconcept_jax.core.errors import require
 from hiconcept_jax.models import hashing
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.files import ModelFiles
+from hiconcept_jax.models.packing import PackedTokens
 from hiconcept_jax.models.settings import LAST_LAYER, ModelSettings
 from hiconcept_jax.models.tokens import Tokens
 
@@ -49,11 +50,13 @@ class PortedClassifier(Classifier):
 
 @functools.partial(jax.jit, static_argnames="layer")
 def network_activations(
-    network: Any, tokens: Tokens, layer: int
+    network: Any, tokens: Any, layer: int
 ) -> tuple[Float[Array, "B P D"], Bool[Array, "B P"]]:
     """φ of a network that offers `pooled` and `states`."""
     if layer == LAST_LAYER:
-        return network.pooled(tokens)[:, None], jnp.ones((len(tokens.ids), 1), bool)
+        packed = isinstance(tokens, PackedTokens)
+        vectors = network.pooled_packed(tokens) if packed else network.pooled(tokens)
+        return vectors[:, None], jnp.ones((len(vectors), 1), bool)
     return network.states(tokens, layer), jnp.asarray(tokens.mask)
 
 

@@ -10,15 +10,15 @@ from jaxtyping import Float
 from hiconcept_jax.attribution.relevance import concept_relevance
 from hiconcept_jax.attribution.words import split_words
 from hiconcept_jax.core import scoring
-from hiconcept_jax.core.activations import ActivationSet
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.interventions import removal_masks
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.texts import PAIR_SEPARATOR
-from hiconcept_jax.models.classifier import Classifier, Inputs
-from hiconcept_jax.pipeline import extraction
+from hiconcept_jax.models.classifier import Classifier
+from hiconcept_jax.pipeline.forward import run_batches
 from hiconcept_jax.pipeline.settings import Settings
 from hiconcept_jax.report.explanation import Explanation, PresentConcept
+from hiconcept_jax.storage.store import activation_set
 
 
 def explain_texts(
@@ -32,7 +32,7 @@ def explain_texts(
     texts = [re.sub("[\ud800-\udfff]", "\ufffd", text) for text in texts]
     layer, output, names = settings.model.layer, classifier.output, classifier.class_names
     inputs, head = classifier.prepare(texts), classifier.psi(layer)
-    rows = _activations(classifier, inputs, layer)
+    rows = activation_set(list(run_batches(classifier, inputs, layer)))
     presence = scoring.presence(concepts, rows)
     masked = scoring.probabilities_under(concepts, head, rows, removal_masks(concepts.count))
     decisions, recovered = output.decide(rows.probabilities), output.decide(masked[0])
@@ -87,16 +87,6 @@ def explain_texts(
             )
         )
     return explanations
-
-
-def _activations(classifier: Classifier, inputs: Inputs, layer: int) -> ActivationSet:
-    everything = np.arange(len(inputs.lengths))
-    shard = extraction.join(list(extraction.extract_batches(classifier, inputs, layer, everything)))
-    starts = np.cumsum(shard.lengths) - shard.lengths
-    rows = ActivationSet(
-        [shard.values], np.zeros_like(starts), starts, shard.lengths, shard.probabilities
-    )
-    return rows.subset(np.argsort(shard.rows))
 
 
 def _effects(

@@ -30,7 +30,7 @@ from hiconcept_jax.models.scratch_network import dropout
 from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.models.starts import open_start
 from hiconcept_jax.models.trainee import Forward, Start
-from hiconcept_jax.pipeline.extraction import batch_positions
+from hiconcept_jax.pipeline.forward import batch_positions
 from hiconcept_jax.pipeline.progress import CheckpointMonitor
 from hiconcept_jax.pipeline.settings import Settings, flatten
 from hiconcept_jax.pipeline.workdir import CHECKPOINTS

@@ -11,6 +11,7 @@ from hiconcept_jax.core.activations import ActivationSet
 from hiconcept_jax.core.batching import plan_batches
 from hiconcept_jax.core.gradients import margin_gradients
 from hiconcept_jax.pipeline import extraction
+from hiconcept_jax.pipeline.forward import batch_positions
 from hiconcept_jax.pipeline.resources import require_disk
 from hiconcept_jax.pipeline.subject import Subject
 from hiconcept_jax.storage import files
@@ -38,7 +39,7 @@ def _batches(
     subject: Subject, rows: Int[np.ndarray, " N"], missing: Int[np.ndarray, " n"]
 ) -> Iterator[Shard]:
     activations, read_until = subject.activations, subject.store.read_until()
-    for planned in plan_batches(activations.lengths[rows[missing]], extraction.batch_positions()):
+    for planned in plan_batches(activations.lengths[rows[missing]], batch_positions()):
         batch = activations.take(rows[missing[planned.rows]], planned.length)
         gradients = sharding.to_host(margin_gradients(subject.head, sharding.split_rows(batch)))
         places = missing[planned.rows[: planned.size]]

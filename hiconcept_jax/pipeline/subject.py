@@ -24,7 +24,7 @@ from hiconcept_jax.data.load import load_examples
 from hiconcept_jax.models.classifier import Classifier, Inputs
 from hiconcept_jax.models.load import load_classifier
 from hiconcept_jax.models.settings import LAST_LAYER
-from hiconcept_jax.pipeline import extraction, resources, runtime
+from hiconcept_jax.pipeline import extraction, forward, resources, runtime
 from hiconcept_jax.pipeline.finetuning import cached_classifier
 from hiconcept_jax.pipeline.own_arrays import open_arrays
 from hiconcept_jax.pipeline.settings import Settings
@@ -137,9 +137,7 @@ class Subject:
                 resources.require_disk(
                     store.folder, int(each * len(missing)), self.classifier.width
                 )
-            for shard in extraction.extract_batches(
-                self.classifier, inputs, layer, np.arange(len(rows))
-            ):
+            for shard in forward.run_batches(self.classifier, inputs, layer):
                 yield shard._replace(rows=rows[shard.rows])
 
     def _prepare(self, rows: Int[np.ndarray, " n"]) -> Inputs:

@@ -20,7 +20,7 @@ from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.data import toy
 from hiconcept_jax.models.settings import LAST_LAYER
-from hiconcept_jax.pipeline import extraction
+from hiconcept_jax.pipeline.forward import activations_of
 from hiconcept_jax.pipeline.progress import progress_bar
 from hiconcept_jax.pipeline.subject import Subject
 from hiconcept_jax.pipeline.verify_settings import VerifySettings
@@ -107,7 +107,7 @@ class TextTests:
             "sentence pairs. Leave --pairs out.",
         )
         texts = [text for pair in pairs[: self._settings.max_pairs] for text in pair]
-        rows = extraction.activations_of(subject.classifier, subject.settings.model.layer, texts)
+        rows = activations_of(subject.classifier, subject.settings.model.layer, texts)
         train = subject.split("train")
         model = amounts.AmountModel.fit(
             amounts.concept_amounts(scoring.token_codes(concepts, train)), train.probabilities
@@ -168,4 +168,4 @@ class TextTests:
         ]
 
     def _classify(self, texts: Sequence[str]) -> Float[np.ndarray, "N C"]:
-        return extraction.activations_of(self._subject.classifier, LAST_LAYER, texts).probabilities
+        return activations_of(self._subject.classifier, LAST_LAYER, texts).probabilities

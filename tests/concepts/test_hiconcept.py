@@ -1,9 +1,22 @@
+import dataclasses
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import hiconcept_jax as hc
+from hiconcept_jax.concepts.objective import (
+    Fixed,
+    FrozenDecoder,
+    Objective,
+    Weights,
+    with_frozen_targets,
+)
 from hiconcept_jax.concepts.removals import REMOVALS
+from hiconcept_jax.concepts.training import TrainingBatch
+from hiconcept_jax.core.arrays import as_head
+from tests.support.arrays import clustered, random_bottleneck
 
 # No clusters, so that concepts overlap and hide each other's removal unless trained not to.
 RNG = np.random.default_rng(0)
@@ -40,3 +53,26 @@ def test_removal_strategies():
     assert (masks["sampled"].sum(axis=-1) == 3).all()
     assert masks["sampled"][0, :, :3].mean(axis=0) == pytest.approx([2 / 3] * 3, abs=0.03)
     assert masks["random"][0, :, :3].mean(axis=0) == pytest.approx([0.8] * 3, abs=0.03)
+
+
+@pytest.mark.parametrize("deep", [False, True])
+def test_a_frozen_decoders_shortcut_keeps_the_loss_and_its_gradient(deep):
+    values, head = clustered(rows=24, positions=3)
+    activations = hc.Activations(values, np.arange(3) <= np.arange(24)[:, None] % 3)
+    if deep:
+        head = as_head(lambda x, mask: jnp.tanh(x[:, 0, :3]), activations, None)
+    model = random_bottleneck()
+    model = dataclasses.replace(model, standardized=model.standardized.rescaled(2.0, jnp.ones(12)))
+    batch = TrainingBatch(activations, jax.nn.softmax(head(*activations)))
+    fixed = Fixed(model, head, Weights(1.0, 0.1, 0.5, 30.0, 1.0, 0.2))
+
+    @jax.jit
+    @jax.value_and_grad
+    def total(directions, fixed, batch):
+        objective = Objective(REMOVALS["each"])
+        return sum(objective({"directions": directions}, fixed, batch, None).values())
+
+    shortcut = fixed._replace(decoder=FrozenDecoder.of(model, head))
+    found = total(model.directions, shortcut, with_frozen_targets(model, batch))
+    for got, expected in zip(found, total(model.directions, fixed, batch), strict=True):
+        np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5)

@@ -8,6 +8,7 @@ from tokenizers import ByteLevelBPETokenizer
 
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.texts import join_pair, split_pair
+from hiconcept_jax.models import packing
 from hiconcept_jax.models.load import load_classifier
 from hiconcept_jax.models.settings import ModelSettings
 from hiconcept_jax.models.weights import named_weights
@@ -77,6 +78,10 @@ def compare(name, cache_dir, layers, max_length=256):
     # Longer than the tiny models' position tables.
     batch = classifier.prepare(TEXTS).batch(np.arange(len(TEXTS)), LENGTH + 8)
     np.testing.assert_allclose(classifier.logits(batch), logits, atol=1e-4)
+    rows = [[4, 0, 1], [3, 5, 2]]
+    values, mask = classifier.phi(-1)(packing.pack(classifier.prepare(TEXTS), rows))
+    packed = classifier.psi(-1)(values, mask).reshape(2, packing.ROW_TEXTS, -1)[:, :3]
+    np.testing.assert_allclose(packed, logits[rows], atol=1e-4)
     for layer in layers:
         values, mask = classifier.phi(layer)(batch)
         values = np.where(mask[..., None], values, np.nan)

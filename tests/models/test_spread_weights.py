@@ -17,7 +17,7 @@ from hiconcept_jax.models.load import load_classifier
 from hiconcept_jax.models.ported import network_activations
 from hiconcept_jax.models.settings import ModelSettings
 from hiconcept_jax.models.tokens import Tokens
-from hiconcept_jax.pipeline.extraction import activations_of
+from hiconcept_jax.pipeline.forward import activations_of
 from tests.support.prompted import LABEL_WORDS, PROMPT, write_prompted_model
 from tests.support.runs import random_texts
 

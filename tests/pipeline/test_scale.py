@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from hiconcept_jax.pipeline import extraction, progress, resources
+from hiconcept_jax.pipeline import forward, progress, resources
 from tests.support.runs import Project, command, read_csv, read_json
 
 # A preset of this kind fine-tunes first, so one command covers every stage.
@@ -88,7 +88,7 @@ def test_two_hosts_on_loopback(project):
 
 
 def test_sigterm_keeps_the_extracted_rows_and_the_fitted_steps(project, monkeypatch, capsys):
-    batches, update = extraction.extract_batches, progress.ProgressMonitor.update
+    batches, update = forward.run_batches, progress.ProgressMonitor.update
 
     def signalled_batches(*arguments):
         for number, shard in enumerate(batches(*arguments)):
@@ -100,9 +100,9 @@ def test_sigterm_keeps_the_extracted_rows_and_the_fitted_steps(project, monkeypa
         signal.raise_signal(signal.SIGTERM)
         update(self, state)
 
-    monkeypatch.setattr(extraction, "batch_positions", lambda: 256)
+    monkeypatch.setattr(forward, "batch_positions", lambda: 256)
     with monkeypatch.context() as patch:
-        patch.setattr(extraction, "extract_batches", signalled_batches)
+        patch.setattr(forward, "run_batches", signalled_batches)
         assert project.train("stopped") == 143
     with monkeypatch.context() as patch:
         patch.setattr(progress.ProgressMonitor, "update", signalled_update)

@@ -1,0 +1,45 @@
+"""`jax.jit` for programs that take longer to compile than to run."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+# Together they more than halve XLA's compile time on a CPU. Large products get a tenth slower.
+_QUICK_OPTIONS = {
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_parallel_codegen_split_count": min(os.cpu_count() or 1, 32),
+}
+
+
+def quick_jit(function: Callable[..., Any], **jit_options: Any) -> Callable[..., Any]:
+    """Its arguments are positional."""
+
+    @functools.cache
+    def jitted() -> Callable[..., Any]:
+        return jax.jit(function, compiler_options=_known_options(), **jit_options)
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        # JAX takes compiler options for a whole program only, not for a part of one.
+        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments))
+        return (function if traced else jitted())(*arguments)
+
+    return call
+
+
+@functools.cache
+def _known_options() -> dict[str, Any]:
+    """XLA drops options without notice, and refuses those that it has dropped."""
+
+    def known(name: str, value: Any) -> bool:
+        try:
+            jax.jit(lambda: None).lower().compile({name: value})
+        except jax.errors.JaxRuntimeError:
+            return False
+        return True
+
+    on_cpu = jax.default_backend() == "cpu"
+    return {name: value for name, value in _QUICK_OPTIONS.items() if on_cpu and known(name, value)}
