@@ -23,7 +23,6 @@ import hiconcept_jax as hc
 from hiconcept_jax.concepts.bottleneck import Bottleneck
 from hiconcept_jax.core import scoring, sharding
 from hiconcept_jax.core.arrays import as_set
-from hiconcept_jax.core.interventions import removal_masks
 from hiconcept_jax.core.layers import Affine
 from hiconcept_jax.pipeline import forward
 from hiconcept_jax.pipeline.allocator import keep_freed_memory
@@ -102,7 +101,7 @@ class Bench:
         concepts, rows = Bottleneck(*arrays, jnp.float32(0.1), *layers), as_set(values, self.head)
 
         def ours() -> tuple[float, float]:
-            found = scoring.probabilities_under(concepts, self.head, rows, removal_masks(100))
+            found = scoring.removals(concepts, self.head, rows)
             decisions, reference = found.argmax(axis=-1), rows.probabilities.argmax(axis=-1)
             delta = hc.metrics.delta_accuracy(reference, decisions[0], decisions[1:])
             return hc.metrics.cace(found[0], found[1:]).mean(), delta.mean()
@@ -162,7 +161,7 @@ def main() -> None:
     keep_freed_memory()  # As the commands do. The peers gain from it too.
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", default="fit,defaults,impact,float32,bfloat16")
-    parser.add_argument("--peer-epochs", type=int, default=6, help="An even number, up to 100.")
+    parser.add_argument("--peer-epochs", type=int, default=20, help="An even number, up to 100.")
     parser.add_argument("--texts", type=int, default=1100)
     flags = parser.parse_args()
     print(f"JAX on {jax.device_count()} x {jax.devices()[0].device_kind}, PyTorch on {DEVICE}")

@@ -15,7 +15,7 @@ from hiconcept_jax.core.arrays import ArrayActivations, as_batch, as_head, as_se
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.descent import Monitor
 from hiconcept_jax.core.errors import require, require_choice
-from hiconcept_jax.core.interventions import masked_probabilities, removal_masks
+from hiconcept_jax.core.interventions import removal_probabilities
 from hiconcept_jax.core.outputs import Output
 
 _NEED_VALIDATION_ROWS = ("min_recovering_accuracy", "min_explained_variance", "dead_below")
@@ -95,7 +95,7 @@ def removal_effects(
     _require_width(concepts, batch.values.shape[-1])
     psi = as_head(head, activations, output)
     with scoring.full_precision():
-        probabilities = masked_probabilities(concepts, psi, batch, removal_masks(concepts.count))
+        probabilities = removal_probabilities(concepts, psi, batch)
     return probabilities[1:] - probabilities[0]
 
 

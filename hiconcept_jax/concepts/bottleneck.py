@@ -1,12 +1,13 @@
 """The concept bottleneck of Yeh et al. (2020), which HI-concept builds on."""
 
 import functools
+from collections.abc import Callable
 from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from hiconcept_jax.core.activations import Moments
 from hiconcept_jax.core.compiling import quick_jit
@@ -66,6 +67,21 @@ class Bottleneck(ConceptModel):
     def features(self, codes: Float[Array, "*rows K"]) -> Float[Array, "*rows H"]:
         total = codes.sum(axis=-1, keepdims=True)
         return jax.nn.relu(self.hidden(codes / jnp.where(total > 0, total, 1)))
+
+    def features_without(
+        self, codes: Float[Array, "*rows K"]
+    ) -> Callable[[Int[Array, ""]], Float[Array, "*rows H"]]:
+        """Takes one concept's part out of the first layer's sum, which is K times less work."""
+        weight, bias = self.hidden.weight, 0 if self.hidden.bias is None else self.hidden.bias
+        whole, total = codes @ weight, codes.sum(axis=-1, keepdims=True)
+
+        def features(gone: Int[Array, ""]) -> Float[Array, "*rows H"]:
+            code = codes[..., gone, None] * (gone >= 0)
+            left = total - code
+            scale = (left > 0) / jnp.where(left > 0, left, 1)
+            return jax.nn.relu((whole - code * weight[gone]) * scale + bias)
+
+        return features
 
 
 @nnx.dataclass

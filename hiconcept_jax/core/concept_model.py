@@ -1,9 +1,11 @@
 """What every method's `fit` returns."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
+import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from hiconcept_jax.core.layers import Affine
 
@@ -30,6 +32,12 @@ class ConceptModel(nnx.Module):
     def features(self, codes: Float[Array, "*rows K"]) -> Float[Array, "*rows H"]:
         """The decoder up to its readout."""
         return codes
+
+    def features_without(
+        self, codes: Float[Array, "*rows K"]
+    ) -> Callable[[Int[Array, ""]], Float[Array, "*rows H"]]:
+        """From a concept's id to the features with its code masked. The id -1 masks none."""
+        return lambda gone: self.features(codes * (jnp.arange(self.count) != gone))
 
     def decode(self, codes: Float[Array, "*rows K"]) -> Float[Array, "*rows D"]:
         return self.readout(self.features(codes))

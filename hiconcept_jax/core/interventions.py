@@ -51,6 +51,19 @@ def masked_probabilities(
     return head.output.probabilities(masked_logits(concepts, head, batch, keep))
 
 
+def removal_probabilities(
+    concepts: ConceptModel, head: Head, batch: Activations
+) -> Float[Array, "K+1 B C"]:
+    """`masked_probabilities` under `removal_masks`, by the concept model's quickest way."""
+    if concepts.keeps_residual:
+        return masked_probabilities(concepts, head, batch, removal_masks(concepts.count))
+    features = concepts.features_without(concepts.encode(batch.values))
+    psi, chunk = head.after(concepts.readout), _CHUNK_ELEMENTS // batch.values.size
+    ids = jnp.arange(-1, concepts.count)
+    logits = map_in_chunks(lambda gone: psi(features(gone), batch.mask), ids, chunk)
+    return head.output.probabilities(logits)
+
+
 def erased_probabilities(
     concepts: ConceptModel, head: Head, batch: Activations
 ) -> Float[Array, "K B C"]:

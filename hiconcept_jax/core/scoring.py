@@ -17,7 +17,7 @@ from hiconcept_jax.core.interventions import (
     erased_probabilities,
     insertion_masks,
     masked_probabilities,
-    removal_masks,
+    removal_probabilities,
 )
 from hiconcept_jax.core.outputs import Output
 
@@ -72,6 +72,13 @@ def probabilities_under(
     concepts: ConceptModel, head: Head, rows: ActivationSet, keep: Float[Array, "M 1 K"]
 ) -> Float[np.ndarray, "M N C"]:
     return rows.map(lambda batch: _probabilities(concepts, head, batch, keep)).swapaxes(0, 1)
+
+
+def removals(
+    concepts: ConceptModel, head: Head, rows: ActivationSet
+) -> Float[np.ndarray, "K+1 N C"]:
+    """The probabilities with every concept, and then without each in turn."""
+    return rows.map(functools.partial(_removals, concepts, head)).swapaxes(0, 1)
 
 
 def summarize(
@@ -174,8 +181,14 @@ def _probabilities(
 
 
 @jax.jit
+def _removals(concepts: ConceptModel, head: Head, batch: Activations) -> Float[Array, "B K+1 C"]:
+    with full_precision():
+        return removal_probabilities(concepts, head, batch).swapaxes(0, 1)
+
+
+@jax.jit
 def _measure_batch(concepts: ConceptModel, head: Head, batch: Activations) -> Measurements:
-    probabilities = _probabilities(concepts, head, batch, removal_masks(concepts.count))
+    probabilities = _removals(concepts, head, batch)
     with full_precision():
         erased: Any = erased_probabilities(concepts, head, batch).swapaxes(0, 1)
     return Measurements(

@@ -11,7 +11,6 @@ from hiconcept_jax.attribution.relevance import concept_relevance
 from hiconcept_jax.attribution.words import split_words
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
-from hiconcept_jax.core.interventions import removal_masks
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.texts import PAIR_SEPARATOR
 from hiconcept_jax.models.classifier import Classifier
@@ -34,7 +33,7 @@ def explain_texts(
     inputs, head = classifier.prepare(texts), classifier.psi(layer)
     rows = activation_set(list(run_batches(classifier, inputs, layer)))
     presence = scoring.presence(concepts, rows)
-    masked = scoring.probabilities_under(concepts, head, rows, removal_masks(concepts.count))
+    masked = scoring.removals(concepts, head, rows)
     decisions, recovered = output.decide(rows.probabilities), output.decide(masked[0])
     effects = _effects(output, masked, decisions)
     described = {concept["id"]: concept for concept in live}

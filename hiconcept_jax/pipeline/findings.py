@@ -11,7 +11,6 @@ from hiconcept_jax.audit.intervals import share_interval
 from hiconcept_jax.audit.mistakes import chosen_classes
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
-from hiconcept_jax.core.interventions import removal_masks
 from hiconcept_jax.core.metrics import cace as concept_cace
 from hiconcept_jax.pipeline.subject import Subject
 
@@ -23,8 +22,7 @@ def live_concepts(
     subject: Subject, concepts: ConceptModel, test: scoring.Measurements
 ) -> list[int]:
     """By falling impact on the test rows. Validation rows decide which concepts are dead."""
-    rows, masks = subject.split("validation"), removal_masks(concepts.count)
-    probabilities = scoring.probabilities_under(concepts, subject.head, rows, masks)
+    probabilities = scoring.removals(concepts, subject.head, subject.split("validation"))
     alive = (
         concept_cace(probabilities[0], probabilities[1:]) >= subject.settings.concepts.dead_below
     )

@@ -1,7 +1,11 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import hiconcept_jax as hc
 from hiconcept_jax.core.interventions import map_in_chunks
@@ -49,3 +53,12 @@ def test_chunking_keeps_values_and_gradients(chunk):
     np.testing.assert_allclose(map_in_chunks(jnp.sin, stack, chunk), np.sin(stack), atol=1e-6)
     gradient = jax.grad(lambda x: map_in_chunks(jnp.sin, x, chunk).sum())(stack)
     np.testing.assert_allclose(gradient, np.cos(stack), atol=1e-6)
+
+
+@given(st.lists(st.sampled_from([0.0, 0.0, 0.11, 0.5, 1.0]), min_size=5, max_size=5))
+def test_the_bottlenecks_quick_removal_equals_masking(codes):
+    model, codes = random_bottleneck(), jnp.array([codes])
+    model = dataclasses.replace(model, hidden=model.hidden.rescaled(1.0, jnp.full(16, 0.1)))
+    for gone in range(-1, 5):
+        expected = model.features(codes * (np.arange(5) != gone))
+        np.testing.assert_allclose(model.features_without(codes)(gone), expected, atol=1e-5)
