@@ -18,6 +18,8 @@ from hiconcept_jax.models import hashing
 from hiconcept_jax.models.files import ModelFiles
 
 TEXTS_PER_CALL = 256  # The backend's encodings are large, so few are kept at once.
+_CHARACTERS_PER_TOKEN = 6  # More than prose needs.
+_SPARE_TOKENS = 24  # So far before a cut, no token depends on it.
 
 
 class Tokens(NamedTuple):
@@ -67,10 +69,7 @@ class Tokenizer:
         for start in range(0, len(texts), TEXTS_PER_CALL):
             pairs = [split_pair(text) for text in texts[start : start + TEXTS_PER_CALL]]
             self._require_room(is_pair=any(second is not None for _, second in pairs))
-            encodings = self.backend.encode_batch(
-                [first if second is None else (first, second) for first, second in pairs]
-            )
-            for (first, second), encoding in zip(pairs, encodings, strict=True):
+            for (first, second), encoding in zip(pairs, self._encode(pairs), strict=True):
                 span = np.array(encoding.offsets, np.int32).reshape(-1, 2)
                 if second is not None:
                     span[[sentence == 1 for sentence in encoding.sequence_ids]] += len(first) + 1
@@ -80,6 +79,25 @@ class Tokenizer:
                 truncated.append(bool(encoding.overflowing))
         lengths = np.array([len(row) for row in ids], np.int32)
         return TokenizedTexts(ids, segments, spans, lengths, np.array(truncated, bool), self.pad_id)
+
+    def _encode(self, pairs: list[tuple[str, str | None]]) -> list[tokenizers.Encoding]:
+        """Of a long text only the start is tokenised, if that holds tokens to spare."""
+        wholes = [first if second is None else (first, second) for first, second in pairs]
+        starts = [self._start(whole) if isinstance(whole, str) else whole for whole in wholes]
+        return [
+            encoding
+            if start is whole or sum(map(len, encoding.overflowing)) > _SPARE_TOKENS
+            else self.backend.encode(whole)
+            for whole, start, encoding in zip(
+                wholes, starts, self.backend.encode_batch(starts), strict=True
+            )
+        ]
+
+    def _start(self, text: str) -> str:
+        enough = _CHARACTERS_PER_TOKEN * (self._max_length + _SPARE_TOKENS)
+        cut = text.find(" ", enough)
+        keeps_start = (self.backend.truncation or {}).get("direction") == "right"
+        return text[:cut] if cut > 0 and keeps_start else text
 
     def _require_room(self, is_pair: bool) -> None:
         least = self.backend.num_special_tokens_to_add(is_pair) + 1 + is_pair

@@ -1,6 +1,8 @@
 """Opening, refusing and fingerprinting models. None of this needs torch."""
 
+import functools
 import shutil
+import socket
 import subprocess
 import sys
 
@@ -8,6 +10,8 @@ import huggingface_hub
 import jax
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from jax.test_util import check_grads
 from safetensors.numpy import load_file, save_file
 
@@ -92,8 +96,18 @@ def test_refuses_a_missing_folder_and_a_layer_beyond_the_model(folder, load):
         load(folder, layer=2)
 
 
-def test_offline_uses_the_hub_cache_or_says_what_is_wrong(tmp_path, load, monkeypatch):
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+@pytest.fixture(params=["offline mode", "no answer"])
+def without_hub(request, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", request.param != "no answer")
+    with socket.socket() as closed:  # Bound but not listening, so it refuses every connection.
+        closed.bind(("127.0.0.1", 0))
+        endpoint = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        download = functools.partial(huggingface_hub.snapshot_download, endpoint=endpoint)
+        monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+        yield
+
+
+def test_offline_uses_the_hub_cache_or_says_what_is_wrong(tmp_path, load, monkeypatch, without_hub):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     with pytest.raises(UserError, match="could not be fetched"):
         load("someone/tiny")
@@ -182,3 +196,15 @@ def test_a_block_takes_another_attention_function(folder, load):
     block = classifier.network.blocks.at(0)
     result = jax.jit(lambda x: block(x, mask, plain))(states)
     np.testing.assert_allclose(result, classifier.phi(1)(batch_of(classifier))[0], atol=1e-5)
+
+
+@given(st.lists(st.sampled_from(["good", "films", ".", " " * 90, "x" * 120, "é"]), max_size=200))
+def test_a_long_text_gets_the_tokens_of_the_whole_text(tmp_path_factory, words):
+    folder, text = tmp_path_factory.getbasetemp() / "long_texts", " ".join(words * 3)
+    if not folder.exists():
+        write_tiny_classifier(folder)
+    tokenizer = load_classifier(ModelSettings(str(folder), max_length=12), folder).tokenizer
+    found, expected = tokenizer([text]), tokenizer.backend.encode(text)
+    assert found.ids[0].tolist() == expected.ids
+    assert list(map(tuple, found.offsets(0).tolist())) == expected.offsets
+    assert found.truncated[0] == bool(expected.overflowing)
