@@ -9,7 +9,9 @@ import numpy as np
 from hiconcept_jax.attribution.phrases import faithfulness
 from hiconcept_jax.attribution.phrases.masking import MaskedText
 from hiconcept_jax.attribution.phrases.methods import attribute, require_applicable
+from hiconcept_jax.audit.edits import first_words
 from hiconcept_jax.core.errors import require
+from hiconcept_jax.pipeline.reading import read_part
 from hiconcept_jax.pipeline.settings import Settings
 from hiconcept_jax.pipeline.subject import Subject
 
@@ -39,9 +41,11 @@ def score_phrases(subject: Subject, settings: Settings) -> dict[str, Any]:
 def _texts(subject: Subject, max_words: int) -> Iterator[MaskedText]:
     """Cut to what is read, since a deletion would otherwise pull in unread words."""
     for whole in subject.texts("test"):
-        words = MaskedText(subject.classifier, whole).words[: max_words or None]
-        if words:
-            yield MaskedText(subject.classifier, whole[words[0].start : words[-1].end])
+        inputs = subject.classifier.prepare([whole])
+        read = read_part(whole, inputs.offsets(0)).text if inputs.truncated[0] else whole
+        text = MaskedText(subject.classifier, first_words(read, max_words) if max_words else read)
+        if text.words:
+            yield text
 
 
 def _mean_and_error(name: str, values: np.ndarray) -> dict[str, float]:

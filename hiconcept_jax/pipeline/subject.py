@@ -82,11 +82,6 @@ class Subject:
     def texts(self, name: str) -> Sequence[str]:
         return select(self.examples.texts, self.examples.rows_of(name))
 
-    def texts_as_read(self, rows: Int[np.ndarray, " n"]) -> list[str]:
-        """Without what truncation cut off."""
-        ends = self.store.read_until()
-        return [self.examples.texts[row][: ends[row]] for row in rows]
-
     def offsets(self, rows: Int[np.ndarray, " n"]) -> list[Int[np.ndarray, "P 2"]]:
         spans = dataclasses.replace(self.activations, shards=self.store.offsets())
         return [spans.row(row) for row in rows]

@@ -22,6 +22,7 @@ from hiconcept_jax.data import toy
 from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.pipeline.forward import activations_of
 from hiconcept_jax.pipeline.progress import progress_bar
+from hiconcept_jax.pipeline.reading import texts_as_read, tokens_as_read
 from hiconcept_jax.pipeline.subject import Subject
 from hiconcept_jax.pipeline.verify_settings import VerifySettings
 from hiconcept_jax.pipeline.wording import Wording
@@ -43,7 +44,7 @@ class TextTests:
         )
         self._subject, self._wording, self._settings = subject, wording, settings
         self._rows = subject.examples.rows_of("test")[: settings.texts]
-        self._texts = subject.texts_as_read(self._rows)
+        self._texts = texts_as_read(subject, self._rows)
         self._lexicon = Lexicon(wording.texts_as_read)
         self.probe = Probe(self._classify, classifier.output, len(classifier.class_names))
         self.probe.remember(self._texts, subject.activations.probabilities[self._rows])
@@ -95,7 +96,8 @@ class TextTests:
         names, rng = subject.classifier.class_names, np.random.default_rng(subject.settings.seed)
         search = shortcuts.ShortcutSearch(self.probe, self._lexicon, names, rng)
         logger.info("Screening %d words and pairs of words for shortcuts", len(pool))
-        screening = subject.texts_as_read(subject.examples.rows_of("validation")[:_SCREENING_TEXTS])
+        validation = subject.examples.rows_of("validation")
+        screening = texts_as_read(subject, validation[:_SCREENING_TEXTS])
         survivors = search.screen(pool, screening) if pool else []
         return search.measure(survivors, self._texts, settings.carriers)
 
@@ -153,9 +155,7 @@ class TextTests:
             return [WordSet.of_phrases(words, self._texts) for words in keywords.values()]
         codes = scoring.token_codes(concepts, subject.activations.subset(self._rows))
         owners = []
-        for text, offsets, code in zip(
-            self._texts, subject.offsets(self._rows), codes, strict=True
-        ):
+        for (text, offsets), code in zip(tokens_as_read(subject, self._rows), codes, strict=True):
             words = [word for word in split_words(text) if term(word)]
             scores = word_scores(words, offsets, np.abs(code))
             owners.append([(w, s.argmax()) for w, s in zip(words, scores, strict=True) if s.any()])

@@ -10,7 +10,7 @@ from hiconcept_jax.attribution.keywords import Keyword, WordTable, top_texts
 from hiconcept_jax.attribution.words import overlaps, split_words, term, terms
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
-from hiconcept_jax.data.cells import select
+from hiconcept_jax.pipeline.reading import texts_as_read, tokens_as_read
 from hiconcept_jax.pipeline.subject import Subject
 
 _MOST_TEXTS = 5000  # The training rows are shuffled, so the first are a fair sample.
@@ -23,7 +23,6 @@ class Wording:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
         self._rows = subject.examples.rows_of("train")[:_MOST_TEXTS]
-        self._texts = select(subject.examples.texts, self._rows)
 
     @functools.cached_property
     def corpus(self) -> Corpus:
@@ -46,8 +45,7 @@ class Wording:
 
     @functools.cached_property
     def texts_as_read(self) -> list[str]:
-        """Words past the cut cannot have caused anything."""
-        return self._subject.texts_as_read(self._rows)
+        return texts_as_read(self._subject, self._rows)
 
     @functools.cached_property
     def documents(self) -> list[list[str]]:
@@ -62,8 +60,8 @@ class Wording:
         """Every word that the classifier read, where its run of positions starts, and those."""
         found, starts, first = [], [], 0
         positions: list[int] = []
-        for text, offsets in zip(self._texts, self._subject.offsets(self._rows), strict=True):
-            words = [word for word in split_words(text[: offsets.max()]) if term(word)]
+        for text, offsets in tokens_as_read(self._subject, self._rows):
+            words = [word for word in split_words(text) if term(word)]
             for word, tokens in zip(words, overlaps(words, offsets), strict=True):
                 if tokens.any():
                     found.append([term(word)])
