@@ -13,8 +13,9 @@ import numpy as np
 
 import hiconcept_jax as hc
 from hiconcept_jax.attribution import relevance
-from hiconcept_jax.attribution.occlusion import cosines, pooled_vectors, without
-from hiconcept_jax.attribution.words import split_words
+from hiconcept_jax.attribution.occlusion import cosines
+from hiconcept_jax.attribution.queries import pooled_vectors
+from hiconcept_jax.attribution.words import replace_words, split_words
 from hiconcept_jax.models.settings import LAST_LAYER
 
 
@@ -54,7 +55,7 @@ def main() -> None:
         for text, scores in zip(texts, ranking, strict=True):
             words = split_words(text)
             best = np.argsort(-scores[:, 0])[: max(1, round(options.share * len(words)))]
-            edited.append(without(text, [words[i] for i in best]))
+            edited.append(replace_words(text, [words[i] for i in best]))
         falls = (before - cosines(concepts, pooled_vectors(classifier, edited)))[rows, ids]
         error = falls.std(ddof=1) / len(falls) ** 0.5
         print(f"{name:>10}: falls by {falls.mean():.3f} ± {error:.3f} (standard error)")

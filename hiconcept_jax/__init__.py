@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hiconcept_jax import phrases
     from hiconcept_jax.api import fit, removal_effects, score
     from hiconcept_jax.core import losses, metrics
     from hiconcept_jax.core.activations import Activations
@@ -24,6 +25,7 @@ __all__ = [
     "load_run",
     "losses",
     "metrics",
+    "phrases",
     "preset",
     "removal_effects",
     "score",
@@ -42,13 +44,14 @@ _HOMES = {
     "removal_effects": "api",
     "score": "api",
 }
+_MODULES = {"losses": "core.losses", "metrics": "core.metrics", "phrases": "phrases"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name not in _HOMES:
-        return importlib.import_module(f"{__name__}.core.{name}")
+    if name in _MODULES:
+        return importlib.import_module(f"{__name__}.{_MODULES[name]}")
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 

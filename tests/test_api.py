@@ -52,6 +52,7 @@ def test_multi_label_scores_count_every_label():
         (lambda: hc.fit(KEY, VALUES, HEAD, causal_wieght=2), "Did you mean 'causal_weight'"),
         (lambda: hc.fit(KEY, VALUES, HEAD, min_recovering_accuracy=0.99), "validation rows"),
         (lambda: hc.fit(KEY, VALUES, HEAD, steps=1e3), "whole number"),
+        (lambda: hc.fit(KEY, (VALUES[:, None], VALUES[:, :1] > 0), HEAD), "pass Activations"),
         (lambda: hc.fit(0, VALUES, HEAD), "random key"),
         (lambda: hc.LinearHead(HEAD.weight.T, HEAD.bias), "transpose"),
         (lambda: hc.score(random_bottleneck(), HEAD, VALUES, np.full(240, 3)), "from 0 to 2"),

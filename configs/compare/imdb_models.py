@@ -7,26 +7,10 @@ docs/results.md has the result and the run time.
 
 from ml_collections import ConfigDict
 
-from hiconcept_jax import default_config
+from hiconcept_jax import preset
 
 
 def get_config() -> ConfigDict:
-    config = default_config()
+    config = preset("compare/ag_news_models")
     config.compare.configs = ("imdb_transformer", "imdb", "imdb_t5", "imdb_llama")
-    config.compare.methods = (
-        "hiconcept",
-        "conceptshap",
-        "pca",
-        "kmeans",
-        "tcvae",
-        "ica",
-        "semi_nmf",
-        "topk_sae",
-        "random",
-    )
-    # HI-concept takes the strongest causal weight that keeps these floors on validation rows.
-    config.concepts.update(
-        causal_weight=8.0, min_recovering_accuracy=0.98, min_explained_variance=0.5
-    )
-    config.scores.shapley_masks = 0
     return config

@@ -12,16 +12,6 @@ from hiconcept_jax import preset
 
 def get_config() -> ConfigDict:
     config = preset("imdb")
-    config.compare.methods = (
-        "hiconcept",
-        "conceptshap",
-        "pca",
-        "kmeans",
-        "tcvae",
-        "ica",
-        "semi_nmf",
-        "topk_sae",
-        "random",
-    )
+    config.compare.methods = preset("compare/ag_news_models").compare.methods
     config.scores.update(shapley_masks=0, coherence=False)
     return config

@@ -45,6 +45,20 @@ def terms(text: str) -> list[str]:
     return list(filter(None, map(term, split_words(text))))
 
 
+def replace_words(
+    text: str, words: Sequence[Word], substitutes: Sequence[str] | None = None
+) -> str:
+    """Deletes the words, or puts the substitutes in their places."""
+    changes = zip(words, substitutes or [""] * len(words), strict=True)
+    for word, substitute in sorted(changes, key=lambda change: -change[0].start):
+        before, after = text[: word.start], text[word.end :]
+        if not substitute and (not before or before.endswith(" ")):
+            # One space goes with the word: byte-level tokenizers would notice a second.
+            before, after = (before, after[1:]) if after.startswith(" ") else (before[:-1], after)
+        text = before + substitute + after
+    return text
+
+
 def overlaps(words: Sequence[Word], offsets: Int[np.ndarray, "P 2"]) -> Bool[np.ndarray, "W P"]:
     """Which tokens make up each word. Special, prompt and padding tokens belong to none."""
     spans = np.array([(word.start, word.end) for word in words], int).reshape(-1, 2)

@@ -15,20 +15,6 @@ _MATCHES = 20  # A control word is drawn from this many of the nearest frequency
 _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}]")
 
 
-def replace_words(
-    text: str, words: Sequence[Word], substitutes: Sequence[str] | None = None
-) -> str:
-    """Deletes the words, or puts the substitutes in their places."""
-    changes = zip(words, substitutes or [""] * len(words), strict=True)
-    for word, substitute in sorted(changes, key=lambda change: -change[0].start):
-        before, after = text[: word.start], text[word.end :]
-        if not substitute and (not before or before.endswith(" ")):
-            # One space goes with the word: byte-level tokenizers would notice a second.
-            before, after = (before, after[1:]) if after.startswith(" ") else (before[:-1], after)
-        text = before + substitute + after
-    return text
-
-
 def insert_phrase(text: str, phrase: str, place: float) -> str:
     """Puts the phrase before the word that lies `place`, from 0 to 1, through the text."""
     starts = [

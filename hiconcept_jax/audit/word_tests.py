@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from hiconcept_jax.attribution.words import Word, split_words, term
+from hiconcept_jax.attribution.words import Word, replace_words, split_words, term
 from hiconcept_jax.audit import edits
 from hiconcept_jax.audit.probe import Probe, movement
 from hiconcept_jax.audit.verdicts import Effect, paired_effect
@@ -93,7 +93,7 @@ class WordTester:
 
     def _without(self, text: str, places: Sequence[Word], words: WordSet) -> str:
         if not self.substitute:
-            return edits.replace_words(text, places)
+            return replace_words(text, places)
         avoid = set(words.vocabulary)
         others = [self.lexicon.matched_word(term(word), avoid, self.rng) for word in places]
-        return edits.replace_words(text, places, others)
+        return replace_words(text, places, others)

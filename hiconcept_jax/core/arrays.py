@@ -106,7 +106,13 @@ def _values(activations: ArrayActivations) -> ArrayLike:
 
 
 def _shape(activations: ArrayActivations) -> tuple[int, int, int]:
-    shape = np.shape(_values(activations))
+    try:
+        shape = np.shape(_values(activations))
+    except ValueError:
+        raise UserError(
+            "The activations do not form one array. For rows of unequal length, pad them on the "
+            "right and pass Activations(values, mask)."
+        ) from None
     require(
         len(shape) in (2, 3) and all(shape),
         f"Activations must have the shape [N, D] or [N, P, D] and not be empty; got {shape}.",

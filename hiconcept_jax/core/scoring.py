@@ -61,7 +61,7 @@ def measure(concepts: ConceptModel, head: Head, rows: ActivationSet) -> Measurem
 
 
 def presence(concepts: ConceptModel, rows: ActivationSet) -> Float[np.ndarray, "N K"]:
-    return rows.map(functools.partial(_presence, concepts))
+    return rows.map(functools.partial(strongest_codes, concepts))
 
 
 def token_codes(concepts: ConceptModel, rows: ActivationSet) -> list[Float[np.ndarray, "P K"]]:
@@ -166,7 +166,7 @@ def _squared_error(concepts: ConceptModel, batch: Activations) -> Float[Array, "
 
 
 @jax.jit
-def _presence(concepts: ConceptModel, batch: Activations) -> Float[Array, "B K"]:
+def strongest_codes(concepts: ConceptModel, batch: Activations) -> Float[Array, "B K"]:
     codes = _codes(concepts, batch)
     strongest = jnp.abs(codes).argmax(axis=1, keepdims=True)
     return jnp.take_along_axis(codes, strongest, axis=1)[:, 0]
@@ -192,7 +192,7 @@ def _measure_batch(concepts: ConceptModel, head: Head, batch: Activations) -> Me
     with full_precision():
         erased: Any = erased_probabilities(concepts, head, batch).swapaxes(0, 1)
     return Measurements(
-        presence=_presence(concepts, batch),
+        presence=strongest_codes(concepts, batch),
         intact=probabilities[:, 0],
         removed=probabilities[:, 1:],
         erased=erased,

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 
 from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.core.outputs import Output
-from hiconcept_jax.core.texts import PAIR_SEPARATOR, join_pair
+from hiconcept_jax.core.texts import PAIR_SEPARATOR, join_pair, whole_characters
 from hiconcept_jax.data import columns, toy
 from hiconcept_jax.data.cells import Lazy, select
 from hiconcept_jax.data.decoding import unify_line_endings
@@ -119,6 +118,4 @@ def _text(cell: Any, row: int, origin: str) -> str:
         raise UserError(
             f"Data row {row} of {origin} has over {MAX_CELL_CHARACTERS:,} characters. Shorten it."
         )
-    if not text.isascii():  # JSON can hold half an emoji, which tokenizers refuse.
-        text = re.sub("[\ud800-\udfff]", "\ufffd", text)
-    return unify_line_endings(text).replace(PAIR_SEPARATOR, " ")
+    return unify_line_endings(whole_characters(text)).replace(PAIR_SEPARATOR, " ")

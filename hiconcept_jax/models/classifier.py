@@ -7,8 +7,10 @@ from typing import Any, Protocol
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.models.settings import LAST_LAYER
 
 Batch = Any  # A pytree of arrays that only the classifier itself reads.
 Phi = Callable[[Batch], tuple[Float[Array, "B P D"], Bool[Array, "B P"]]]
@@ -66,3 +68,10 @@ class Classifier(abc.ABC):
     @abc.abstractmethod
     def logits(self, batch: Batch) -> Float[Array, "B L"]:
         """The whole model, without the shortcuts that φ takes, so that it can check ψ∘φ."""
+
+    def _require_layer(self, layer: int) -> None:
+        require(
+            LAST_LAYER <= layer < self.depth,
+            f"model.layer is {layer}, but this model has no split there. Use 0 to "
+            f"{self.depth - 1}, or -1 for the vector that feeds the last linear layer.",
+        )

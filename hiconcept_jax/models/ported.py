@@ -32,13 +32,6 @@ class PortedClassifier(Classifier):
             paths, self._cache_dir, files.config, self.max_length, dtype, *facts
         )
 
-    def _require_layer(self, layer: int) -> None:
-        require(
-            LAST_LAYER <= layer < self.depth,
-            f"model.layer is {layer}, but {self._files.name} has {self.depth} blocks. "
-            f"Use 0 to {self.depth - 1}, or -1 for the vector that feeds the last linear layer.",
-        )
-
     def _require_embedded(self, rows: Iterable[Int[np.ndarray, " P"]], size: int) -> None:
         # JAX clamps an index that lies beyond a table, which would give plausible wrong answers.
         require(

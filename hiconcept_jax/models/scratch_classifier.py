@@ -141,13 +141,6 @@ class ScratchClassifier(Classifier):
     def logits(self, batch: Batch) -> Float[Array, "B L"]:
         return _logits(self.network, batch)
 
-    def _require_layer(self, layer: int) -> None:
-        require(
-            LAST_LAYER <= layer < self.depth,
-            f"model.layer is {layer}, but {self._files.name} splits no later than at "
-            f"{self.depth - 1}. Use that or less; -1 is the vector that feeds the last layer.",
-        )
-
 
 @functools.partial(jax.jit, static_argnames="layer")
 def _activations(network: ScratchNetwork, batch: Batch, layer: int) -> tuple[States, Mask]:

@@ -41,6 +41,7 @@ class Command:
         switches: dict[str, str] | None = None,
     ) -> None:
         self._run, self._options, self._switches = run, options, switches or {}
+        self.flag_names = (*self._options, *self._switches)
 
     def __call__(self, arguments: Sequence[str] | None = None) -> int:
         arguments = sys.argv[1:] if arguments is None else arguments
@@ -51,7 +52,7 @@ class Command:
         keep_freed_memory()
         try:
             with termination.handled():
-                self._run(self._parse(arguments))
+                self._run(self.parse(arguments))
         except termination.Terminated:
             return _fail("Stopped by SIGTERM. Run the same command again to resume.", 143)
         except UserError as error:
@@ -66,7 +67,7 @@ class Command:
             return _fail(f"{error}. {_FIXES[error.errno]}", 2)
         return 0
 
-    def _parse(self, arguments: Sequence[str]) -> Call:
+    def parse(self, arguments: Sequence[str]) -> Call:
         values = flags.FlagValues()
         values.set_gnu_getopt()
         for name, text in self._options.items():

@@ -1,6 +1,5 @@
 """Explains new texts by the concepts of a finished run."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from hiconcept_jax.attribution.words import split_words
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.outputs import Output
-from hiconcept_jax.core.texts import PAIR_SEPARATOR
+from hiconcept_jax.core.texts import PAIR_SEPARATOR, whole_characters
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.pipeline.forward import run_batches
 from hiconcept_jax.pipeline.settings import Settings
@@ -27,8 +26,7 @@ def explain_texts(
     live: Sequence[dict[str, Any]],
     texts: Sequence[str],
 ) -> list[Explanation]:
-    # A command line in another encoding brings half characters, which tokenizers refuse.
-    texts = [re.sub("[\ud800-\udfff]", "\ufffd", text) for text in texts]
+    texts = list(map(whole_characters, texts))
     layer, output, names = settings.model.layer, classifier.output, classifier.class_names
     inputs, head = classifier.prepare(texts), classifier.psi(layer)
     rows = activation_set(list(run_batches(classifier, inputs, layer)))

@@ -24,6 +24,7 @@ from hiconcept_jax.pipeline.text_tests import TextTests
 from hiconcept_jax.pipeline.wording import Wording
 from hiconcept_jax.report import run_page
 from hiconcept_jax.storage import files
+from hiconcept_jax.storage.array_files import read_arrays
 
 _RECURS_ABOVE = 0.7  # The correlation of codes at which two fits found the same concept.
 
@@ -55,9 +56,9 @@ def verify(
         word_lists = [*word_lists, _distinctive_words(read_texts(examples), wording)]
     with files.locked(folder, wait=False):
         compared = tests.pairs(run.concepts, pair_texts) if pair_texts else None
-        with np.load(folder / workdir.REMOVALS) as saved:
-            keywords = {concept["id"]: concept["keywords"] for concept in run.live}
-            result = tests.concepts(run.concepts, keywords, saved["intact"], saved["removed"])
+        saved = read_arrays(str(folder / workdir.REMOVALS), required=("intact", "removed"))
+        keywords = {concept["id"]: concept["keywords"] for concept in run.live}
+        result = tests.concepts(run.concepts, keywords, saved["intact"], saved["removed"])
         recurs = recurrence(subject, run.concepts)
         for concept in result["concepts"]:
             concept["recurs"] = None if recurs is None else float(recurs[concept["id"]])

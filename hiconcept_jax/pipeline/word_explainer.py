@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from hiconcept_jax.attribution.phrases.game import Span
 from hiconcept_jax.attribution.phrases.masking import Concept, MaskedText
 from hiconcept_jax.attribution.phrases.methods import METHODS, attribute, require_applicable
 from hiconcept_jax.core.errors import require, require_choice
+from hiconcept_jax.core.texts import whole_characters
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.pipeline.config_files import load_settings
 from hiconcept_jax.pipeline.saved_run import Run, load_run
@@ -43,8 +43,7 @@ class Explainer:
     def masked(self, text: str, concept: int | None = None) -> MaskedText:
         """The scoring function that the methods use."""
         require(isinstance(text, str), "Give one text at a time.")
-        # A command line in another encoding brings half characters, which tokenizers refuse.
-        text = re.sub("[\ud800-\udfff]", "\ufffd", text)
+        text = whole_characters(text)
         if concept is None:
             return MaskedText(self.classifier, text)
         require(self.run, "Only a run has concepts. Give its workdir in place of a config.")

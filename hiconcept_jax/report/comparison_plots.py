@@ -1,7 +1,6 @@
 """A comparison's plots. Methods differ in marker as well as in colour."""
 
 import io
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -44,13 +43,8 @@ Styles = dict[str, dict[str, Any]]
 
 def comparison_plots(results: Sequence[Result], sweep: str) -> dict[str, bytes]:
     groups = groups_of(results)
-    looks = zip(itertools.cycle(_COLOURS), itertools.cycle(_MARKERS))
-    styles = {
-        method: {"color": colour, "marker": marker, "markersize": 5, "label": method}
-        for method, (colour, marker) in zip(
-            dict.fromkeys(g.method for g in groups), looks, strict=False
-        )
-    }
+    methods = dict.fromkeys(group.method for group in groups)
+    styles = {method: _style(method, number) for number, method in enumerate(methods)}
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}):
         figures = {
             name: _curves(having, name, styles)
@@ -62,6 +56,13 @@ def comparison_plots(results: Sequence[Result], sweep: str) -> dict[str, bytes]:
             if sweep:
                 figures["sweep"] = _sweep(scored, sweep, styles)
         return {f"{name}.png": _png(figure) for name, figure in figures.items()}
+
+
+def _style(method: str, number: int) -> dict[str, Any]:
+    repeats, colour = divmod(number, len(_COLOURS))
+    look = {"color": _COLOURS[colour], "marker": _MARKERS[number % len(_MARKERS)]}
+    again = {"linestyle": "--", "markerfacecolor": "white"} if repeats else {}
+    return look | again | {"markersize": 5, "label": method}
 
 
 def _curves(groups: list[Group], name: str, styles: Styles) -> Figure:

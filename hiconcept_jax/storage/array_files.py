@@ -13,7 +13,7 @@ def is_array_file(name: str) -> bool:
 
 
 def read_arrays(
-    name: str, *, required: tuple[str, ...], optional: tuple[str, ...]
+    name: str, *, required: tuple[str, ...], optional: tuple[str, ...] = ()
 ) -> dict[str, np.ndarray]:
     import ml_dtypes  # noqa: F401  # Teaches NumPy bfloat16, which safetensors needs.
     from safetensors import SafetensorError, safe_open

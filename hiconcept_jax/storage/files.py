@@ -112,6 +112,8 @@ def locked(folder: Path, *, wait: bool) -> Iterator[None]:
             require(wait, f"Another job is using {folder}. Wait, or choose another --workdir.")
             logger.info("Waiting for another job that is writing %s", folder)
             lock.acquire()
+        for leftover in folder.glob(f"*.{'[0-9a-f]' * 32}.partial"):  # Of a killed writer.
+            leftover.unlink(missing_ok=True)
 
     once(acquire)
     try:

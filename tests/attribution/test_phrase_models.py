@@ -6,9 +6,10 @@ import pytest
 
 from hiconcept_jax.attribution.phrases import decomposition, faithfulness, gradients
 from hiconcept_jax.attribution.phrases.game import Span
-from hiconcept_jax.attribution.phrases.masking import MaskedText, classify_texts
+from hiconcept_jax.attribution.phrases.masking import MaskedText
 from hiconcept_jax.attribution.phrases.methods import METHODS, applicable, attribute
 from hiconcept_jax.attribution.phrases.settings import METHOD_NAMES, PhraseSettings
+from hiconcept_jax.attribution.queries import classify_texts
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.models.finetune_settings import FinetuneSettings, Sizes
 from hiconcept_jax.models.load import load_classifier

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hiconcept_jax import UserError
-from hiconcept_jax.attribution.words import split_words, terms
+from hiconcept_jax.attribution.words import replace_words, split_words, terms
 from hiconcept_jax.audit import edits, shortcuts
 from hiconcept_jax.audit.amounts import AmountModel, explain_changes
 from hiconcept_jax.audit.probe import Probe
@@ -25,12 +25,12 @@ RNG = np.random.default_rng(0)
 def test_deleting_words_leaves_the_others_and_single_spaces(marked):
     text = " ".join(word for word, _ in marked)
     doomed = [word for word, (_, gone) in zip(split_words(text), marked, strict=True) if gone]
-    assert edits.replace_words(text, doomed) == " ".join(w for w, gone in marked if not gone)
+    assert replace_words(text, doomed) == " ".join(w for w, gone in marked if not gone)
 
 
 def test_replacing_and_inserting():
     text = "A dull, slow film."
-    assert edits.replace_words(text, split_words(text)[3:4], ["long"]) == "A dull, long film."
+    assert replace_words(text, split_words(text)[3:4], ["long"]) == "A dull, long film."
     assert [edits.insert_phrase(text, "x", place) for place in (0, 0.5, 1)] == [
         "x A dull, slow film.",
         "A dull, x slow film.",

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import hiconcept_jax as hc
-from hiconcept_jax.attribution.occlusion import pooled_vectors
+from hiconcept_jax.attribution.queries import pooled_vectors
 from hiconcept_jax.attribution.words import split_words
 from hiconcept_jax.pipeline import workdir
 from hiconcept_jax.pipeline.highlights import Example, boosts

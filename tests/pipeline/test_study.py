@@ -20,7 +20,7 @@ def write_highlights(path, predicted=PREDICTED):
         }
         for text, label in predicted.items()
     ]
-    path.write_text("\n".join(map(json.dumps, lines)))
+    path.write_text("\r\n".join(map(json.dumps, lines)), "utf-16")  # As PowerShell's > writes it.
     return path
 
 

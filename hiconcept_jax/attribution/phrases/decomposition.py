@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float
 from hiconcept_jax.attribution.phrases.game import Attribution, Span
 from hiconcept_jax.attribution.phrases.masking import MaskedText
 from hiconcept_jax.attribution.phrases.perturbation import Scores
+from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import full_precision
 from hiconcept_jax.models.lstm import LSTM, Hidden
@@ -31,6 +32,11 @@ def cd(text: MaskedText) -> Attribution:
 
 def phrase_scores(text: MaskedText, bounds: Sequence[tuple[int, int]]) -> Float[np.ndarray, " M"]:
     """What each phrase alone adds to the predicted class's lead in logits over the runner-up."""
+    require(isinstance(text.network, LSTM), "Contextual Decomposition needs an LSTM classifier.")
+    require(
+        len(bounds) and all(0 <= start < end <= text.count for start, end in bounds),
+        f"Give one or more phrases as (start, end), with 0 ≤ start < end ≤ {text.count}.",
+    )
     text.calls += len(bounds)
     inside = np.array([text.owners[start:end].any(axis=0) for start, end in bounds])
     size = min(_MOST_AT_ONCE, 4 ** -(-max(len(bounds) - 1, 15).bit_length() // 2))

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Float
 
-from hiconcept_jax.attribution.occlusion import without
 from hiconcept_jax.attribution.phrases.game import Span
-from hiconcept_jax.attribution.phrases.masking import MaskedText, classify_texts
+from hiconcept_jax.attribution.phrases.masking import MaskedText
 from hiconcept_jax.attribution.phrases.perturbation import Scores
+from hiconcept_jax.attribution.queries import classify_texts
+from hiconcept_jax.attribution.words import replace_words
 from hiconcept_jax.core.texts import PAIR_SEPARATOR
 
 _SCATTERINGS = 100
@@ -19,7 +20,7 @@ _TINY = 1e-30  # A float32 probability can be exactly zero.
 def aopc(text: MaskedText, scores: Scores, percents: Sequence[int]) -> Float[np.ndarray, " k"]:
     """How far the predicted probability falls when the top words are deleted."""
     tops = _top(scores, percents)
-    edits = [without(text.text, [text.words[i] for i in np.flatnonzero(top)]) for top in tops]
+    edits = [replace_words(text.text, [text.words[i] for i in np.flatnonzero(top)]) for top in tops]
     after = classify_texts(text.classifier, edits)[:, text.target]
     return text.probabilities[text.target] - after
 

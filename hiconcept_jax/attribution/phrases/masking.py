@@ -1,7 +1,7 @@
 """A classifier on one text, as a scoring function of which whole words are visible."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from hiconcept_jax.attribution.queries import in_batches
 from hiconcept_jax.attribution.words import overlaps, split_words
-from hiconcept_jax.core.batching import PlannedBatch, padded_length
+from hiconcept_jax.core.activations import Activations
+from hiconcept_jax.core.batching import padded_length
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.errors import UserError
-from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.outputs import Output
-from hiconcept_jax.core.scoring import full_precision
+from hiconcept_jax.core.scoring import classify, strongest_codes
 from hiconcept_jax.core.texts import PAIR_SEPARATOR
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.encoder import Encoder, Mask, States
@@ -32,7 +33,6 @@ _POOL_VISIBLE: dict[type, Callable[[Any, States, Mask], Float[Array, "B D"]]] = 
     Encoder: lambda network, x, mask: network.pooler(network.blocks.first_token(x, mask)),
     Transformer: lambda network, x, mask: network.pool(x, mask, 0),
 }
-_WIDE = 512  # From this width on, padding costs more than compiling another shape.
 _SENTENCE_ENDS = frozenset(".!?…。！？")
 
 
@@ -116,64 +116,29 @@ class MaskedText:
         layer = concept.layer if concept else LAST_LAYER
         drops = layer == LAST_LAYER and type(self.network) in _POOL_VISIBLE
         lengths = visible.sum(axis=1) if drops else np.full(len(masks), self._length)
-        read = functools.partial(_codes, concept.model) if concept else self._classify
+        read = functools.partial(strongest_codes, concept.model) if concept else self._classify
 
         def compute(rows: Int[np.ndarray, " B"], length: int) -> Array:
             shown = visible[rows]
             if drops:
                 places = np.argsort(~shown, axis=1, kind="stable")[:, :length].astype(np.int32)
                 mask = np.arange(length) < lengths[rows, None]
-                return read(*_pool_visible(self.network, self._embedded, places, mask))
+                return read(_pool_visible(self.network, self._embedded, places, mask))
             mask = real if isinstance(self.network, _READ_PADS) else shown
             ids = np.where(shown, self.tokens.ids, self.pad_id)
             parts = np.broadcast_arrays(ids, mask, self.tokens.segments)
-            return read(*self.classifier.phi(layer)(Tokens(*(x[:, :length] for x in parts))))
+            tokens = Tokens(*(x[:, :length] for x in parts))
+            return read(Activations(*self.classifier.phi(layer)(tokens)))
 
-        return _in_batches(compute, lengths, self.classifier.width)
+        return in_batches(compute, lengths, self.classifier.width)
 
-    def _classify(self, values: States, mask: Mask) -> Float[Array, "B C"]:
-        return _probabilities(self.head, values, mask)
+    def _classify(self, batch: Activations) -> Float[Array, "B C"]:
+        return classify(self.head, batch)[0]
 
 
 def network_of(classifier: Classifier) -> Any:
     """None for a model that runs in PyTorch."""
     return getattr(classifier, "network_after_prefix", None) or getattr(classifier, "network", None)
-
-
-def classify_texts(classifier: Classifier, texts: Sequence[str]) -> Float[np.ndarray, "N C"]:
-    inputs, phi = classifier.prepare(texts), classifier.phi(LAST_LAYER)
-    head = classifier.psi(LAST_LAYER)
-    return _in_batches(
-        lambda rows, length: _probabilities(head, *phi(inputs.batch(rows, length))),
-        inputs.lengths,
-        classifier.width,
-    )
-
-
-def _in_batches(
-    compute: Callable[[np.ndarray, int], Array], lengths: Int[np.ndarray, " N"], width: int
-) -> np.ndarray:
-    batches = list(_plan(lengths, width))
-    with full_precision():
-        started = [compute(batch.rows, batch.length) for batch in batches]
-    found = np.empty((len(lengths), started[0].shape[1]))
-    for batch, result in zip(batches, started, strict=True):
-        found[batch.rows] = np.asarray(result)
-    return found
-
-
-def _plan(lengths: Int[np.ndarray, " N"], width: int) -> Iterator[PlannedBatch]:
-    """One shape for each length, whatever the number of rows, since that changes at every call."""
-    step, positions = (4, 192) if width >= _WIDE else (8, 512)
-    positions *= 1 if jax.default_backend() == "cpu" else 16
-    order, start = np.argsort(-lengths, kind="stable"), 0
-    while start < len(order):
-        longest = max(1, int(lengths[order[start]]))
-        length = padded_length(longest) if longest > 32 else -(-longest // step) * step
-        size = max(1, positions // length)
-        rows = order[start : start + size]
-        yield PlannedBatch(rows[np.minimum(np.arange(size), len(rows) - 1)], len(rows), length)
-        start += size
 
 
 @jax.jit
@@ -185,17 +150,6 @@ def _embed(network: Any, tokens: Tokens) -> Float[Array, "P D"]:
 @jax.jit
 def _pool_visible(
     network: Any, embedded: Float[Array, "P D"], places: Int[Array, "B L"], mask: Mask
-) -> tuple[States, Mask]:
+) -> Activations:
     pooled = _POOL_VISIBLE[type(network)](network, embedded[places], mask)
-    return pooled[:, None], jnp.ones((len(pooled), 1), bool)
-
-
-@jax.jit
-def _probabilities(head: Head, values: States, mask: Mask) -> Float[Array, "B C"]:
-    return head.output.probabilities(head(values, mask))
-
-
-@jax.jit
-def _codes(concepts: ConceptModel, values: States, mask: Mask) -> Float[Array, "B K"]:
-    codes = jnp.where(mask[..., None], concepts.encode(values), 0)
-    return jnp.take_along_axis(codes, jnp.abs(codes).argmax(axis=1, keepdims=True), axis=1)[:, 0]
+    return Activations(pooled[:, None], jnp.ones((len(pooled), 1), bool))
