@@ -21,6 +21,7 @@ settings.load_profile("quick")
 
 def pytest_configure(config):
     """Compiling is most of the tests' time, so all processes of a run share their programs."""
+    os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # The models are tiny.
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)

@@ -1,20 +1,43 @@
-"""The manual stays true: its links lead somewhere, and its cheap examples run."""
+"""The manual stays true: its links lead somewhere, its commands parse, and the cheap ones run."""
 
+import importlib
 import re
+import shlex
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import hiconcept_jax as hc
 from hiconcept_jax.pipeline.config_files import load_settings
 from hiconcept_jax.pipeline.settings import Settings
+from tests.support.arrays import clustered
+from tests.support.runs import Project, command, random_texts, write_csv
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+CALL = r"^(?:hiconcept |python -m hiconcept_jax\.|launch/local\.sh )(.*?)(?: > \S+)?$"
+# A file with a preset's name stands in for that preset.
+TINY_PRESET = """
+import hiconcept_jax as hc
+
+def get_config():
+    config = hc.default_config()
+    config.model.name, config.data.source = "my-model", "reviews.csv"
+    config.concepts.update(count=4, steps=400, dead_below=0.0)
+    return config
+"""
 
 
-def python_example(page):
-    return re.search(r"```python\n(.*?)```", PAGES[ROOT / "docs" / page], re.DOTALL).group(1)
+def python_examples(page):
+    return re.findall(r"```python\n(.*?)```", PAGES[ROOT / "docs" / page], re.DOTALL)
+
+
+def commands(text):
+    lines = re.findall(CALL, text.replace("\\\n", " "), re.MULTILINE)
+    calls = [shlex.split(line, comments=True) for line in lines]
+    return [["train", *call] if call[0].startswith("-") else call for call in calls]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
@@ -33,11 +56,37 @@ def test_every_setting_and_public_name_is_documented():
 
 def test_the_research_example():
     variables = {}
-    exec(python_example("api.md"), variables)
+    exec(python_examples("api.md")[0], variables)
     assert variables["scores"].recovering_accuracy > 0.9
     assert variables["effects"].shape == (8, 200, 3)
 
 
 def test_the_config_example(tmp_path):
-    (tmp_path / "mine.py").write_text(python_example("settings.md"))
+    (tmp_path / "mine.py").write_text(python_examples("settings.md")[0])
     assert load_settings(str(tmp_path / "mine.py"), {}).concepts.count == 20
+
+
+def test_every_command_has_valid_flags_and_settings():
+    calls = [call for text in PAGES.values() for call in commands(text)]
+    assert len(calls) > 25
+    for name, *arguments in calls:
+        call = importlib.import_module(f"hiconcept_jax.{name}").main.parse(arguments)
+        config = call.flags.config if "config" in call.flags else None
+        load_settings((config or "custom").replace("NAME", "toy"), call.overrides)
+
+
+def test_the_guides_run_on_a_tiny_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(Project.create(tmp_path).folder)
+    shutil.move("model", "my-model")
+    shutil.move("texts.csv", "reviews.csv")
+    write_csv("new.csv", ["text"], [[text] for text in random_texts(2, seed=1)])
+    Path("imdb").write_text(TINY_PRESET)
+    values, head = clustered()
+    np.savez("arrays.npz", activations=values, weight=head.weight)
+    for page in ("data.md", "models.md", "explain.md", "phrases.md"):
+        for call in commands(PAGES[ROOT / "docs" / page]):
+            if "--config=imdb_lstm" not in call:
+                assert command(*call) == 0, call
+        for example in python_examples(page):
+            exec(example, {})
+    assert "<html" in Path("new.html").read_text("utf-8")

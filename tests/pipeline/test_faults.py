@@ -3,29 +3,33 @@
 import concurrent.futures
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+from hiconcept_jax.pipeline import fitting
 from hiconcept_jax.storage import files
 from tests.support.runs import Project, command, read_json
 
-# Runs train, and dies just before the first file or folder with the given ending gets its name.
+# Runs a command, and dies just before the first file or folder with the given ending gets its name.
 KILLED = """
 import os, signal, sys
-from hiconcept_jax import train
+from hiconcept_jax import cli
 
 def dying(rename):
     def checked(source, target, **options):
-        if os.fspath(target).endswith(sys.argv[1]):
+        if os.fspath(target).endswith(ending):
             os.kill(os.getpid(), signal.SIGKILL)
         return rename(source, target, **options)
     return checked
 
 os.replace, os.rename = dying(os.replace), dying(os.rename)
-train.main(sys.argv[2:])
+ending = sys.argv.pop(1)
+cli.main()
 """
 RESULTS = ("metrics.json", "concepts.json", "losses.json")
 
@@ -35,6 +39,10 @@ def project(tmp_path_factory):
     project = Project.create(tmp_path_factory.mktemp("faults"))
     assert project.train() == 0
     return project
+
+
+def kill_before(ending, *arguments):
+    assert subprocess.call([sys.executable, "-c", KILLED, ending, *arguments]) == -signal.SIGKILL
 
 
 def assert_finishes_as_if_undisturbed(project, name, **overrides):
@@ -49,9 +57,39 @@ def test_kill_9_while_storing_checkpointing_and_reporting(project):
     cache = project.folder / "killed_cache"
     flags = [f"--workdir={project.folder / 'killed'}", *project.flags(cache_dir=cache)]
     for ending in (".index.npz", "impact/200", "predictions.csv"):
-        assert subprocess.call([sys.executable, "-c", KILLED, ending, *flags]) == -signal.SIGKILL
+        kill_before(ending, "train", *flags)
     assert_finishes_as_if_undisturbed(project, "killed", cache_dir=cache)
     assert len(list(cache.glob("stores/*/shard-*"))) == 3, "the first attempt's files are gone"
+
+
+def test_kill_9_while_saving_a_classifier(project, capsys):
+    flags = project.flags(finetune__epochs=2)
+    killed, whole = project.folder / "tuned_killed", project.folder / "tuned"
+    kill_before("model.safetensors", "finetune", f"--workdir={killed}", *flags)
+    assert project.train("on_half_a_model", model__name=killed) == 2
+    assert [command("finetune", f"--workdir={f}", *flags) for f in (killed, whole)] == [0, 0]
+    assert (killed / "model.safetensors").read_bytes() == (whole / "model.safetensors").read_bytes()
+    assert not list(killed.glob("*.partial"))
+
+
+def test_kill_9_in_a_comparison_keeps_its_cells(project, monkeypatch):
+    flags = project.flags(compare__methods="hiconcept", compare__seeds="0")
+    flags.append(f"--workdir={project.folder / 'table'}")
+    kill_before("comparison.json", "compare", *flags)
+    monkeypatch.delattr(fitting, "fit")
+    assert command("compare", *flags) == 0
+    [cell] = read_json(project.folder / "table/comparison.json")["cells"]
+    assert cell["metrics"]["cace"] == read_json(project.folder / "run/metrics.json")["cace"]
+
+
+def test_kill_9_in_verify_keeps_the_run_and_the_earlier_verdicts(project):
+    run = shutil.copytree(project.folder / "run", project.folder / "verified")
+    flags = [f"--workdir={run}", "--config.verify.seeds=0", "--config.verify.candidates=0"]
+    assert command("verify", *flags) == 0
+    before = {path: path.read_bytes() for path in run.glob("*.*")}
+    kill_before("verify.json", "verify", *flags, "--words=good")
+    assert {path: path.read_bytes() for path in before} == before
+    assert command("verify", *flags, "--words=good") == 0
 
 
 @pytest.mark.parametrize(
@@ -99,7 +137,44 @@ def test_a_truncated_final_checkpoint_is_refused_and_then_rebuilt(project, capsy
     assert command("explain", f"--workdir={project.folder / 'damaged'}", "--text=good") == 0
 
 
-def test_a_run_from_a_newer_version_is_refused(project, tmp_path, capsys):
-    (tmp_path / "settings.json").write_text('{"format_version": 99}')
-    assert command("train", f"--workdir={tmp_path}", *project.flags()) == 2
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "run/settings.json",
+        "run/checkpoints/impact/200/_CHECKPOINT_METADATA",
+        "cache/*/*/manifest.json",
+    ],
+)
+def test_a_file_from_a_newer_version_is_refused(project, tmp_path, capsys, pattern):
+    copy = Project(shutil.copytree(project.folder, tmp_path / "copy"))
+    [path] = copy.folder.glob(pattern)
+    path.write_text(path.read_text().replace('"format_version": 1', '"format_version": 99'))
+    assert copy.train() == 2
     assert "Upgrade hiconcept_jax" in capsys.readouterr().err
+
+
+class Marker:
+    """Unpickling it makes a folder."""
+
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+def test_loading_never_unpickles_or_builds_a_named_class(project, tmp_path, capsys):
+    copy = Project(shutil.copytree(project.folder, tmp_path / "copy"))
+    run, pickled = copy.folder / "run", np.array([Marker(tmp_path / "unpickled")])
+    [values] = copy.folder.glob("cache/stores/*/*.values.npy")
+    np.save(values, pickled)
+    np.savez(run / "removals.npz", intact=pickled, removed=pickled)
+    assert command("verify", f"--workdir={run}", f"--config.cache_dir={copy.folder}/cache") == 2
+    assert "removals.npz cannot be read" in capsys.readouterr().err
+    assert not values.exists(), "the shard counted as damaged, and was extracted again"
+    assert not (tmp_path / "unpickled").exists()
+
+    metadata = run / "checkpoints/concepts/_CHECKPOINT_METADATA"
+    metadata.write_text(metadata.read_text().replace("ContextBottleneck", "pathlib.Path"))
+    assert command("explain", f"--workdir={run}", "--text=good") == 2
+    assert "unknown pathlib.Path" in capsys.readouterr().err

@@ -90,10 +90,13 @@ def test_two_hosts_on_loopback(project):
 def test_sigterm_keeps_the_extracted_rows_and_the_fitted_steps(project, monkeypatch, capsys):
     batches, update = forward.run_batches, progress.ProgressMonitor.update
 
+    done = []
+
     def signalled_batches(*arguments):
         for number, shard in enumerate(batches(*arguments)):
             if number == 1:
                 signal.raise_signal(signal.SIGTERM)
+            done.extend(shard.rows)
             yield shard
 
     def signalled_update(self, state):
@@ -109,7 +112,8 @@ def test_sigterm_keeps_the_extracted_rows_and_the_fitted_steps(project, monkeypa
         assert project.train("stopped") == 143
     assert project.train("stopped") == 0
     log = capsys.readouterr().err
-    assert "Extracting 268 texts" in log and "Resuming reconstruction at step 1 " in log
+    assert 0 < len(done) < 100 and f"Extracting {300 - len(done)} texts" in log
+    assert "Resuming reconstruction at step 1 " in log
 
 
 @pytest.mark.parametrize("lack", ["disk", "memory"])

@@ -1,0 +1,93 @@
+"""Lists the public surface, one name a line. To promise what is new:
+
+python -m tests.compatibility.surface >> tests/compatibility/promised.txt
+"""
+
+import dataclasses
+import importlib
+import inspect
+from pathlib import Path
+
+import hiconcept_jax as hc
+from hiconcept_jax.attribution.phrases.game import Attribution, Span
+from hiconcept_jax.attribution.phrases.settings import METHOD_NAMES
+from hiconcept_jax.cli import COMMANDS
+from hiconcept_jax.concepts.settings import METHODS, REMOVALS
+from hiconcept_jax.core.concept_model import ConceptModel
+from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.core.scoring import Scores
+from hiconcept_jax.models.scratch_classifier import ARCHITECTURES
+from hiconcept_jax.pipeline.config_files import presets
+from hiconcept_jax.pipeline.saved_run import Run
+from hiconcept_jax.pipeline.settings import Settings
+from hiconcept_jax.pipeline.word_explainer import Explainer
+from hiconcept_jax.report.explanation import Explanation, PresentConcept
+from hiconcept_jax.report.word_explanation import SideBySide, WordExplanation
+
+PROMISED = Path(__file__).with_name("promised.txt")
+# What public functions return. These classes are not public by name.
+RESULTS = (Scores, Explanation, PresentConcept, WordExplanation, SideBySide, Attribution, Span)
+RESULT_METHODS = (
+    *(ConceptModel.encode, ConceptModel.decode, Run.explain, Run.explain_all),
+    *(Explainer.explain, Explainer.side_by_side, Explainer.masked),
+    *(Explanation.to_json, WordExplanation.to_json),
+)
+CHOICES = {
+    "concepts.method": METHODS,
+    "concepts.removal": REMOVALS,
+    "phrases.method": METHOD_NAMES,
+    "finetune.architecture": ARCHITECTURES,
+    "output": Output,
+    "preset": presets(),
+}
+
+
+def callables():
+    for name in hc.__all__:
+        value = getattr(hc, name)
+        if inspect.ismodule(value):
+            own = [n for n, f in inspect.getmembers(value, inspect.isfunction) if n[0] != "_"]
+            own = [n for n in own if getattr(value, n).__module__ == value.__name__]
+            for inner in getattr(value, "__all__", own):
+                yield f"{name}.{inner}", getattr(value, inner)
+        elif value is not hc.UserError:
+            yield name, value
+    yield from ((method.__qualname__, method) for method in RESULT_METHODS)
+
+
+def arguments(name, function):
+    function = function.__init__ if function is hc.LinearHead else function
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    for place, parameter in enumerate(parameters):
+        if parameter.kind is parameter.VAR_KEYWORD:
+            yield f"{name} takes any keyword"
+            continue
+        yield f"{name} takes {parameter.name}"
+        if parameter.kind is not parameter.KEYWORD_ONLY:
+            yield f"{name} takes {parameter.name} at {place}"
+        if parameter.default is not parameter.empty:
+            yield f"{name} takes {parameter.name}={parameter.default!r}"
+    named = [p for p in parameters if p.kind is not p.VAR_KEYWORD]
+    yield f"{name} needs only {', '.join(p.name for p in named if p.default is p.empty) or '()'}"
+
+
+def surface():
+    yield from (f"name {name}" for name in hc.__all__)
+    for name, function in callables():
+        yield from arguments(name, function)
+    for result in RESULTS:
+        fields = getattr(result, "_fields", None) or [f.name for f in dataclasses.fields(result)]
+        yield from (f"field {result.__name__}.{field}" for field in fields)
+    for name in COMMANDS:
+        flags = importlib.import_module(f"hiconcept_jax.{name}").main.flag_names
+        yield from (f"flag {name} --{flag}" for flag in flags)
+    yield from (f"setting {key}={value!r}" for key, value in Settings().flat().items())
+    for what, choices in CHOICES.items():
+        yield from (f"choice {what}={choice}" for choice in choices)
+
+
+if __name__ == "__main__":
+    promised = PROMISED.read_text().splitlines()
+    for line in surface():
+        if line not in promised:
+            print(line)
