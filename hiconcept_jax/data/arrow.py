@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import IO, Any
 
+from hiconcept_jax.core.errors import UserError
 from hiconcept_jax.data.cells import Lazy
 from hiconcept_jax.data.limits import check_size, check_unpacked
 from hiconcept_jax.data.table import Table
@@ -50,11 +51,22 @@ def arrow_table(table: Any, origin: str) -> Table:
     for name, feature in described.get("info", {}).get("features", {}).items():
         # A multi-label column is a list of class labels, in one of two notations.
         feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-        if feature.get("_type") == "ClassLabel":
+        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
             label_names[name] = feature["names"]
     table = table.flatten()
-    return Table(origin, table.column_names, [*map(_cells, table.columns)], True, label_names)
+    names = table.column_names
+    columns = [_cells(table.column(i), name, origin) for i, name in enumerate(names)]
+    return Table(origin, names, columns, True, label_names)
 
 
-def _cells(column: Any) -> Lazy[Any]:
-    return Lazy(lambda row: column[row].as_py(), len(column))
+def _cells(column: Any, name: str, origin: str) -> Lazy[Any]:
+    def cell(row: int) -> Any:
+        try:
+            return column[row].as_py()
+        except (OverflowError, ValueError, LookupError) as error:  # Such as a date after 9999.
+            raise UserError(
+                f"Can't read data row {row}, column {name!r}, of {origin}: {error}. "
+                "Save the data without that column."
+            ) from error
+
+    return Lazy(cell, len(column))

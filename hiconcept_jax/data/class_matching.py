@@ -24,7 +24,8 @@ def label_key(cell: Any) -> str:
     text = unicodedata.normalize("NFC", str(cell)).strip()
     if is_number(text):
         return f"{float(text.replace(',', '.')):.15g}"
-    return fold(text) or text
+    # The grade "A-" is not "A".
+    return fold(text) + text[len(text.rstrip("-")) :] if fold(text) else text
 
 
 def parse_label_map(label_map: str) -> dict[str, str]:

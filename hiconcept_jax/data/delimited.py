@@ -20,12 +20,17 @@ from hiconcept_jax.data.table import Table, fold
 logger = logging.getLogger(__name__)
 
 DELIMITERS = "\t;|,"  # In a tie, the one that is rarest in prose wins.
+_SAMPLE_ROWS = 200
+_SEP_LINE = re.compile(r'"?sep=([^"\n])"?[,;\t]*\n', re.IGNORECASE)
 
 
-def read_delimited(text: TextFile, settings: DataSettings) -> Table:
-    declared = re.match(r'"?sep=([^"\n])"?[,;\t]*\n', text.start, re.IGNORECASE)
+def read_delimited(text: TextFile, settings: DataSettings, usual: str = ",") -> Table:
+    """`usual` is the delimiter that the file's suffix promises."""
+    declared = _SEP_LINE.match(text.start)
     chosen = "\t" if settings.delimiter == "tab" else settings.delimiter
-    delimiter = chosen or (declared[1] if declared else _detect_delimiter(text.start, settings))
+    delimiter = chosen or (
+        declared[1] if declared else _detect_delimiter(text.start, settings) or usual
+    )
 
     def rows(**dialect: Any) -> Iterator[Row]:
         lines = text.lines()
@@ -43,20 +48,35 @@ def read_lines(text: TextFile, settings: DataSettings) -> Table:
     def lines() -> Iterator[str]:
         return filter(None, map(str.rstrip, text.lines()))
 
-    headers = (named_header(_sample(text.start, d)[:1], settings) for d in DELIMITERS)
+    top = list(itertools.islice(lines(), _SAMPLE_ROWS))
+    tabbed = sum("\t" in line.lstrip() for line in top)
     if (
-        settings.delimiter
-        or all("\t" in line.strip() for line in lines())
-        or any(header and _is_only_names(header) for header in headers)
+        not top
+        or settings.delimiter
+        or _SEP_LINE.match(text.start)
+        # A row without its text or its label has its tab at one end.
+        or (tabbed and all("\t" in line for line in text.lines() if line.strip()))
+        or any(_has_header(_sample(text.start, d), settings) for d in DELIMITERS)
     ):
         return read_delimited(text, settings)
-    named = settings.header_line != 0 and fold(next(lines())) in TEXT_NAMES
+    if tabbed > len(top) / 2:
+        logger.warning(
+            "%s: reading each line as one text, though most have a tab. If it is a table, set "
+            "data.delimiter=tab.",
+            text.origin,
+        )
+    named = settings.header_line != 0 and fold(top[0]) in TEXT_NAMES
     texts = GrowingColumn(Spill(), itertools.islice(lines(), named, None))
     return Table(text.origin, ["text"], [texts.cells()])
 
 
-def _is_only_names(row: Row) -> bool:
-    return row.filled > 1 and all(re.fullmatch(r"(\w+( \w+)?)?", cell) for cell in row.cells)
+def _has_header(rows: list[Row], settings: DataSettings) -> bool:
+    header = named_header(rows, settings)
+    if not header or header.filled < 2:
+        return False
+    only_names = all(re.fullmatch(r"(\w+( \w+)?)?", cell) for cell in header.cells)
+    # Further down, it may be a short text, unless the other lines split as it does.
+    return only_names and (header is rows[0] or len(header.cells) == usual_width(rows))
 
 
 def _rows(lines: Iterator[str], origin: str, delimiter: str, **dialect: Any) -> Iterator[Row]:
@@ -120,17 +140,18 @@ def _sample(text: str, delimiter: str) -> list[Row]:
     with contextlib.suppress(UserError):
         for row in _rows(split_lines([text], ""), "", delimiter, quoting=quoting):
             rows.append(row)
-            if len(rows) == 200:
+            if len(rows) == _SAMPLE_ROWS:
                 break
     return rows
 
 
 def _detect_delimiter(text: str, settings: DataSettings) -> str:
+    """Empty for a single column."""
     samples = {delimiter: _sample(text, delimiter) for delimiter in DELIMITERS}
     headers = {d: row for d, rows in samples.items() if (row := named_header(rows, settings))}
     if headers:
         widest = max(headers, key=lambda delimiter: len(headers[delimiter].cells))
-        return widest if len(headers[widest].cells) > 1 else ","
+        return widest if len(headers[widest].cells) > 1 else ""
 
     def regularity(delimiter: str) -> float:
         rows = samples[delimiter]
@@ -139,4 +160,4 @@ def _detect_delimiter(text: str, settings: DataSettings) -> str:
         return round(sum(len(row.cells) == width for row in rows) / len(rows), 1)
 
     best = max(DELIMITERS, key=regularity)
-    return best if regularity(best) > 0 else ","
+    return best if regularity(best) > 0 else ""

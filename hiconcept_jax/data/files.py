@@ -1,14 +1,13 @@
 """Reads a local file or folder of any supported kind."""
 
-import errno
+import functools
+import logging
 import os
 import re
-import tempfile
-import zipfile
-import zlib
+from collections.abc import Callable
 from pathlib import Path
 
-from hiconcept_jax.core.errors import UserError, require, require_choice
+from hiconcept_jax.core.errors import require, require_choice
 from hiconcept_jax.data.arrow import read_parquet, read_saved_dataset
 from hiconcept_jax.data.cells import GrowingColumn, Spill
 from hiconcept_jax.data.decoding import TextFile
@@ -17,21 +16,20 @@ from hiconcept_jax.data.json_files import read_json
 from hiconcept_jax.data.limits import check_row, check_size
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.data.table import Table
-from hiconcept_jax.data.unpacking import first_bytes, open_bytes
+from hiconcept_jax.data.unpacking import explaining_damage, first_bytes, open_bytes
 from hiconcept_jax.data.workbook import read_workbook
 
-TEXT_READERS = {
+logger = logging.getLogger(__name__)
+
+TEXT_READERS: dict[str, Callable[[TextFile, DataSettings], Table]] = {
+    ".tsv": functools.partial(read_delimited, usual="\t"),
     ".json": read_json,
     ".jsonl": read_json,
     ".ndjson": read_json,
     ".txt": read_lines,
     "": read_lines,
 }
-# How the libraries report a damaged file. XML errors are SyntaxErrors.
-DAMAGE = (
-    *(OSError, EOFError, ValueError, TypeError, LookupError, SyntaxError, NotImplementedError),
-    *(zipfile.BadZipFile, zlib.error),
-)
+SPLIT_NAMES = ("train", "validation", "valid", "val", "dev", "test")
 # How .xls, PDF, bzip2, xz and Zstandard files start.
 OTHER_FORMATS = (b"\xd0\xcf\x11\xe0", b"%PDF", b"BZh9", b"\xfd7zXZ", b"(\xb5/\xfd")
 
@@ -40,17 +38,8 @@ def read_table(path: str | Path, settings: DataSettings = DataSettings()) -> Tab
     """`settings` settles what the file leaves open: its encoding, delimiter, header or sheet."""
     path = Path(os.path.expanduser(path))
     require(os.path.exists(path), f"No such file or folder: {os.path.abspath(path)}")
-    try:
+    with explaining_damage(path):
         table = _read_folder(path, settings) if path.is_dir() else _read_file(path, settings)
-    except UserError:
-        raise
-    except DAMAGE as error:
-        require(
-            getattr(error, "errno", None) not in (errno.ENOSPC, errno.EDQUOT),
-            f"There is no room in {tempfile.gettempdir()} for a working copy of {path}. Free "
-            "some space, or set TMPDIR to another folder.",
-        )
-        raise UserError(f"Can't read {path}: {error}. Check the file, or save it again.") from error
     require(table.columns and table.columns[0], f"{path} has no rows of data.")
     return table
 
@@ -70,8 +59,7 @@ def _read_file(path: Path, settings: DataSettings) -> Table:
         text = TextFile(file, origin, settings.encoding)
         if re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', text.start):
             return read_json(text, settings)
-        suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-        return TEXT_READERS.get(suffix, read_delimited)(text, settings)
+        return TEXT_READERS.get(_suffix(path), read_delimited)(text, settings)
 
 
 def _read_folder(folder: Path, settings: DataSettings) -> Table:
@@ -79,25 +67,46 @@ def _read_folder(folder: Path, settings: DataSettings) -> Table:
         return read_saved_dataset(folder)
     inner = [path for path in _visible(folder) if path.is_dir()]
     names = [path.name for path in inner]
-    if (folder / "dataset_dict.json").exists() or {"train", settings.hub_split} & set(names):
+    if (folder / "dataset_dict.json").exists() or _are_splits(inner, settings.hub_split):
         require_choice("data.hub_split", settings.hub_split, names)
         return _read_folder(folder / settings.hub_split, settings)
-    files = [
-        file
-        for parent in inner or [folder]
-        for file in _visible(parent)
-        if file.is_file() and (file.suffix.lower() in (".txt", "") or file.suffix[1:].isdigit())
-    ]
+    entries = [path for parent in inner or [folder] for path in _visible(parent)]
+    files = list(filter(_is_text_file, entries))
     require(
         files,
         f"{folder} holds neither a saved data set nor a folder of .txt files for each class. "
         "To read one file, name that file.",
     )
+    if skipped := sorted(set(entries) - set(files)):
+        logger.warning(
+            "Skipped %d files or folders that are no .txt files, such as %s.",
+            *(len(skipped), skipped[0]),
+        )
     check_size(folder, size=sum(file.stat().st_size for file in files))
     texts = GrowingColumn(Spill(), (_whole_text(file, settings) for file in files)).cells()
     if not inner:
         return Table(str(folder), ["text"], [texts])
     return Table(str(folder), ["text", "label"], [texts, [file.parent.name for file in files]])
+
+
+def _are_splits(folders: list[Path], chosen: str) -> bool:
+    """Beside "bus" and "plane", a folder of texts named "train" is a class."""
+    names = {folder.name for folder in folders}
+    marked = [folder for folder in folders if folder.name in ("train", chosen)]
+    return bool(marked) and (
+        len(names) == 1
+        or len(names & {chosen, *SPLIT_NAMES}) > 1
+        or any(path.is_dir() or path.name == "state.json" for path in _visible(marked[0]))
+    )
+
+
+def _is_text_file(path: Path) -> bool:
+    suffix = _suffix(path)
+    return path.is_file() and (suffix in (".txt", "") or suffix[1:].isdigit())
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def _whole_text(path: Path, settings: DataSettings) -> str:

@@ -92,10 +92,23 @@ def named_header(rows: list[Row], settings: DataSettings) -> Row | None:
     for row in rows[:MAX_TITLE_ROWS]:
         known = len({fold(str(cell)) for cell in row.cells} & expected)
         # A lone "review" among rows as wide as its own is a text, not a column name.
-        if (known > 1 or row.filled > widest_above) and (known, row.filled) > best_score:
+        plausible = known > 1 or (row.filled > widest_above and not _is_data(row, rows, expected))
+        if plausible and (known, row.filled) > best_score:
             best, best_score = row, (known, row.filled)
         widest_above = max(widest_above, row.filled)
     return best
+
+
+def _is_data(row: Row, rows: list[Row], expected: set[str]) -> bool:
+    """A class may be called "comment" too. Then it follows a row number, or fills many rows."""
+    if is_number(row.cells[0]) and row is not rows[0]:
+        return True
+    others = [other.cells for other in rows[:_SAMPLE_ROWS] if other.cells != row.cells]
+    return any(
+        sum(cells[i : i + 1] == [cell] for cells in others) > max(1, len(others) / 10)
+        for i, cell in enumerate(row.cells)
+        if fold(str(cell)) in expected
+    )
 
 
 def _find_header(rows: list[Row], origin: str, settings: DataSettings) -> Row | None:

@@ -6,17 +6,19 @@ from typing import Any
 
 from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.data.cells import GrowingColumn, Spill
+from hiconcept_jax.data.columns import expected_names
 from hiconcept_jax.data.decoding import TextFile
 from hiconcept_jax.data.json_stream import JsonStream, too_deep
 from hiconcept_jax.data.limits import MAX_JSON_DEPTH, check_size
 from hiconcept_jax.data.settings import DataSettings
-from hiconcept_jax.data.table import Table
+from hiconcept_jax.data.table import Table, fold
 
 
 def read_json(text: TextFile, settings: DataSettings) -> Table:
     origin, spill, kinds = text.origin, Spill(), set()
     columns: dict[str, GrowingColumn] = {}
-    for count, record in enumerate(_rows(JsonStream(text.pieces(), origin), origin)):
+    records = _rows(JsonStream(text.pieces(), origin), origin, expected_names(settings))
+    for count, record in enumerate(records):
         kinds.add(isinstance(record, dict))
         if len(kinds) > 1 or not isinstance(record, dict | str | None):
             raise _not_rows(origin)
@@ -30,7 +32,7 @@ def read_json(text: TextFile, settings: DataSettings) -> Table:
     return Table(origin, list(columns), [column.cells() for column in columns.values()])
 
 
-def _rows(stream: JsonStream, origin: str) -> Iterator[Any]:
+def _rows(stream: JsonStream, origin: str, expected: set[str]) -> Iterator[Any]:
     """The content tells JSON from JSON Lines, so that the suffix needn't be right."""
     if stream.peek() == "[":
         yield from stream.items()
@@ -38,15 +40,17 @@ def _rows(stream: JsonStream, origin: str) -> Iterator[Any]:
             raise _not_rows(origin)
     elif stream.peek():
         first = stream.value()
-        yield from [first] if stream.peek() else _records(first, origin)
+        yield from [first] if stream.peek() else _records(first, origin, expected)
         while stream.peek():
             yield stream.value()
 
 
-def _records(document: Any, origin: str) -> list[Any]:
+def _records(document: Any, origin: str, expected: set[str]) -> list[Any]:
     """The rows in a wrapper around a list, or in the layouts that pandas writes."""
     if not isinstance(document, dict):
         return [document]
+    if isinstance(document.get("text"), str):
+        return [document]  # JSON Lines of one row, whose lists are annotations.
     values = list(document.values())
     lists = [value for value in values if isinstance(value, list)]
     tables = [rows for rows in lists if rows and all(isinstance(row, dict) for row in rows)]
@@ -57,10 +61,16 @@ def _records(document: Any, origin: str) -> list[Any]:
         return [dict(zip(document["columns"], row, strict=True)) for row in document["data"]]
     if len(lists) == len(values):
         return [dict(zip(document, row, strict=True)) for row in zip(*lists, strict=True)]
+    if isinstance(document.get("texts"), list):  # Columns beside a name or a version.
+        columns = {name: cells for name, cells in document.items() if isinstance(cells, list)}
+        return _records(columns, origin, expected)
     if all(isinstance(value, dict) for value in values):
-        if not all(key.isdigit() for key in values[0]):
+        keys = dict.fromkeys(key for cells in values for key in cells)
+        outer, inner = (expected & set(map(fold, names)) for names in (document, keys))
+        if not (all(map(str.isdigit, keys)) or (outer and not inner)):
             return values  # Rows by their ids.
-        return [{name: cells.get(key) for name, cells in document.items()} for key in values[0]]
+        check_size(origin, rows=len(keys), columns=len(document))
+        return [{name: cells.get(key) for name, cells in document.items()} for key in keys]
     return [document]
 
 

@@ -3,8 +3,10 @@
 from pathlib import Path
 
 from hiconcept_jax.core.errors import require
+from hiconcept_jax.data.columns import text_column
 from hiconcept_jax.data.files import read_table
-from hiconcept_jax.data.load import column_texts, read_texts
+from hiconcept_jax.data.load import column_texts
+from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.data.table import fold, is_blank
 
 _ORIGINAL, _EDITED = (
@@ -32,7 +34,8 @@ def read_pairs(path: str | Path) -> list[tuple[str, str]]:
             f"joins each original to the edits after it. It has: {', '.join(table.names)}.",
         )
         firsts: dict[str, str] = {}
-        keyed = zip(table.columns[group or 0], read_texts(path), strict=True)
+        texts = column_texts(table, text_column(table, DataSettings()))
+        keyed = zip(table.columns[group or 0], texts, strict=True)
         pairs = [
             (firsts.setdefault(str(key), text), text) for key, text in keyed if not is_blank(key)
         ]

@@ -1,16 +1,41 @@
 """Opens a plain file, a gzip file or a pipe as bytes that can be read more than once."""
 
 import contextlib
+import errno
 import gzip
 import os
 import tempfile
+import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.data import limits
 
 BLOCK_BYTES = 1 << 20
+# How the libraries report a damaged file. XML errors are SyntaxErrors, and a zip member that
+# seems encrypted is a RuntimeError.
+DAMAGE = (
+    *(OSError, EOFError, ValueError, TypeError, LookupError, SyntaxError, RuntimeError),
+    *(AttributeError, OverflowError, zipfile.BadZipFile, zlib.error),
+)
+
+
+@contextlib.contextmanager
+def explaining_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except DAMAGE as error:
+        require(
+            getattr(error, "errno", None) not in (errno.ENOSPC, errno.EDQUOT),
+            f"There is no room in {tempfile.gettempdir()} for a working copy of {path}. Free "
+            "some space, or set TMPDIR to another folder.",
+        )
+        raise UserError(f"Can't read {path}: {error}. Check the file, or save it again.") from error
 
 
 @contextlib.contextmanager

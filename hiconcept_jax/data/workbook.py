@@ -22,7 +22,7 @@ def read_workbook(file: IO[bytes], origin: str, settings: DataSettings) -> Table
         )
     book = openpyxl.load_workbook(file, read_only=True, data_only=True)
     if settings.sheet:
-        require_choice("data.sheet", settings.sheet, book.sheetnames)
+        require_choice("data.sheet", settings.sheet, [s.title for s in book.worksheets])
         return grid_table(_rows(book[settings.sheet], origin), origin, settings)
     sheets = {s.title: _rows(s, origin) for s in book.worksheets if s.sheet_state == "visible"}
     filled = [name for name, rows in sheets.items() if rows]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from hiconcept_jax.attribution.words import split_words
 from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.data.decoding import TextFile
-from hiconcept_jax.data.unpacking import open_bytes
+from hiconcept_jax.data.unpacking import DAMAGE, explaining_damage, open_bytes
 from hiconcept_jax.report.pages import Segment, segments
 
 _CONCEPTS_SHOWN, _KEYWORDS_SHOWN = 2, 6
@@ -26,13 +26,13 @@ def read_highlights(path: Path) -> dict[str, Explained]:
     """JSON Lines as `explain --json` prints them, by text."""
     require(path.is_file(), f"{path} is neither a run directory nor a file of highlights.")
     found = {}
-    with open_bytes(path) as (file, _):
+    with explaining_damage(path), open_bytes(path) as (file, _):
         for number, line in enumerate(TextFile(file, str(path)).lines(), 1):
             try:
                 if line.strip():
                     record = json.loads(line)
                     found[record["text"]] = _explained(record)
-            except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            except DAMAGE as error:
                 raise UserError(
                     f"Line {number} of {path} is no explanation ({type(error).__name__}: {error}). "
                     "Each line needs text, predicted, words and one of scores for each word, as "

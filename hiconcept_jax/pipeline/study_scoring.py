@@ -6,6 +6,7 @@ from typing import Any
 
 from hiconcept_jax.audit.simulation import Answer, condition_of, score_condition
 from hiconcept_jax.core.errors import UserError, require
+from hiconcept_jax.data.unpacking import explaining_damage
 from hiconcept_jax.pipeline.study_building import KEY
 from hiconcept_jax.storage import files
 
@@ -46,13 +47,15 @@ def _answer_files(sources: Sequence[Path]) -> list[Path]:
     found = []
     for source in sources:
         require(source.exists(), f"{source} does not exist. Check --answers.")
-        inside = sorted(path for path in source.glob("*.json") if path.name not in (KEY, RESULTS))
+        # macOS leaves a hidden "._" twin of each file on shared drives and in zip archives.
+        inside = sorted(p for p in source.glob("[!.]*.json") if p.name not in (KEY, RESULTS))
         found += inside if source.is_dir() else [source]
     return found
 
 
 def _read_sheet(path: Path, key: dict[str, Any]) -> list[Answer]:
-    document = files.read_json(path)
+    with explaining_damage(path):
+        document = files.read_json(path)
     require(document.get("study") == key["id"], f"{path} does not answer this study. Leave it out.")
     try:
         sheet = [Answer(document["participant"], **answer) for answer in document["answers"]]
@@ -66,7 +69,7 @@ def _read_sheet(path: Path, key: dict[str, Any]) -> list[Answer]:
 
 def _valid(answer: Answer, key: dict[str, Any]) -> bool:
     return (
-        isinstance(answer.item, int)
+        all(isinstance(n, int) for n in (answer.item, answer.choice))
         and answer.item in range(len(key["items"]))
         and answer.condition
         == condition_of(answer.participant, answer.item, len(key["conditions"]))

@@ -1,11 +1,19 @@
 """Reads named arrays from .npz and safetensors files, without ever unpickling."""
 
+import tokenize
 import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
 
 from hiconcept_jax.core.errors import UserError, require
+
+# NumPy parses an array's header as Python source, and allocates the size that it states.
+_DAMAGE = (
+    *(OSError, EOFError, ValueError, TypeError, RuntimeError, OverflowError, MemoryError),
+    *(AttributeError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error),
+)
 
 
 def is_array_file(name: str) -> bool:
@@ -29,10 +37,15 @@ def read_arrays(
             with safe_open(path, "numpy") as file:
                 present = list(file.keys())
                 arrays = {key: file.get_tensor(key) for key in wanted if key in present}
-    except (ValueError, EOFError, TypeError, zipfile.BadZipFile, SafetensorError) as error:
+    except (*_DAMAGE, SafetensorError) as error:
         raise UserError(
             f"{name} cannot be read ({error}). Save plain arrays of numbers or of str, not objects."
         ) from error
+    # NumPy returns the bytes of a member that is no array.
+    require(
+        all(isinstance(array, np.ndarray) for array in arrays.values()),
+        f"{name} is damaged. Save it again.",
+    )
     missing = [key for key in required if key not in arrays]
     require(
         not missing,

@@ -59,6 +59,8 @@ SAME_DATA = {
     "sep.csv": "sep=;\n" + SEMICOLONS,
     "tabs.tsv": as_csv([("text", "label"), *ROWS], delimiter="\t"),
     "excel.txt": as_csv([("text", "label"), *ROWS], delimiter="\t").encode("utf-16"),
+    "sep.txt": "sep=;\n" + SEMICOLONS,
+    "title.txt": "My export\n" + CLEAN,
     "bom.csv": CLEAN.encode("utf-8-sig"),
     "utf16be.csv": CLEAN.encode("utf-16-be"),
     "windows.csv": CLEAN.replace("\n", "\r\n").encode("cp1252"),
@@ -74,6 +76,8 @@ SAME_DATA = {
     "columns.json": FRAME.to_json(),
     "split.json": FRAME.to_json(orient="split"),
     "index.json": FRAME.to_json(orient="index"),
+    "named_index.json": FRAME.set_axis(list("abcdefg")).to_json(),
+    "named_lists.json": json.dumps({"name": "x", "texts": TEXTS, "labels": LABELS}),
     "wrapped.json": json.dumps({"version": 1, "data": FRAME.to_dict("records")}),
     "table.parquet": FRAME.to_parquet(),
     "table.parquet.gz": gzip.compress(FRAME.to_parquet()),
@@ -118,6 +122,37 @@ def test_folder_for_each_class(tmp_path):
         write(tmp_path / "train" / label, "1.txt", f"so {label}\n")
         write(tmp_path / "train" / label, ".DS_Store", b"\0")
     assert columns(tmp_path) == [["so neg", "so pos"], ["neg", "pos"]]
+
+
+def test_a_class_named_train_with_gzipped_and_stray_files(tmp_path, caplog):
+    for label in ("bus", "train"):
+        (tmp_path / label).mkdir()
+        write(tmp_path / label, "1.txt.gz", gzip.compress(f"by {label}".encode()))
+    write(tmp_path / "bus", "2.docx", "unread")
+    assert columns(tmp_path) == [["by bus", "by train"], ["bus", "train"]]
+    assert "2.docx" in caplog.text
+
+
+LOOKALIKES = {
+    "unlabelled.txt": ("a b c\tpos\nd e f\t\n\tneg\n", ["a b c", "d e f", ""]),
+    "prose.txt": ("So good\nReview,please\nSo bad\n", ["So good", "Review,please", "So bad"]),
+    "one_column.tsv": ("text\ngood, really\n", ["good, really"]),
+    "index.csv": (",text,kind\n0,a b c,comment\n1,d e f,question\n", ["a b c", "d e f"]),
+    "no_header.csv": ("a b c,comment\nd e f,comment\ng h i,comment\n", ["a b c", "d e f", "g h i"]),
+    "one_row.jsonl": ('{"text": "In Paris", "entities": [{"text": "Paris"}]}', ["In Paris"]),
+    "ragged.json": ('{"label": {"0": 1}, "text": {"0": "a", "1": "b"}}', ["a", "b"]),
+}
+
+
+@pytest.mark.parametrize("name", LOOKALIKES)
+def test_a_layout_is_not_taken_for_another(tmp_path, name):
+    content, texts = LOOKALIKES[name]
+    assert read_texts(write(tmp_path, name, content)) == texts
+
+
+def test_lines_that_mostly_have_tabs_are_warned_about(tmp_path, caplog):
+    assert len(read_texts(write(tmp_path, "a.txt", "a\t1\nb\nc\t0\n"))) == 3
+    assert "data.delimiter=tab" in caplog.text
 
 
 def test_other_encodings_must_be_named(tmp_path):

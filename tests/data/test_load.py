@@ -43,6 +43,7 @@ def in_source_order(examples):
         ([True, False], SENTIMENT, "", [1, 0]),
         ([4, 1, 2, 3], TOPICS, "", [3, 0, 1, 2]),
         (["sci_tech", "world"], TOPICS, "", [3, 0]),
+        (["a", "A-", "A+"], ("A+", "A", "A-"), "", [1, 2, 0]),
         ([1, 2], ("2", "1"), "", [1, 0]),
         (["none", "hate"], ("hate", "None"), "", [1, 0]),
         ([5, 1, 3], SENTIMENT, "1=negative, 5=POSITIVE,3=", [1, 0, -1]),
