@@ -19,6 +19,7 @@ _PIECE = regex.compile(
       | (?=[^\s\x1f])\X""".replace("APOSTROPHE", _APOSTROPHE),
     regex.VERBOSE | regex.V1,
 )
+_ONE_WORD = regex.compile(r"[\w--[\p{Han}\p{Hiragana}]]{2}", regex.V1)
 _NO_TERM = regex.compile(r"[\p{P}\p{N}\p{Sm}\p{Sc}\p{Sk}\p{C}]+")
 
 
@@ -52,11 +53,17 @@ def replace_words(
     changes = zip(words, substitutes or [""] * len(words), strict=True)
     for word, substitute in sorted(changes, key=lambda change: -change[0].start):
         before, after = text[: word.start], text[word.end :]
-        if not substitute and (not before or before.endswith(" ")):
-            # One space goes with the word: byte-level tokenizers would notice a second.
-            before, after = (before, after[1:]) if after.startswith(" ") else (before[:-1], after)
-        text = before + substitute + after
+        text = before + substitute + after if substitute else _closed_up(before, after)
     return text
+
+
+def _closed_up(before: str, after: str) -> str:
+    """Never two spaces, which byte-level tokenizers would notice, and never two words as one."""
+    if before[-1:] in ("", " ") and after.startswith(" "):
+        return before + after[1:]
+    if after[:1] in ("", *".,;:!?)]"):
+        return before.removesuffix(" ") + after
+    return before + " " * bool(_ONE_WORD.fullmatch(before[-1:] + after[0])) + after
 
 
 def overlaps(words: Sequence[Word], offsets: Int[np.ndarray, "P 2"]) -> Bool[np.ndarray, "W P"]:

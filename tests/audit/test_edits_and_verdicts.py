@@ -28,6 +28,21 @@ def test_deleting_words_leaves_the_others_and_single_spaces(marked):
     assert replace_words(text, doomed) == " ".join(w for w, gone in marked if not gone)
 
 
+@pytest.mark.parametrize(
+    ("text", "place", "left"),
+    [
+        ('It was "awful"', 2, 'It was awful"'),
+        ("love #movies", 1, "love movies"),
+        ("a well-made film", 1, "a -made film"),
+        ("well-made", 1, "well made"),
+        ("not (very) good.", 4, "not (very)."),
+        ("不是好的", 2, "不是的"),
+    ],
+)
+def test_a_deletion_never_joins_two_words(text, place, left):
+    assert replace_words(text, [split_words(text)[place]]) == left
+
+
 def test_replacing_and_inserting():
     text = "A dull, slow film."
     assert replace_words(text, split_words(text)[3:4], ["long"]) == "A dull, long film."
