@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from hiconcept_jax.core.errors import UserError
+from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.data.cells import GrowingColumn, Spill
 from hiconcept_jax.data.columns import TEXT_NAMES
 from hiconcept_jax.data.decoding import TextFile, split_lines
@@ -28,9 +28,7 @@ def read_delimited(text: TextFile, settings: DataSettings, usual: str = ",") -> 
     """`usual` is the delimiter that the file's suffix promises."""
     declared = _SEP_LINE.match(text.start)
     chosen = "\t" if settings.delimiter == "tab" else settings.delimiter
-    delimiter = chosen or (
-        declared[1] if declared else _detect_delimiter(text.start, settings) or usual
-    )
+    delimiter = chosen or (declared[1] if declared else _detect_delimiter(text, settings) or usual)
 
     def rows(**dialect: Any) -> Iterator[Row]:
         lines = text.lines()
@@ -91,7 +89,7 @@ def _rows(lines: Iterator[str], origin: str, delimiter: str, **dialect: Any) -> 
             yield text
 
     # A space after the delimiter is padding if the first line has it too, and otherwise text.
-    padded = f"{delimiter} " in first
+    padded = f"{delimiter} " in re.sub('"[^"]*"', '""', first)
     reader = csv.reader(
         counted(), delimiter=delimiter, skipinitialspace=padded, strict=True, **dialect
     )
@@ -145,9 +143,9 @@ def _sample(text: str, delimiter: str) -> list[Row]:
     return rows
 
 
-def _detect_delimiter(text: str, settings: DataSettings) -> str:
+def _detect_delimiter(text: TextFile, settings: DataSettings) -> str:
     """Empty for a single column."""
-    samples = {delimiter: _sample(text, delimiter) for delimiter in DELIMITERS}
+    samples = {delimiter: _sample(text.start, delimiter) for delimiter in DELIMITERS}
     headers = {d: row for d, rows in samples.items() if (row := named_header(rows, settings))}
     if headers:
         widest = max(headers, key=lambda delimiter: len(headers[delimiter].cells))
@@ -160,4 +158,13 @@ def _detect_delimiter(text: str, settings: DataSettings) -> str:
         return round(sum(len(row.cells) == width for row in rows) / len(rows), 1)
 
     best = max(DELIMITERS, key=regularity)
+    widths = {d: {len(row.cells) for row in rows} for d, rows in samples.items()}
+    # Under a wrong delimiter, quotes cut the sample short.
+    whole = [d for d in DELIMITERS if len(samples[d]) >= len(samples[best])]
+    perfect = [d for d in whole if len(widths[d]) == 1 and widths[d] != {1}]
+    require(
+        best == "\t" or len(perfect) < 2,
+        f"Every line of {text.origin} splits evenly at {' and at '.join(map(repr, perfect))}. "
+        "Set data.delimiter to the one that separates the columns, or add a header.",
+    )
     return best if regularity(best) > 0 else ""

@@ -106,6 +106,11 @@ def test_workbook_with_a_title_and_a_sheet_of_notes(tmp_path):
     assert read_table(tmp_path / "b.xlsx", DataSettings(sheet="Data")).names == ["Text", "Label"]
 
 
+def test_a_comma_in_the_first_text_is_no_sign_of_padding(tmp_path):
+    path = write(tmp_path, "a.csv", 'pos,"Good, I think."\nneg, Indented sadly\n')
+    assert columns(path, header_line=0)[1] == ["Good, I think.", " Indented sadly"]
+
+
 def test_plain_text_keeps_commas_and_quotes(tmp_path):
     path = write(tmp_path, "a.txt", '"Good, I think\n\nBad, I fear"\n')
     assert read_texts(path) == ['"Good, I think', 'Bad, I fear"']
@@ -169,6 +174,7 @@ REFUSED = {
     "mixed.csv": ("text\ncafé\n".encode() + b"caf\xe9\n", "line 3"),
     "two_texts.csv": ("premise,hypothesis\na b c,d e f\n", "data.text_column"),
     "twice.csv": ("text,Text\na,b\n", "data.text_column"),
+    "either.csv": ("good; really,pos\nbad; sadly,neg\n", "data.delimiter"),
     "empty.csv": ("", "is empty"),
     "header_only.csv": ("text,label\n", "no rows"),
     "cut.jsonl": ('{"text": "a"}\n{"text": "b', "line 2"),
