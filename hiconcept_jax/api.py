@@ -41,7 +41,7 @@ def fit(
         method: A value of the setting `concepts.method`.
         count: The number of concepts, HI-concept's context concept included.
         output: What a function's logits mean, as for `LinearHead`.
-        **settings: Any other setting under `concepts.`, such as `causal_weight=3.0`.
+        **settings: Other settings under `concepts.`, such as `causal_weight=3.0`.
     """
     require(
         jax.dtypes.issubdtype(getattr(key, "dtype", bool), jax.dtypes.prng_key)

@@ -1,7 +1,6 @@
 """Compares methods over seeds and settings."""
 
 import sys
-from pathlib import Path
 
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.pipeline.command_line import CONFIG_HELP, Call, Command
@@ -10,8 +9,8 @@ from hiconcept_jax.pipeline.grid import plan_cells
 
 def _compare(call: Call) -> None:
     """Runs methods × seeds × sweeps over one store, and writes tables and plots. It resumes."""
-    settings, folder = call.settings(), Path(call.required("workdir"))
-    cells = plan_cells(settings)
+    settings, folder = call.settings(), call.workdir()
+    cells = plan_cells(settings, call.overrides)
     from hiconcept_jax.pipeline.comparison import compare
 
     failures = compare(settings, cells, folder)

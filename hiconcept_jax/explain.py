@@ -87,9 +87,7 @@ def _texts(call: Call) -> list[str]:
     flags = call.flags
     if flags.input is None:
         return [flags.text]
-    settings = (
-        saved_settings(Path(flags.workdir).expanduser()) if flags.workdir else call.settings()
-    )
+    settings = saved_settings(call.workdir()) if flags.workdir else call.settings()
     data = settings.data
     if data.text_column and not flags.text_column:
         with contextlib.suppress(UserError):  # A new file need not have the run's column.

@@ -10,7 +10,7 @@ def _extract(call: Call) -> None:
     settings = call.settings()
     from hiconcept_jax.pipeline.subject import open_subject
 
-    print(open_subject(settings).extract().folder)
+    print(open_subject(settings).store.folder)
 
 
 main = Command(_extract, {"config": CONFIG_HELP})

@@ -1,14 +1,13 @@
 """Trains a classifier to explain."""
 
 import sys
-from pathlib import Path
 
 from hiconcept_jax.pipeline.command_line import CONFIG_HELP, Call, Command
 
 
 def _finetune(call: Call) -> None:
     """Trains a classifier into --workdir, which is then a model.name. Run again, it resumes."""
-    settings, folder = call.settings(), Path(call.required("workdir")).expanduser()
+    settings, folder = call.settings(), call.workdir()
     from hiconcept_jax.pipeline import runtime
     from hiconcept_jax.pipeline.finetuning import finetune, summary
 

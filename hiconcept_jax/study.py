@@ -9,7 +9,7 @@ from hiconcept_jax.pipeline.command_line import Call, Command
 
 def _study(call: Call) -> None:
     """Builds a questionnaire from --conditions, or scores the --answers to one."""
-    flags, folder = call.flags, Path(call.required("workdir"))
+    flags, folder = call.flags, call.workdir()
     require(not call.overrides, "study takes no --config settings. See --help.")
     require(
         bool(flags.conditions) != bool(flags.answers),

@@ -13,7 +13,7 @@ def _train(call: Call) -> None:
     from hiconcept_jax.report.terminal import print_run
 
     name = Path(call.flags.config).stem
-    print_run(train(settings, call.flags.workdir, name))
+    print_run(train(settings, call.workdir() if call.flags.workdir else None, name))
 
 
 main = Command(

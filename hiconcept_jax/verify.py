@@ -1,7 +1,6 @@
 """Tests a run's concepts, and looks for shortcuts, by editing real text."""
 
 import sys
-from pathlib import Path
 
 from hiconcept_jax.pipeline.command_line import Call, Command
 
@@ -10,7 +9,7 @@ def _verify(call: Call) -> None:
     """Edits held-out texts, runs the real classifier, and adds the verdicts to the report.
 
     Change a setting under verify. with, for example, --config.verify.texts=400."""
-    folder = Path(call.required("workdir")).expanduser()
+    folder = call.workdir()
     groups = (group.split(",") for group in (call.flags.words or "").split(";"))
     lists = [words for group in groups if (words := [w.strip() for w in group if w.strip()])]
     from hiconcept_jax.pipeline.verification import verify

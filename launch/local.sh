@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs a command on this machine, in the current directory. The default command is train.
-#   launch/local.sh --config=configs/imdb.py
+#   launch/local.sh --config=configs/imdb.py --workdir=runs/imdb
 #   launch/local.sh explain --workdir=runs/imdb --text="A slow, lovely film."
 set -euo pipefail
 

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from scipy import sparse
 
 _KEYWORDS = 30
-_TOP_SHARE = 8  # A concept's top texts are its strongest eighth.
+TOP_SHARE = 8  # A concept's top texts are its strongest eighth.
 _ENDING = re.compile(r"(?:'s|i?ly|ing|i?ed|i?es|(?<!s)s|e|y)$")
 
 
@@ -55,7 +55,7 @@ class WordTable:
 
 def top_texts(presence: Float[np.ndarray, "N K"]) -> Float[np.ndarray, "N K"]:
     """1 for the texts in which each concept is strongest, ties included."""
-    place = min(max(5, len(presence) // _TOP_SHARE), len(presence)) - 1
+    place = min(max(5, len(presence) // TOP_SHARE), len(presence)) - 1
     least = -np.partition(-presence, place, axis=0)[place]
     return ((presence >= least) & (presence > 0)).astype(np.float32)
 

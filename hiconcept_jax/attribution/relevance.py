@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 from hiconcept_jax.attribution.lrp import transformer_attribution
 from hiconcept_jax.attribution.occlusion import MOST_CALLS, occlusion
 from hiconcept_jax.attribution.rollout import rollout
-from hiconcept_jax.attribution.stacks import STACKS
+from hiconcept_jax.attribution.stacks import STACKS, network_of
 from hiconcept_jax.attribution.words import split_words, word_scores
 from hiconcept_jax.core.batching import padded_length
 from hiconcept_jax.core.concept_model import ConceptModel
@@ -123,7 +123,7 @@ def _by_token(
     concepts: ConceptModel,
     ids: Int[np.ndarray, " k"],
 ) -> Float[np.ndarray, "P k"]:
-    network = getattr(classifier, "network_after_prefix", None) or classifier.network
+    network = network_of(classifier)
     size = 1 if len(ids) == 1 else _MOST_AT_ONCE
     groups = np.pad(ids, (0, -len(ids) % size), mode="edge").reshape(-1, size)
     with full_precision():

@@ -1,7 +1,7 @@
 """Each ported transformer as embeddings, blocks and a pooling, so that one rule can walk them."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from hiconcept_jax.core.heads import masked_mean
 from hiconcept_jax.models import layers
+from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.encoder import Encoder, States
 from hiconcept_jax.models.layers import Attend, pick, stack_size
 from hiconcept_jax.models.llama import Llama, last_position
@@ -35,6 +36,11 @@ class Stack(NamedTuple):
             return self.block(number, states, layers.attend), states
 
         return jax.lax.scan(step, self.embedded, jnp.arange(self.depth))
+
+
+def network_of(classifier: Classifier) -> Any:
+    """None for a model that runs in PyTorch."""
+    return getattr(classifier, "network_after_prefix", None) or getattr(classifier, "network", None)
 
 
 def encoder_stack(network: Encoder, tokens: Tokens) -> Stack:

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-# Together they more than halve XLA's compile time on a CPU. Large products get a tenth slower.
+# On a CPU they halve the compile time of JAX 0.10, and make large products a tenth slower.
 _QUICK_OPTIONS = {
     "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_parallel_codegen_split_count": min(os.cpu_count() or 1, 32),

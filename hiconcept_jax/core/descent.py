@@ -30,13 +30,12 @@ _STRETCH_SECONDS = 1.0
 
 @dataclasses.dataclass(frozen=True)
 class Optimizer:
-    """AdamW. The rate rises for `warmup_steps`, then falls linearly to `final_share` of itself."""
+    """Adam. The rate rises for `warmup_steps`, then falls linearly to `final_share` of itself."""
 
     steps: int
     learning_rate: float
     warmup_steps: int = 0
     final_share: float = 1.0
-    weight_decay: float = 0.0
     clip_norm: float = 0.0  # 0: no clipping.
 
     def build(self) -> optax.GradientTransformation:
@@ -45,7 +44,7 @@ class Optimizer:
         fall = optax.linear_schedule(peak, peak * self.final_share, self.steps - warmup)
         clip = optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity()
         schedule = optax.join_schedules([rise, fall], [warmup]) if warmup else fall
-        return optax.chain(clip, optax.adamw(schedule, weight_decay=self.weight_decay))
+        return optax.chain(clip, optax.adam(schedule))
 
 
 class State(NamedTuple):

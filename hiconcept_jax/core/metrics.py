@@ -6,11 +6,14 @@ Predictions and labels are [N], or [N, G] with a column for each label of a mult
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from hiconcept_jax.core.errors import require
+
 Predictions = Int[np.ndarray, "N *G"] | Int[Array, "N *G"]
 
 
 def accuracy(reference: Predictions, predicted: Predictions) -> float:
     """The share of equal decisions. Against the classifier's own, it is the recovering accuracy."""
+    _require_alike(reference, predicted)
     return float(np.mean(np.asarray(reference) == np.asarray(predicted)))
 
 
@@ -18,6 +21,7 @@ def precision_recall_f1(
     reference: Predictions, predicted: Predictions, multi_label: bool = False
 ) -> tuple[float, float, float]:
     """Macro averages over the classes that occur. A ratio with nothing below it counts as 0."""
+    _require_alike(reference, predicted)
     truth, guess = np.asarray(reference), np.asarray(predicted)
     if not multi_label:
         classes = np.union1d(truth, guess)
@@ -49,6 +53,11 @@ def cace(
     intact: Float[np.ndarray, "N C"], removed: Float[np.ndarray, "K N C"]
 ) -> Float[np.ndarray, " K"]:
     """Each concept's mean absolute change in probability, over rows and classes."""
+    shapes = np.shape(intact), np.shape(removed)
+    require(
+        len(shapes[0]) == 2 and shapes[1][1:] == shapes[0],
+        f"intact must be [N, C], and removed must be [K, N, C], not {shapes}.",
+    )
     return abs(removed - intact).mean(axis=(1, 2))
 
 
@@ -65,3 +74,8 @@ def explained_variance(squared_error: float, squared_deviation: float) -> float:
     if squared_deviation == 0:
         return float(squared_error == 0)
     return 1 - squared_error / squared_deviation
+
+
+def _require_alike(reference: Predictions, predicted: Predictions) -> None:
+    shapes = np.shape(reference), np.shape(predicted)
+    require(shapes[0] == shapes[1], f"The predictions to compare differ in shape: {shapes}.")

@@ -104,7 +104,7 @@ class Blocks(nnx.Module):
         return len(self.stacked.query.weight)
 
     def at(self, index: int | Array) -> Block:
-        return jax.tree.map(lambda array: array[index], self.stacked)
+        return layers.pick(self.stacked, index)
 
     def __call__(
         self, states: States, mask: Mask, count: int | None = None, attend: Attend = layers.attend

@@ -16,7 +16,12 @@ from hiconcept_jax.models.config import read_head, refuse_unimplemented
 from hiconcept_jax.models.encoder import Encoder, EncoderHead
 from hiconcept_jax.models.encoder_families import UNUSED_WEIGHTS, EncoderFamily, EncoderLayout
 from hiconcept_jax.models.files import ModelFiles
-from hiconcept_jax.models.ported import PortedClassifier, network_activations, network_logits
+from hiconcept_jax.models.ported import (
+    PortedClassifier,
+    network_activations,
+    network_logits,
+    require_embedded,
+)
 from hiconcept_jax.models.settings import LAST_LAYER, ModelSettings
 from hiconcept_jax.models.tokens import TokenizedTexts, Tokenizer, Tokens
 from hiconcept_jax.models.weights import Checkpoint
@@ -63,7 +68,7 @@ class EncoderClassifier(PortedClassifier):
 
     def prepare(self, texts: Sequence[str]) -> TokenizedTexts:
         inputs = self.tokenizer(texts)
-        self._require_embedded(inputs.ids, self.layout.vocabulary_size)
+        require_embedded(self._files.name, inputs.ids, self.layout.vocabulary_size)
         require(
             self.layout.segment_count != 1 or not any(row.any() for row in inputs.segments),
             f"{self._files.name} has no embedding for a second sentence. Give single texts.",

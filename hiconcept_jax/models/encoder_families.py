@@ -8,7 +8,7 @@ from hiconcept_jax.core.errors import require, require_choice
 from hiconcept_jax.core.layers import Affine
 from hiconcept_jax.models.encoder import Block, Blocks, Embeddings, Encoder, Pooler
 from hiconcept_jax.models.layers import ACTIVATIONS, LayerNorm
-from hiconcept_jax.models.weights import stack, stored
+from hiconcept_jax.models.weights import stack, stored, stored_linear
 
 # Buffers and pre-training heads that classification never reads.
 UNUSED_WEIGHTS = (
@@ -133,7 +133,7 @@ class EncoderLayout:
             return f"{family.body}.{family.block}.{{}}.{family.block_parts[part]}"
 
         def linear(part: str, inputs: int = width, outputs: int = width) -> Affine:
-            return _linear(name(part), inputs, outputs, self._dtype)
+            return stored_linear(name(part), inputs, outputs, self._dtype, bias=True)
 
         block = Block(
             query=linear("query"),
@@ -150,11 +150,13 @@ class EncoderLayout:
         return Blocks(stack(block, numbers))
 
     def pooler(self) -> Pooler:
-        dense = _linear(self._family.pooler, self.width, self.width)
+        dense = stored_linear(self._family.pooler, self.width, self.width, "float32", bias=True)
         return Pooler(dense, self._family.pooler_activation)
 
     def classifier(self) -> Affine:
-        return _linear(self._family.classifier, self.width, self._logit_count)
+        return stored_linear(
+            self._family.classifier, self.width, self._logit_count, "float32", bias=True
+        )
 
     def _embeddings(self) -> Embeddings:
         prefix = f"{self._family.body}.embeddings"
@@ -173,8 +175,3 @@ class EncoderLayout:
     def _norm(self, name: str) -> LayerNorm:
         scale, bias = (stored(f"{name}.{part}", (self.width,)) for part in ("weight", "bias"))
         return LayerNorm(scale, bias, self._fields["layer_norm_eps"])
-
-
-def _linear(name: str, inputs: int, outputs: int, dtype: str = "float32") -> Affine:
-    weight = stored(f"{name}.weight", (outputs, inputs), transposed=True, dtype=dtype)
-    return Affine(weight, stored(f"{name}.bias", (outputs,)))

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.layers import Affine
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.models import hashing
@@ -24,6 +23,7 @@ from hiconcept_jax.models.encoder_families import (
     EncoderLayout,
 )
 from hiconcept_jax.models.files import ModelFiles
+from hiconcept_jax.models.ported import require_embedded
 from hiconcept_jax.models.scratch_network import Dropout
 from hiconcept_jax.models.tokens import TokenizedTexts, Tokenizer, Tokens
 from hiconcept_jax.models.trainee import Trainee, model_files
@@ -58,11 +58,7 @@ class NewHead:
         files = self._files
         layout = EncoderLayout(self._family, files.config, len(class_names), "float32")
         inputs = Tokenizer(files, min(self._max_length, layout.max_length), self._cache_dir)(texts)
-        require(
-            all(row.max(initial=0) < layout.vocabulary_size for row in inputs.ids),
-            f"The tokenizer of {files.name} gives tokens that the model has no embedding for. "
-            "Save the tokenizer that the model was trained with.",
-        )
+        require_embedded(files.name, inputs.ids, layout.vocabulary_size)
         kind = "multi" if self.output is Output.MULTI_LABEL else "single"
         config = {name: value for name, value in files.config.items() if "num_labels" not in name}
         config |= {

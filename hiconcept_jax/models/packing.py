@@ -21,13 +21,14 @@ class PackedTokens(NamedTuple):
 
 def fill_rows(lengths: Int[np.ndarray, " N"]) -> list[list[int]]:
     """The texts of each row. A row always takes the longest text that still fits."""
+    assert lengths.max(initial=0) <= ROW_LENGTH
     waiting: dict[int, list[int]] = {}
     for text, length in enumerate(lengths.tolist()):
         waiting.setdefault(length, []).append(text)
     sizes, rows = sorted(waiting), []
     while sizes:
         row: list[int] = []
-        room = max(ROW_LENGTH, sizes[0])
+        room = ROW_LENGTH
         while len(row) < ROW_TEXTS and (fitting := bisect.bisect(sizes, room)):
             size = sizes[fitting - 1]
             row.append(waiting[size].pop())

@@ -32,13 +32,14 @@ class PortedClassifier(Classifier):
             paths, self._cache_dir, files.config, self.max_length, dtype, *facts
         )
 
-    def _require_embedded(self, rows: Iterable[Int[np.ndarray, " P"]], size: int) -> None:
-        # JAX clamps an index that lies beyond a table, which would give plausible wrong answers.
-        require(
-            all(row.max(initial=0) < size for row in rows),
-            f"The tokenizer of {self._files.name} gives tokens that the model has no embedding "
-            "for. Save the tokenizer that the model was trained with.",
-        )
+
+def require_embedded(model_name: str, rows: Iterable[Int[np.ndarray, " P"]], size: int) -> None:
+    # JAX clamps an index that lies beyond a table, which would give plausible wrong answers.
+    require(
+        all(row.max(initial=0) < size for row in rows),
+        f"The tokenizer of {model_name} gives tokens that the model has no embedding for. "
+        "Save the tokenizer that the model was trained with.",
+    )
 
 
 @functools.partial(jax.jit, static_argnames="layer")

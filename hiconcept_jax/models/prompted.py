@@ -13,7 +13,7 @@ from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.models.config import refuse_unimplemented
 from hiconcept_jax.models.files import ModelFiles
-from hiconcept_jax.models.ported import PortedClassifier
+from hiconcept_jax.models.ported import PortedClassifier, require_embedded
 from hiconcept_jax.models.prompts import PromptTokenizer
 from hiconcept_jax.models.settings import LAST_LAYER, OTHER, ModelSettings
 from hiconcept_jax.models.tokens import TokenizedTexts
@@ -49,7 +49,7 @@ class PromptedClassifier(PortedClassifier):
         self.depth, self.width = layout.depth, layout.width
         self._require_layer(settings.layer)
         fixed = [np.array(self.label_tokens), self.tokenizer.prefix]
-        self._require_embedded(fixed, layout.vocabulary_size)
+        require_embedded(self._files.name, fixed, layout.vocabulary_size)
         self._checkpoint.check(layout.network(), layout.unused_weights)
         self.weight_bytes = self._checkpoint.bytes_per_device(layout.network())
 
@@ -63,7 +63,7 @@ class PromptedClassifier(PortedClassifier):
 
     def prepare(self, texts: Sequence[str]) -> TokenizedTexts:
         inputs = self.tokenizer(texts)
-        self._require_embedded(inputs.ids, self.layout.vocabulary_size)
+        require_embedded(self._files.name, inputs.ids, self.layout.vocabulary_size)
         return inputs
 
     def psi(self, layer: int) -> Head:

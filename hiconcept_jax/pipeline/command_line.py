@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from absl import flags
@@ -26,6 +27,10 @@ class Call(NamedTuple):
         flag = self.flags[name]
         require(flag.value, f"--{name} is required. {flag.help}")
         return str(flag.value)
+
+    def workdir(self) -> Path:
+        """A shell leaves the ~ in --workdir=~/run as it is."""
+        return Path(self.required("workdir")).expanduser()
 
     def settings(self) -> Settings:
         return load_settings(self.required("config"), self.overrides)

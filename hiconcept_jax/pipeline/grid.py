@@ -1,6 +1,7 @@
 """Expands the `compare.` settings into cells, checking all of them before any work starts."""
 
 import itertools
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from hiconcept_jax.attribution.phrases.settings import METHOD_NAMES
@@ -16,9 +17,10 @@ class Cell(NamedTuple):
     settings: Settings
 
 
-def plan_cells(settings: Settings) -> list[Cell]:
+def plan_cells(settings: Settings, overrides: Mapping[str, str]) -> list[Cell]:
     grid = settings.compare
-    changed = {key: value for key, value in settings.flat().items() - Settings().flat().items()}
+    # An override counts even where it repeats a default that an inner config has changed.
+    changed = {**dict(settings.flat().items() - Settings().flat().items()), **overrides}
     bases = {name: load_settings(name, changed) for name in grid.configs} or {"": settings}
     cells = []
     for name, variant, value, method, seed in itertools.product(

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from hiconcept_jax.attribution import relevance
+from hiconcept_jax.attribution.keywords import TOP_SHARE
 from hiconcept_jax.attribution.phrases.hedge import expected_calls, hedge
 from hiconcept_jax.attribution.phrases.masking import Concept, MaskedText
 from hiconcept_jax.attribution.words import Word, split_words, term
@@ -16,9 +17,7 @@ from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.models.tokens import TokenizedTexts
 from hiconcept_jax.pipeline.subject import Subject
 
-_MOST_TEXTS = 5000  # The training rows are shuffled, so the first are a fair sample.
 _MOST_EXAMPLES = 40  # For one concept.
-_TOP_SHARE = 8  # Examples come from a concept's strongest eighth.
 _SHORT = 48  # In tokens. Among texts this short, strength alone decides.
 # The work that all highlights may take. Counting operations, not seconds, keeps runs repeatable.
 _LEAST_BUDGET, _SHARE_OF_EXTRACTION = 5e11, 0.01
@@ -42,7 +41,7 @@ def top_examples(
 ) -> dict[int, list[Example]]:
     """By concept id, strongest first. A concept that is present anywhere gets at least one."""
     classifier, texts = subject.classifier, subject.examples.texts
-    rows = subject.examples.rows_of("train")[:_MOST_TEXTS]
+    rows = subject.described_rows
     presence = scoring.presence(concepts, subject.activations.subset(rows))
     if classifier.reads_text and not subject.token_level:
         lengths = classifier.prepare([texts[row] for row in rows]).lengths
@@ -122,7 +121,7 @@ def _phrase(subject: Subject, concept: Concept, example: Example) -> str:
 
 
 def _candidates(presence: Float[np.ndarray, " N"], lengths: Int[np.ndarray, " N"]) -> list[int]:
-    top = np.argsort(-presence, kind="stable")[: max(5, len(presence) // _TOP_SHARE)]
+    top = np.argsort(-presence, kind="stable")[: max(5, len(presence) // TOP_SHARE)]
     top = top[presence[top] > 0]
     shortest_first = np.argsort(np.maximum(lengths[top], _SHORT), kind="stable")
     return top[shortest_first][:_MOST_EXAMPLES].tolist()

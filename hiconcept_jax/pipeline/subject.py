@@ -3,8 +3,7 @@
 import dataclasses
 import functools
 import logging
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,23 +16,22 @@ from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.metrics import accuracy
 from hiconcept_jax.core.outputs import Output
-from hiconcept_jax.core.prefetch import prefetched
 from hiconcept_jax.data.cells import select
 from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.data.load import load_examples
-from hiconcept_jax.models.classifier import Classifier, Inputs
+from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.load import load_classifier
 from hiconcept_jax.models.settings import LAST_LAYER
-from hiconcept_jax.pipeline import extraction, forward, resources, runtime
+from hiconcept_jax.pipeline import runtime
+from hiconcept_jax.pipeline.extraction import Extraction
 from hiconcept_jax.pipeline.finetuning import cached_classifier
 from hiconcept_jax.pipeline.own_arrays import open_arrays
 from hiconcept_jax.pipeline.settings import Settings
 from hiconcept_jax.storage import files
 from hiconcept_jax.storage.array_files import is_array_file
-from hiconcept_jax.storage.store import WHOLE_TEXT, Shard, Store
+from hiconcept_jax.storage.store import Store
 
-_BLOCK_ROWS = 16_384
-_CHECKED_ROWS = 4  # From the shortest text to the longest.
+_MOST_DESCRIBED = 5000
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +64,7 @@ class Subject:
 
     @functools.cached_property
     def store(self) -> Store:
-        return self.extract()
+        return Extraction(self.settings, self.classifier, self.examples).open(self.store_key)
 
     @functools.cached_property
     def activations(self) -> ActivationSet:
@@ -79,6 +77,11 @@ class Subject:
     def token_level(self) -> bool:
         return self.settings.model.layer != LAST_LAYER
 
+    @property
+    def described_rows(self) -> Int[np.ndarray, " n"]:
+        """Those that keywords and examples come from. Rows are shuffled, so it is a fair sample."""
+        return self.examples.rows_of("train")[:_MOST_DESCRIBED]
+
     def texts(self, name: str) -> Sequence[str]:
         return select(self.examples.texts, self.examples.rows_of(name))
 
@@ -89,55 +92,6 @@ class Subject:
     def labels(self, name: str) -> np.ndarray | None:
         labels = self.examples.labels
         return None if labels is None else labels[self.examples.rows_of(name)]
-
-    def extract(self) -> Store:
-        """Opens the store, and fills it first where it is incomplete."""
-        folder = self.settings.cache / "stores" / files.digest(self.store_key)[:24]
-        store = Store(folder, len(self.examples.texts))
-        if store.complete:
-            logger.info("Reusing the activations in %s", folder)
-        else:
-            folder.mkdir(parents=True, exist_ok=True)
-            with files.locked(folder, wait=True):
-                store.refresh()
-                if not store.complete:
-                    self._fill(store)
-        if truncated := int(np.sum(store.read_until() != WHOLE_TEXT)):
-            logger.info(
-                "%d of %d texts were too long and lost their end (model.max_length=%d)",
-                *(truncated, store.row_count, self.settings.model.max_length),
-            )
-        return store
-
-    def _fill(self, store: Store) -> None:
-        began, model = time.monotonic(), self.settings.model
-        store.remove_leftovers()
-        logger.info("Extracting %d texts into %s", len(store.missing_rows()), store.folder)
-        resources.require_memory(self.classifier.weight_bytes)
-        extraction.fill(store, self._batches(store), "Extracting")
-        by_length = np.argsort([len(text) for text in self.examples.texts], kind="stable")
-        rows = by_length[np.linspace(0, len(by_length) - 1, _CHECKED_ROWS).astype(int)]
-        gap = extraction.check_split(store, rows, self.classifier, self._prepare(rows), model)
-        store.seal({"fingerprint": self.store_key, "model": model.name, "split_check_gap": gap})
-        logger.info("Extracted in %.0f s", time.monotonic() - began)
-
-    def _batches(self, store: Store) -> Iterator[Shard]:
-        """Tokenises a block of texts while the one before it runs, so tokens never pile up."""
-        missing, layer = store.missing_rows(), self.settings.model.layer
-        blocks = [missing[i : i + _BLOCK_ROWS] for i in range(0, len(missing), _BLOCK_ROWS)]
-        for rows, inputs in zip(blocks, prefetched(self._prepare, blocks), strict=True):
-            if rows is blocks[0]:  # The rows are shuffled, so the first block is a fair sample.
-                each = inputs.lengths.mean() if self.token_level else 1
-                each *= 2 if self.settings.concepts.method in WORD_METHODS else 1  # Gradients.
-                resources.require_disk(
-                    store.folder, int(each * len(missing)), self.classifier.width
-                )
-            for shard in forward.run_batches(self.classifier, inputs, layer):
-                yield shard._replace(rows=rows[shard.rows])
-
-    def _prepare(self, rows: Int[np.ndarray, " n"]) -> Inputs:
-        texts = select(self.examples.texts, rows)
-        return self.classifier.prepare_rows(texts, self.examples.source_rows[rows])
 
     def check_predictions(self) -> list[str]:
         """Refuses a classifier with nothing to explain, and warns about a doubtful one."""

@@ -23,11 +23,11 @@ from hiconcept_jax.storage import checkpoints, files
 logger = logging.getLogger(__name__)
 
 
-def train(settings: Settings, folder: str | None, name: str) -> Path:
+def train(settings: Settings, folder: Path | None, name: str) -> Path:
     """Writes a run directory, and returns it. Without `folder`, it is named after `name`."""
     subject = open_subject(settings)
     settings = subject.settings  # With the layer that the method chose.
-    run = Path(folder) if folder else workdir.default_workdir(name, settings, subject.fingerprint)
+    run = folder or workdir.default_workdir(name, settings, subject.fingerprint)
     record = {
         "fingerprint": subject.fingerprint,
         "classifier_fingerprint": subject.classifier.fingerprint,

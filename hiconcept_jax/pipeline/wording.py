@@ -13,7 +13,6 @@ from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.pipeline.reading import texts_as_read, tokens_as_read
 from hiconcept_jax.pipeline.subject import Subject
 
-_MOST_TEXTS = 5000  # The training rows are shuffled, so the first are a fair sample.
 _TEXT_CAUTION, _TOKEN_CAUTION = 8.0, 3.0
 
 
@@ -22,7 +21,7 @@ class Wording:
 
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
-        self._rows = subject.examples.rows_of("train")[:_MOST_TEXTS]
+        self._rows = subject.described_rows
 
     @functools.cached_property
     def corpus(self) -> Corpus:

@@ -55,16 +55,23 @@ class Explanation:
 
     @property
     def likeliest(self) -> str:
-        ranked = sorted(self.probabilities.items(), key=lambda pair: -pair[1])
-        return ", ".join(f"{name} {p:.3f}" for name, p in ranked[:_CLASSES_SHOWN])
+        return likeliest_classes(self.probabilities)
 
     def _repr_html_(self) -> str:
         return render_html([self], whole_page=False)
 
 
 def render_html(explanations: Sequence[Explanation], whole_page: bool = True) -> str:
+    return render_template("explanation.html", explanations=explanations, whole_page=whole_page)
+
+
+def likeliest_classes(probabilities: dict[str, float]) -> str:
+    ranked = sorted(probabilities.items(), key=lambda pair: -pair[1])
+    return ", ".join(f"{name} {p:.3f}" for name, p in ranked[:_CLASSES_SHOWN])
+
+
+def render_template(name: str, **values: object) -> str:
     import jinja2
 
     loader = jinja2.PackageLoader("hiconcept_jax.report")
-    template = jinja2.Environment(loader=loader, autoescape=True).get_template("explanation.html")
-    return template.render(explanations=explanations, whole_page=whole_page)
+    return jinja2.Environment(loader=loader, autoescape=True).get_template(name).render(values)

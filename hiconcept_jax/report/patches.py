@@ -9,14 +9,11 @@ from jaxtyping import UInt8
 _TILE, _GAP = 72, 6  # In pixels.
 
 
-def patches_png(
-    patches: UInt8[np.ndarray, "K n h w 3"], labels: Sequence[str] | None = None
-) -> bytes:
+def patches_png(patches: UInt8[np.ndarray, "K n h w 3"], labels: Sequence[str]) -> bytes:
     """One row of patches for each concept, after its label."""
     from PIL import Image, ImageDraw, ImageFont
 
     rows, columns = patches.shape[:2]
-    labels = [f"Concept {index}" for index in range(rows)] if labels is None else labels
     font, pitch = ImageFont.load_default(14), _TILE + _GAP
     margin = 2 * _GAP + int(max(map(font.getlength, labels), default=0))
     sheet = Image.new("RGB", (margin + columns * pitch, _GAP + rows * pitch), "white")

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hiconcept_jax.attribution.phrases.game import Span
+from hiconcept_jax.report.explanation import likeliest_classes, render_template
 
 _WIDEST_PICTURE = 30  # In words.
 _PHRASES_SHOWN, _LONGEST_SHOWN = 3, 6
@@ -96,19 +97,14 @@ class SideBySide(NamedTuple):
 
     @property
     def likeliest(self) -> str:
-        ranked = sorted(self.explanations[0].probabilities.items(), key=lambda pair: -pair[1])
-        return ", ".join(f"{name} {p:.3f}" for name, p in ranked[:4])
+        return likeliest_classes(self.explanations[0].probabilities)
 
     def _repr_html_(self) -> str:
         return render_html([self], whole_page=False)
 
 
 def render_html(texts: Sequence[SideBySide], whole_page: bool = True) -> str:
-    import jinja2
-
-    loader = jinja2.PackageLoader("hiconcept_jax.report")
-    environment = jinja2.Environment(loader=loader, autoescape=True)
-    return environment.get_template("words.html").render(texts=texts, whole_page=whole_page)
+    return render_template("words.html", texts=texts, whole_page=whole_page)
 
 
 def _holds(outer: Span, inner: Span) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import hiconcept_jax as hc
 from hiconcept_jax.attribution.phrases.game import Attribution, Span
+from hiconcept_jax.attribution.phrases.masking import MaskedText
 from hiconcept_jax.attribution.phrases.settings import METHOD_NAMES
 from hiconcept_jax.cli import COMMANDS
 from hiconcept_jax.concepts.settings import METHODS, REMOVALS
@@ -32,12 +33,13 @@ RESULT_METHODS = (
     *(Explainer.explain, Explainer.side_by_side, Explainer.masked),
     *(Explanation.to_json, WordExplanation.to_json),
 )
+ATTRIBUTES = {ConceptModel: ("directions", "count"), MaskedText: ("count",), Run: ("concepts",)}
 CHOICES = {
     "concepts.method": METHODS,
     "concepts.removal": REMOVALS,
     "phrases.method": METHOD_NAMES,
     "finetune.architecture": ARCHITECTURES,
-    "output": Output,
+    "output": set(Output) - {Output.LABEL_WORDS},
     "preset": presets(),
 }
 
@@ -78,12 +80,17 @@ def surface():
     for result in RESULTS:
         fields = getattr(result, "_fields", None) or [f.name for f in dataclasses.fields(result)]
         yield from (f"field {result.__name__}.{field}" for field in fields)
+    for owner, names in ATTRIBUTES.items():
+        present = {*dir(owner), *inspect.get_annotations(owner)}
+        yield from (f"field {owner.__name__}.{name}" for name in names if name in present)
     for name in COMMANDS:
         flags = importlib.import_module(f"hiconcept_jax.{name}").main.flag_names
         yield from (f"flag {name} --{flag}" for flag in flags)
-    yield from (f"setting {key}={value!r}" for key, value in Settings().flat().items())
+    yield from (
+        f"setting {key}: {type(value).__name__}" for key, value in Settings().flat().items()
+    )
     for what, choices in CHOICES.items():
-        yield from (f"choice {what}={choice}" for choice in choices)
+        yield from (f"choice {what}={choice}" for choice in sorted(choices))
 
 
 if __name__ == "__main__":

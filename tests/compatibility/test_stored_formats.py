@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import hiconcept_jax as hc
+from hiconcept_jax.attribution import coherence
 from hiconcept_jax.concepts.methods import STORED_CLASSES
 from hiconcept_jax.core import descent
 from hiconcept_jax.pipeline import extraction, fitting
@@ -17,6 +18,9 @@ from hiconcept_jax.storage.checkpoints import load_module
 from hiconcept_jax.storage.files import FORMAT_VERSION
 from tests.compatibility.write_fixture import HERE, printed
 from tests.support.runs import read_json
+
+# Coherence is computed anew from keywords, whose choice is no part of a format.
+MAY_CHANGE = {"format_version", *coherence.NAMES}
 
 
 @pytest.fixture(scope="module", params=range(1, FORMAT_VERSION + 1))
@@ -32,7 +36,7 @@ def expected(request, tmp_path_factory):
 def assert_holds(found, saved):
     """A later version may add fields."""
     if isinstance(saved, dict):
-        for key in saved.keys() - {"format_version"}:
+        for key in saved.keys() - MAY_CHANGE:
             assert_holds(found[key], saved[key])
     elif isinstance(saved, list):
         for item, saved_item in zip(found, saved, strict=True):

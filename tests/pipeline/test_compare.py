@@ -3,6 +3,8 @@ import statistics
 import pytest
 
 from hiconcept_jax.pipeline import fitting
+from hiconcept_jax.pipeline.config_files import load_settings
+from hiconcept_jax.pipeline.grid import plan_cells
 from tests.support.runs import Project, command, read_csv, read_json
 
 
@@ -53,3 +55,19 @@ def test_floors_choose_the_strongest_weight_that_keeps_them(project, monkeypatch
         read_json(project.folder / name / "metrics.json") for name in ("floors", "plain")
     )
     assert chosen == plain
+
+
+def test_an_override_reaches_the_inner_configs_even_at_its_default():
+    overrides = {"data.max_rows": "0"}
+    cells = plan_cells(load_settings("compare/imdb_models", overrides), overrides)
+    assert {cell.settings.data.max_rows for cell in cells} == {0}
+    assert len({cell.settings.model.max_length for cell in cells}) > 1
+
+
+@pytest.mark.parametrize("name", ["train", "compare"])
+def test_a_workdir_may_start_with_a_tilde(project, tmp_path, monkeypatch, name):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    flags = project.flags(compare__methods="pca", compare__seeds="0")
+    assert command(name, "--workdir=~/out", *flags) == 0
+    assert (tmp_path / "out").is_dir() and not (tmp_path / "~").exists()

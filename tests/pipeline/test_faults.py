@@ -7,11 +7,15 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
 
 from hiconcept_jax.pipeline import fitting
+from hiconcept_jax.pipeline.extraction import Extraction
+from hiconcept_jax.pipeline.subject import open_subject
+from hiconcept_jax.pipeline.workdir import saved_settings
 from hiconcept_jax.storage import files
 from tests.support.runs import Project, command, read_json
 
@@ -120,10 +124,19 @@ def test_a_second_job_is_kept_out_of_a_workdir(project, capsys):
     assert "Another job" in capsys.readouterr().err
 
 
-def test_two_jobs_on_one_cache_extract_once(project):
-    flags = project.flags(cache_dir=project.folder / "shared_cache")
+def test_two_jobs_on_one_cache_extract_once(project, monkeypatch):
+    both_found_it_empty, locked = threading.Barrier(2, timeout=60), files.locked
+
+    def together(folder, wait):
+        both_found_it_empty.wait()
+        return locked(folder, wait=wait)
+
+    monkeypatch.setattr(files, "locked", together)
+    settings = saved_settings(project.folder / "run")
+    subject = open_subject(settings.replace({"cache_dir": project.folder / "shared_cache"}))
+    job = Extraction(subject.settings, subject.classifier, subject.examples)
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        assert list(pool.map(lambda _: command("extract", *flags), range(2))) == [0, 0]
+        assert all(store.complete for store in pool.map(job.open, [subject.store_key] * 2))
     assert len(list(project.folder.glob("shared_cache/stores/*/*.index.npz"))) == 1
 
 

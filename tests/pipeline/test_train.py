@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from hiconcept_jax.pipeline import extraction, subject
+from hiconcept_jax.pipeline import extraction
 from tests.support.models import write_tiny_classifier
 from tests.support.runs import Project, command, random_texts, read_csv, read_json, write_csv
 
@@ -86,7 +86,7 @@ def test_new_weights_or_texts_extract_again_and_are_a_different_run(project, cap
 
 
 def test_texts_extracted_in_blocks_keep_their_rows(project, monkeypatch):
-    monkeypatch.setattr(subject, "_BLOCK_ROWS", 64)
+    monkeypatch.setattr(extraction, "_BLOCK_ROWS", 64)
     assert project.train("blocks", cache_dir=project.folder / "other_cache") == 0
     blocks, whole = (
         [float(row["p_positive"]) for row in read_csv(project.folder / name / "predictions.csv")]

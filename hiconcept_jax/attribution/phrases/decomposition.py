@@ -32,7 +32,10 @@ def cd(text: MaskedText) -> Attribution:
 
 def phrase_scores(text: MaskedText, bounds: Sequence[tuple[int, int]]) -> Float[np.ndarray, " M"]:
     """What each phrase alone adds to the predicted class's lead in logits over the runner-up."""
-    require(isinstance(text.network, LSTM), "Contextual Decomposition needs an LSTM classifier.")
+    require(
+        isinstance(getattr(text, "network", None), LSTM),
+        "Contextual Decomposition needs explainer.masked(text) of an LSTM classifier.",
+    )
     require(
         len(bounds) and all(0 <= start < end <= text.count for start, end in bounds),
         f"Give one or more phrases as (start, end), with 0 ≤ start < end ≤ {text.count}.",

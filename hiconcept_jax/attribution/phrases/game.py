@@ -39,6 +39,7 @@ class Game:
     """v(S) is the probability of the class that the whole text gets, with only S visible."""
 
     def __init__(self, score: Score, count: int) -> None:
+        require(count >= 0, f"count is the number of words, and cannot be {count}.")
         self._score, self.count, self.everything = score, count, word_set(0, count)
         self._seen: dict[WordSet, list[float]] = {}
         self.evaluate([self.everything, 0])

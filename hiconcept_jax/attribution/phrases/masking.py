@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from hiconcept_jax.attribution.queries import in_batches
+from hiconcept_jax.attribution.stacks import network_of
 from hiconcept_jax.attribution.words import overlaps, split_words
 from hiconcept_jax.core.activations import Activations
 from hiconcept_jax.core.batching import padded_length
@@ -50,6 +51,8 @@ class MaskedText:
     A hidden word's tokens become masked pad tokens, and all others keep their positions. Special
     tokens, prompts and markup stay.
     """
+
+    count: int  # Of those words.
 
     def __init__(self, classifier: Classifier, text: str, concept: Concept | None = None) -> None:
         inputs = classifier.prepare([text]) if classifier.reads_text else None
@@ -134,11 +137,6 @@ class MaskedText:
 
     def _classify(self, batch: Activations) -> Float[Array, "B C"]:
         return classify(self.head, batch)[0]
-
-
-def network_of(classifier: Classifier) -> Any:
-    """None for a model that runs in PyTorch."""
-    return getattr(classifier, "network_after_prefix", None) or getattr(classifier, "network", None)
 
 
 @jax.jit

@@ -7,6 +7,7 @@ from jaxtyping import Bool, Float, Int
 
 from hiconcept_jax.attribution.phrases.game import Game, Score, word_set, word_sets
 from hiconcept_jax.attribution.phrases.settings import PhraseSettings
+from hiconcept_jax.core.errors import require
 
 Scores = Float[np.ndarray, " W"]
 
@@ -22,6 +23,7 @@ def leave_one_out(score: Score, count: int) -> Scores:
 
 def l_shapley(score: Score, count: int, radius: int = _RADIUS) -> Scores:
     """Each word's exact Shapley value among the words within `radius` (Chen et al. 2019)."""
+    require(radius >= 0, "radius must be 0 or more.")
     terms = []
     for word in range(count):
         start, end = max(0, word - radius), min(count, word + radius + 1)
@@ -35,6 +37,7 @@ def l_shapley(score: Score, count: int, radius: int = _RADIUS) -> Scores:
 
 def c_shapley(score: Score, count: int, radius: int = _RADIUS) -> Scores:
     """As `l_shapley`, over unbroken phrases only."""
+    require(radius >= 0, "radius must be 0 or more.")
     terms = [
         (word, word_set(start, end), 2 / math.prod(range(end - start, end - start + 3)))
         for word in range(count)
@@ -48,6 +51,7 @@ def sample_shapley(
     score: Score, count: int, samples: int = PhraseSettings.samples, seed: int = 0
 ) -> Scores:
     """The mean gain over random orders of the words, each of which takes `count` samples."""
+    require(samples >= 1, "samples must be 1 or more.")
     rng, orders = np.random.default_rng(seed), max(1, samples // max(count, 1))
     terms = []
     for _ in range(orders):
@@ -68,6 +72,10 @@ def kernel_shap(
         masks = (np.arange(1, 2**count - 1)[:, None] >> np.arange(count) & 1).astype(bool)
         weights = np.array([1 / (math.comb(count, s) * s * (count - s)) for s in masks.sum(axis=1)])
     else:
+        require(
+            samples >= count,
+            f"{samples} samples cannot tell {count} words apart. Raise phrases.samples.",
+        )
         rng, sizes = np.random.default_rng(seed), np.arange(1, count)
         odds = 1 / (sizes * (count - sizes))
         masks = _random_masks(rng, rng.choice(sizes, samples, p=odds / odds.sum()), count)
@@ -83,6 +91,7 @@ def kernel_shap(
 
 def lime(score: Score, count: int, samples: int = PhraseSettings.samples, seed: int = 0) -> Scores:
     """Ridge regression on masks, weighted by their nearness to the text (Ribeiro et al. 2016)."""
+    require(samples >= 2, "LIME needs 2 or more samples. Raise phrases.samples.")
     if not count:
         return np.zeros(0)
     rng = np.random.default_rng(seed)
