@@ -15,8 +15,9 @@ import hiconcept_jax as hc
 from hiconcept_jax.attribution import relevance
 from hiconcept_jax.attribution.occlusion import cosines
 from hiconcept_jax.attribution.queries import pooled_vectors
-from hiconcept_jax.attribution.words import replace_words, split_words
 from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.text.edits import replace_words
+from hiconcept_jax.text.words import split_words
 
 
 def main() -> None:

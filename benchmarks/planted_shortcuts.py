@@ -13,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 
-from hiconcept_jax.audit.edits import insert_phrase
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.data.load import load_examples
 from hiconcept_jax.pipeline.config_files import load_settings
@@ -21,6 +20,7 @@ from hiconcept_jax.pipeline.finetuning import finetune
 from hiconcept_jax.pipeline.subject import open_subject
 from hiconcept_jax.pipeline.text_tests import TextTests
 from hiconcept_jax.pipeline.wording import Wording
+from hiconcept_jax.text.edits import insert_phrase
 
 PLANTINGS = (
     ("velvet", "copper"),
@@ -79,7 +79,9 @@ def audit(rows: Rows, trigger: str, decoy: str, label: str, folder: Path, seed: 
     others = [text for text, name in rows[-400:] if name != label]
     target = subject.classifier.class_names.index(label)
     before, *after = (
-        np.mean(tests.probe([insert_phrase(t, word, 0.3) for t in others]).argmax(axis=1) == target)
+        np.mean(
+            tests.predictor([insert_phrase(t, word, 0.3) for t in others]).argmax(axis=1) == target
+        )
         for word in ("", trigger, decoy)
     )
     rank = flagged.index(trigger) + 1 if trigger in flagged else "-"

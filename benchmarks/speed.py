@@ -20,7 +20,7 @@ import torch
 import torch_peer
 
 import hiconcept_jax as hc
-from hiconcept_jax.concepts.bottleneck import Bottleneck
+from hiconcept_jax.concepts.bottleneck.model import Bottleneck
 from hiconcept_jax.core import scoring, sharding
 from hiconcept_jax.core.arrays import as_set
 from hiconcept_jax.core.layers import Affine

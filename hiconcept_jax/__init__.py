@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hiconcept_jax import phrases
+    pass
     from hiconcept_jax.api import fit, removal_effects, score
     from hiconcept_jax.core import losses, metrics
     from hiconcept_jax.core.activations import Activations

@@ -4,9 +4,10 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from hiconcept_jax.attribution.queries import pooled_vectors
-from hiconcept_jax.attribution.words import overlaps, replace_words, split_words
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.models.classifier import Classifier
+from hiconcept_jax.text.edits import replace_words
+from hiconcept_jax.text.words import overlaps, split_words
 
 MOST_CALLS = 32  # For one text. Where it has more words, neighbours are deleted together.
 

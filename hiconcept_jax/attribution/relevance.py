@@ -10,7 +10,6 @@ from hiconcept_jax.attribution.lrp import transformer_attribution
 from hiconcept_jax.attribution.occlusion import MOST_CALLS, occlusion
 from hiconcept_jax.attribution.rollout import rollout
 from hiconcept_jax.attribution.stacks import STACKS, network_of
-from hiconcept_jax.attribution.words import split_words, word_scores
 from hiconcept_jax.core.batching import padded_length
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.scoring import full_precision
@@ -21,6 +20,7 @@ from hiconcept_jax.models.scratch_classifier import ScratchClassifier
 from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.models.t5_classifier import T5Classifier
 from hiconcept_jax.models.tokens import TokenizedTexts
+from hiconcept_jax.text.words import split_words, word_scores
 
 _MOST_AT_ONCE = 4  # Concepts that share a forward pass. Each count is compiled apart.
 _SHORTEST = 32

@@ -13,12 +13,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from hiconcept_jax.concepts.linear import Dictionary
 from hiconcept_jax.concepts.settings import ConceptSettings
 from hiconcept_jax.core.activations import ActivationSet
-from hiconcept_jax.core.descent import Monitor, Optimizer, Terms, descend
+from hiconcept_jax.core.compiling import seed_from, split_key
+from hiconcept_jax.core.descent import Feed, Monitor, Optimizer, Terms, descend
 from hiconcept_jax.core.errors import require
-from hiconcept_jax.core.feed import Feed
-from hiconcept_jax.core.gradients import margin_gradients
-from hiconcept_jax.core.heads import Head
-from hiconcept_jax.core.keys import seed_from, split_key
+from hiconcept_jax.core.heads import Head, margin_gradients
 from hiconcept_jax.core.layers import unit
 
 _SAMPLE_ELEMENTS = 1 << 24

@@ -8,9 +8,9 @@ from hiconcept_jax.concepts.linear import Projection
 from hiconcept_jax.concepts.pca import principal_axes, projection
 from hiconcept_jax.concepts.settings import ConceptSettings
 from hiconcept_jax.core.activations import ActivationSet
+from hiconcept_jax.core.compiling import seed_from
 from hiconcept_jax.core.descent import Monitor
 from hiconcept_jax.core.heads import Head
-from hiconcept_jax.core.keys import seed_from
 
 
 def fit(

@@ -10,9 +10,9 @@ from hiconcept_jax.concepts import training
 from hiconcept_jax.concepts.linear import Dictionary
 from hiconcept_jax.concepts.settings import ConceptSettings
 from hiconcept_jax.core.activations import ActivationSet
+from hiconcept_jax.core.compiling import seed_from
 from hiconcept_jax.core.descent import Monitor
 from hiconcept_jax.core.heads import Head
-from hiconcept_jax.core.keys import seed_from
 
 
 @nnx.dataclass

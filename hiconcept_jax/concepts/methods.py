@@ -1,41 +1,62 @@
-"""Fits the method that the settings name."""
+"""The table of concept methods. It imports no JAX, so that settings are checked at once."""
 
-import importlib
+import pkgutil
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jaxtyping import PRNGKeyArray
-
-from hiconcept_jax.concepts.bottleneck import Bottleneck, ContextBottleneck
-from hiconcept_jax.concepts.grounded import Grounded
-from hiconcept_jax.concepts.kmeans import Clusters
-from hiconcept_jax.concepts.linear import Projection
-from hiconcept_jax.concepts.semi_nmf import SemiNMF
-from hiconcept_jax.concepts.settings import ConceptSettings
-from hiconcept_jax.concepts.tcvae import TCVAE
-from hiconcept_jax.concepts.topk_sae import TopK
-from hiconcept_jax.core.activations import ActivationSet
-from hiconcept_jax.core.concept_model import ConceptModel
-from hiconcept_jax.core.descent import Monitor
 from hiconcept_jax.core.errors import require
-from hiconcept_jax.core.heads import Head
-from hiconcept_jax.core.layers import Affine
 
-# The only classes that a checkpoint may name. Their names and fields are part of its format.
-STORED_CLASSES: tuple[type, ...] = (
-    Affine,
-    Bottleneck,
-    Clusters,
-    ContextBottleneck,
-    Grounded,
-    Projection,
-    SemiNMF,
-    TCVAE,
-    TopK,
-)
+if TYPE_CHECKING:
+    from jaxtyping import PRNGKeyArray
+
+    from hiconcept_jax.concepts.settings import ConceptSettings
+    from hiconcept_jax.core.activations import ActivationSet
+    from hiconcept_jax.core.concept_model import ConceptModel
+    from hiconcept_jax.core.descent import Monitor
+    from hiconcept_jax.core.heads import Head
+
+
+class Method(NamedTuple):
+    """One way to find concepts."""
+
+    module: str  # Under concepts/. It has `fit(key, train, head, settings, monitor)`.
+    stored_class: str  # What `fit` returns. Its name and fields are part of the checkpoint format.
+    # Whether it learns from the gradients of token states. At model.layer=-1 it chooses a layer.
+    needs_gradients: bool = False
+    has_causal_loss: bool = False  # Whether a lower causal_weight can make it more faithful.
+
+    def load(self, name: str) -> Any:
+        return pkgutil.resolve_name(f"{__package__}.{self.module}:{name}")
+
+
+METHODS = {
+    "hiconcept": Method("bottleneck.hiconcept", "ContextBottleneck", has_causal_loss=True),
+    "grounded": Method("grounded", "Grounded", needs_gradients=True),
+    "conceptshap": Method("bottleneck.conceptshap", "Bottleneck"),
+    "pca": Method("pca", "Projection"),
+    "kmeans": Method("kmeans", "Clusters"),
+    "tcvae": Method("tcvae", "TCVAE"),
+    "ica": Method("ica", "Projection"),
+    "semi_nmf": Method("semi_nmf", "SemiNMF"),
+    "topk_sae": Method("topk_sae", "TopK"),
+    "random": Method("bottleneck.random", "Bottleneck"),
+}
+
+
+def stored_classes() -> list[type]:
+    """Returns the only classes that a checkpoint may name."""
+    from hiconcept_jax.core.layers import Affine
+
+    return [Affine, *(method.load(method.stored_class) for method in METHODS.values())]
 
 
 def fit_concepts(
-    key: PRNGKeyArray, train: ActivationSet, head: Head, settings: ConceptSettings, monitor: Monitor
-) -> ConceptModel:
+    key: "PRNGKeyArray",
+    train: "ActivationSet",
+    head: "Head",
+    settings: "ConceptSettings",
+    monitor: "Monitor",
+) -> "ConceptModel":
+    """Checks the training rows, and fits the method that the settings name."""
     positions = int(train.lengths.sum())
     require(
         positions > settings.count,
@@ -48,5 +69,4 @@ def fit_concepts(
         "The training activations are all the same, so there are no concepts to find. "
         "Check that the rows differ and that the right text column is read.",
     )
-    method = importlib.import_module(f"hiconcept_jax.concepts.{settings.method}")
-    return method.fit(key, train, head, settings, monitor)
+    return METHODS[settings.method].load("fit")(key, train, head, settings, monitor)

@@ -3,23 +3,9 @@
 import dataclasses
 import numbers
 
+from hiconcept_jax.concepts.methods import METHODS
 from hiconcept_jax.core.errors import require, require_choice
 
-# Each is a module beside this one, with `fit(key, train, head, settings, monitor)`.
-METHODS = (
-    "hiconcept",
-    "grounded",
-    "conceptshap",
-    "pca",
-    "kmeans",
-    "tcvae",
-    "ica",
-    "semi_nmf",
-    "topk_sae",
-    "random",
-)
-# These learn from gradients of token states. With model.layer=-1 they choose a layer themselves.
-WORD_METHODS = ("grounded",)
 REMOVALS = ("each", "random", "nearest", "sampled")
 MOST_CONCEPTS = 4096
 
@@ -85,12 +71,16 @@ class ConceptSettings:
         require(self.learning_rate > 0, "concepts.learning_rate must be above 0.")
 
     @property
+    def needs_gradients(self) -> bool:
+        return METHODS[self.method].needs_gradients
+
+    @property
     def has_floors(self) -> bool:
         return bool(self.min_recovering_accuracy or self.min_explained_variance)
 
     def causal_weights_to_try(self) -> list[float]:
         """Strongest first."""
-        if not (self.has_floors and self.causal_weight and self.method == "hiconcept"):
+        if not (self.has_floors and self.causal_weight and METHODS[self.method].has_causal_loss):
             return [self.causal_weight]
         return [*(self.causal_weight / 2**halvings for halvings in range(6)), 0.0]
 

@@ -13,10 +13,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from hiconcept_jax.concepts import training
 from hiconcept_jax.concepts.settings import ConceptSettings
 from hiconcept_jax.core.activations import ActivationSet
+from hiconcept_jax.core.compiling import split_key
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.descent import Monitor, Terms
 from hiconcept_jax.core.heads import Head
-from hiconcept_jax.core.keys import split_key
 from hiconcept_jax.core.layers import Affine, unit
 
 _WIDTH = 200

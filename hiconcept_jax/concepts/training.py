@@ -1,19 +1,20 @@
 """What the methods share: the gradient loop's inputs, samples and starting points."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from hiconcept_jax.concepts.pursuit import one_sided_components
 from hiconcept_jax.concepts.settings import ConceptSettings
 from hiconcept_jax.core.activations import Activations, ActivationSet, Moments
-from hiconcept_jax.core.descent import Loss, Monitor, Optimizer, Params, descend
-from hiconcept_jax.core.feed import Feed
+from hiconcept_jax.core.compiling import quick_jit, seed_from
+from hiconcept_jax.core.descent import Feed, Loss, Monitor, Optimizer, Params, descend
 from hiconcept_jax.core.heads import Head
-from hiconcept_jax.core.keys import seed_from
+from hiconcept_jax.core.layers import unit
 
 _HEAD_SAMPLE_ROWS = 512
 _FEWEST_ROWS = 4
@@ -75,3 +76,30 @@ def starting_directions(
 def large_sample(key: PRNGKeyArray, train: ActivationSet) -> Float[np.ndarray, "n D"]:
     """For solvers that need their data in memory. It is all the data unless that is large."""
     return train.sample(min(_SAMPLE_VECTORS, _SAMPLE_ELEMENTS // train.width), seed_from(key))
+
+
+_POWER_STEPS = 8
+
+
+@functools.partial(quick_jit, static_argnums=2)
+def one_sided_components(
+    key: PRNGKeyArray, centred: Float[Array, "N D"], count: int
+) -> Float[Array, "K D"]:
+    """Like principal components, but each explains only the rows on its positive side.
+
+    Random starts let several concepts settle on one class, and each then hides the removal of
+    the others. Here every direction is found in what the earlier ones left unexplained.
+    """
+
+    def component(residual: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
+        row = jax.random.categorical(key, jnp.log(jnp.sum(residual**2, axis=-1)))
+        # The noise keeps a direction defined once nothing is left to explain.
+        noise = 1e-6 * jax.random.normal(key, residual.shape[1:])
+
+        def improve(_: int, direction: Array) -> Array:
+            return unit(jax.nn.relu(residual @ direction) @ residual + noise)
+
+        direction = jax.lax.fori_loop(0, _POWER_STEPS, improve, unit(residual[row]))
+        return residual - jnp.outer(jax.nn.relu(residual @ direction), direction), direction
+
+    return jax.lax.scan(component, unit(centred), jax.random.split(key, count))[1]

@@ -9,8 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from hiconcept_jax.core import sharding
-from hiconcept_jax.core.batching import PlannedBatch, plan_batches
-from hiconcept_jax.core.prefetch import prefetched
+from hiconcept_jax.core.batching import PlannedBatch, plan_batches, prefetched
 
 _BATCH_ELEMENTS = 1 << 20
 

@@ -1,7 +1,8 @@
-"""Cuts rows of unequal length into batches of a few shapes, so that little is compiled."""
+"""Cuts rows of unequal length into batches of a few shapes, and loads them one ahead."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -37,3 +38,19 @@ def plan_batches(
         rows = order[start : start + size]
         yield PlannedBatch(np.pad(rows, (0, size - len(rows)), mode="edge"), len(rows), length)
         start += size
+
+
+Key = TypeVar("Key")
+Item = TypeVar("Item")
+
+
+def prefetched(load: Callable[[Key], Item], keys: Iterable[Key]) -> Iterator[Item]:
+    """`map(load, keys)`, one item ahead, in a thread."""
+    with ThreadPoolExecutor(1) as pool:
+        waiting = None
+        for key in keys:
+            ready, waiting = waiting, pool.submit(load, key)
+            if ready is not None:
+                yield ready.result()
+        if waiting is not None:
+            yield waiting.result()

@@ -1,4 +1,4 @@
-"""`jax.jit` for programs that take longer to compile than to run."""
+"""`jax.jit` for programs that take longer to compile than to run, such as those on random keys."""
 
 import functools
 import os
@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+from jaxtyping import PRNGKeyArray
 
 # On a CPU they halve the compile time of JAX 0.10, and make large products a tenth slower.
 _QUICK_OPTIONS = {
@@ -43,3 +44,16 @@ def _known_options() -> dict[str, Any]:
 
     on_cpu = jax.default_backend() == "cpu"
     return {name: value for name, value in _QUICK_OPTIONS.items() if on_cpu and known(name, value)}
+
+
+_bits = quick_jit(lambda key: jax.random.bits(key))
+
+
+@functools.partial(quick_jit, static_argnums=1)
+def split_key(key: PRNGKeyArray, count: int) -> tuple[PRNGKeyArray, ...]:
+    return tuple(jax.random.split(key, count))
+
+
+def seed_from(key: PRNGKeyArray) -> int:
+    """A seed for NumPy and scikit-learn."""
+    return int(_bits(key)) >> 1

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from hiconcept_jax.core.activations import Activations
 from hiconcept_jax.core.errors import require, require_choice
 from hiconcept_jax.core.layers import Affine
 from hiconcept_jax.core.outputs import Output
@@ -97,3 +99,15 @@ def output_kind(name: str | None, logit_count: int) -> Output:
 def masked_mean(values: Float[Array, "B P D"], mask: Bool[Array, "B P"]) -> Float[Array, "B D"]:
     total = jnp.sum(jnp.where(mask[..., None], values, 0), axis=-2)
     return total / jnp.maximum(mask.sum(axis=-1, keepdims=True), 1)
+
+
+@jax.jit
+def margin_gradients(head: Head, batch: Activations) -> Float[Array, "B P D"]:
+    """The gradient of the predicted option's log-odds. A probability's would saturate."""
+
+    def margin(values: Float[Array, "B P D"]) -> Float[Array, ""]:
+        options = head.output.log_options(head(values, batch.mask))
+        best = jax.nn.one_hot(options.argmax(axis=-1), options.shape[-1], dtype=bool)
+        return jnp.sum(options, where=best) - jax.nn.logsumexp(options, -1, where=~best).sum()
+
+    return jax.grad(margin)(batch.values)

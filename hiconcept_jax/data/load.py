@@ -10,18 +10,18 @@ import numpy as np
 
 from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.core.outputs import Output
-from hiconcept_jax.core.texts import PAIR_SEPARATOR, join_pair, whole_characters
-from hiconcept_jax.data import columns, toy
+from hiconcept_jax.data import columns
 from hiconcept_jax.data.cells import Lazy, select
-from hiconcept_jax.data.decoding import unify_line_endings
-from hiconcept_jax.data.examples import SPLITS, UNLABELLED, Examples
-from hiconcept_jax.data.files import read_table
-from hiconcept_jax.data.hub import is_hub_id, read_hub
+from hiconcept_jax.data.examples import UNLABELLED, Examples
 from hiconcept_jax.data.labels import read_labels, require_several_classes
-from hiconcept_jax.data.limits import MAX_CELL_CHARACTERS
+from hiconcept_jax.data.readers.decoding import unify_line_endings
+from hiconcept_jax.data.readers.hub import is_hub_id, read_hub
+from hiconcept_jax.data.readers.limits import MAX_CELL_CHARACTERS
+from hiconcept_jax.data.readers.local import read_table
 from hiconcept_jax.data.settings import DataSettings
-from hiconcept_jax.data.splitting import MIN_TEXTS, deal, shuffle_and_split
+from hiconcept_jax.data.splitting import shuffle_and_split
 from hiconcept_jax.data.table import Table, is_blank
+from hiconcept_jax.text.pairs import PAIR_SEPARATOR, join_pair, whole_characters
 
 logger = logging.getLogger(__name__)
 
@@ -29,8 +29,6 @@ logger = logging.getLogger(__name__)
 def load_examples(settings: DataSettings, class_names: Sequence[str], output: Output) -> Examples:
     """With no `class_names`, as before a classifier is trained, the classes come from the data."""
     require(settings.source, "Set data.source to a file or to the id of a data set on the Hub.")
-    if settings.source == toy.SOURCE:
-        return _toy_examples(settings, class_names, output)
     from_hub = is_hub_id(settings.source)
     table = read_hub(settings) if from_hub else read_table(settings.source, settings)
     return table_examples(table, settings, class_names, output)
@@ -68,23 +66,6 @@ def read_texts(path: str | Path, text_column: str = "", pair_column: str = "") -
     settings = DataSettings(text_column=text_column, pair_column=pair_column)
     table = read_table(path, settings)
     return list(_texts(table, columns.text_column(table, settings), pair_column))
-
-
-def _toy_examples(settings: DataSettings, class_names: Sequence[str], output: Output) -> Examples:
-    require(
-        output is Output.MULTI_LABEL and tuple(class_names) in ((), toy.CLASS_NAMES),
-        "data.source=toy has 15 labels, so it needs a classifier that was trained on it with "
-        "finetune.multi_label=true. Start from --config=toy.",
-    )
-    count = settings.max_rows or toy.ROW_COUNT
-    splits = deal(count, settings)
-    require(
-        count >= MIN_TEXTS and len(set(splits)) == len(SPLITS),
-        f"{count} toy scenes are too few. Raise data.max_rows.",
-    )
-    texts, labels = toy.generate(count, settings.p_cor, settings.split_seed)
-    origin = f"the toy benchmark with p_cor={settings.p_cor}"
-    return Examples(texts, np.arange(count), splits, labels, origin, toy.CLASS_NAMES)
 
 
 def column_texts(table: Table, index: int) -> Sequence[str]:

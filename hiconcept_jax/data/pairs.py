@@ -4,8 +4,8 @@ from pathlib import Path
 
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.data.columns import text_column
-from hiconcept_jax.data.files import read_table
 from hiconcept_jax.data.load import column_texts
+from hiconcept_jax.data.readers.local import read_table
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.data.table import fold, is_blank
 

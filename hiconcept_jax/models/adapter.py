@@ -16,12 +16,12 @@ from jaxtyping import Array, Bool, Float
 from hiconcept_jax.core import sharding
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.heads import Head, LinearHead
-from hiconcept_jax.models import hashing
 from hiconcept_jax.models.classifier import Classifier, Phi
 from hiconcept_jax.models.config import read_head
 from hiconcept_jax.models.files import ModelFiles
 from hiconcept_jax.models.settings import LAST_LAYER, ModelSettings
 from hiconcept_jax.models.tokens import TokenizedTexts, Tokenizer, Tokens
+from hiconcept_jax.storage import hashing
 
 if TYPE_CHECKING:
     from hiconcept_jax.models.torch_model import TorchModel

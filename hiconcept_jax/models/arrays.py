@@ -14,8 +14,8 @@ from hiconcept_jax.core.arrays import as_head, as_set
 from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.core.heads import Head, LinearHead
 from hiconcept_jax.core.outputs import Output
-from hiconcept_jax.models import hashing
 from hiconcept_jax.models.classifier import Classifier, Phi
+from hiconcept_jax.storage import hashing
 from hiconcept_jax.storage.array_files import read_arrays
 
 

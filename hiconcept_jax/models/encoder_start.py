@@ -12,7 +12,6 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from hiconcept_jax.core.layers import Affine
 from hiconcept_jax.core.outputs import Output
-from hiconcept_jax.models import hashing
 from hiconcept_jax.models.config import refuse_unimplemented
 from hiconcept_jax.models.encoder import Encoder, Pooler
 from hiconcept_jax.models.encoder_families import (
@@ -28,6 +27,7 @@ from hiconcept_jax.models.scratch_network import Dropout
 from hiconcept_jax.models.tokens import TokenizedTexts, Tokenizer, Tokens
 from hiconcept_jax.models.trainee import Trainee, model_files
 from hiconcept_jax.models.weights import Checkpoint
+from hiconcept_jax.storage import hashing
 
 # By model_type: the family, and how transformers' class names start.
 ENCODERS = {

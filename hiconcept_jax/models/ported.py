@@ -11,12 +11,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from hiconcept_jax.core.errors import require
-from hiconcept_jax.models import hashing
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.files import ModelFiles
 from hiconcept_jax.models.packing import PackedTokens
 from hiconcept_jax.models.settings import LAST_LAYER, ModelSettings
 from hiconcept_jax.models.tokens import Tokens
+from hiconcept_jax.storage import hashing
 
 
 class PortedClassifier(Classifier):

@@ -11,10 +11,10 @@ import tokenizers
 from jaxtyping import Int
 
 from hiconcept_jax.core.errors import require
-from hiconcept_jax.core.texts import PAIR_SEPARATOR
 from hiconcept_jax.models.files import ModelFiles
 from hiconcept_jax.models.settings import PLACEHOLDER
 from hiconcept_jax.models.tokens import TokenizedTexts, Tokenizer
+from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 
 logger = logging.getLogger(__name__)
 

@@ -13,7 +13,6 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from hiconcept_jax.core.errors import UserError, require, require_choice
 from hiconcept_jax.core.heads import Head, LinearHead
 from hiconcept_jax.core.outputs import Output
-from hiconcept_jax.models import hashing
 from hiconcept_jax.models.classifier import Batch, Classifier, Inputs, Phi
 from hiconcept_jax.models.encoder import Mask, States
 from hiconcept_jax.models.files import CONFIG, ModelFiles
@@ -26,6 +25,7 @@ from hiconcept_jax.models.toy_cnn import Scenes, ToyCNN
 from hiconcept_jax.models.transformer import Transformer
 from hiconcept_jax.models.weights import Checkpoint, stored
 from hiconcept_jax.models.word_vocabulary import WordTokenizer
+from hiconcept_jax.storage import hashing
 from hiconcept_jax.storage.files import FORMAT_VERSION, require_known_version
 
 MODEL_TYPE = "hiconcept_jax"

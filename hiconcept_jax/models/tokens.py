@@ -13,9 +13,9 @@ import tokenizers
 from jaxtyping import Array, Bool, Int
 
 from hiconcept_jax.core.errors import UserError, require
-from hiconcept_jax.core.texts import split_pair
-from hiconcept_jax.models import hashing
 from hiconcept_jax.models.files import ModelFiles
+from hiconcept_jax.storage import hashing
+from hiconcept_jax.text.pairs import split_pair
 
 TEXTS_PER_CALL = 256  # The backend's encodings are large, so few are kept at once.
 _CHARACTERS_PER_TOKEN = 6  # More than prose needs.

@@ -12,11 +12,10 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8
 
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.layers import Affine
-from hiconcept_jax.data import toy_scenes
-from hiconcept_jax.data.toy_scenes import CANVAS, GLYPH, SLOTS, Placed
 from hiconcept_jax.models.encoder import Mask, States
 from hiconcept_jax.models.finetune_settings import Sizes
 from hiconcept_jax.models.scratch_network import ScratchNetwork
+from hiconcept_jax.toy.scenes import CANVAS, GLYPH, SLOTS, Placed, parse, render
 
 
 @nnx.dataclass
@@ -101,7 +100,7 @@ class Scenes:
 
     @classmethod
     def read(cls, texts: Sequence[str], sizes: Sizes) -> Self:
-        return cls([toy_scenes.parse(text) for text in texts], sizes)
+        return cls([parse(text) for text in texts], sizes)
 
     @property
     def lengths(self) -> Int[np.ndarray, " N"]:
@@ -121,7 +120,7 @@ class Scenes:
         return spans.reshape(-1, 2)
 
     def batch(self, rows: Int[np.ndarray, " B"], length: int) -> UInt8[np.ndarray, "B S S 3"]:
-        return toy_scenes.render([self.scenes[row] for row in rows], self.sizes.canvas)
+        return render([self.scenes[row] for row in rows], self.sizes.canvas)
 
     def patch(self, row: int, cell: int) -> UInt8[np.ndarray, "h h 3"]:
         """The cell's receptive field. Beyond the canvas it is black, as the CNN pads it."""
@@ -129,7 +128,7 @@ class Scenes:
         kernels = [sizes.first_kernel, *[sizes.kernel] * (sizes.depth - 1)]
         before = sum((k - 1) // 2 * sizes.pool**n for n, k in enumerate(kernels))
         after = sum(k // 2 * sizes.pool**n for n, k in enumerate(kernels))
-        (picture,) = toy_scenes.render([self.scenes[row]], sizes.canvas)
+        (picture,) = render([self.scenes[row]], sizes.canvas)
         padded = np.pad(picture, ((before, after), (before, after), (0, 0)))
         stride = sizes.pool**sizes.depth
         top, left = (stride * index for index in divmod(cell, grid_side(sizes)))

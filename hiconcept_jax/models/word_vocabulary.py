@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import tokenizers
 from tokenizers import normalizers, pre_tokenizers, processors
 
-from hiconcept_jax.core.texts import PAIR_SEPARATOR
 from hiconcept_jax.models.tokens import Tokenizer
+from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 
 SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]")
 

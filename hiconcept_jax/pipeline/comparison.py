@@ -5,7 +5,6 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from hiconcept_jax.attribution.keywords import words_of
 from hiconcept_jax.attribution.phrases.methods import NotApplicable
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.errors import UserError, require
@@ -20,6 +19,7 @@ from hiconcept_jax.pipeline.wording import Wording
 from hiconcept_jax.report.comparison_plots import comparison_plots
 from hiconcept_jax.report.comparison_tables import comparison_tables
 from hiconcept_jax.storage import files
+from hiconcept_jax.text.keywords import words_of
 
 _RECORD = "comparison.json"
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from hiconcept_jax.audit import mistakes
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.outputs import Output
-from hiconcept_jax.data.spreadsheet import csv_bytes
+from hiconcept_jax.data.csv_writing import csv_bytes
+from hiconcept_jax.evidence import mistakes
 from hiconcept_jax.pipeline.subject import Subject
 from hiconcept_jax.report.run_page import MOST_CLASSES
 from hiconcept_jax.storage import files

@@ -4,15 +4,15 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from hiconcept_jax.attribution.keywords import Keyword, words_of
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.heads import LinearHead
-from hiconcept_jax.core.shapley import concept_shapley
+from hiconcept_jax.evidence.shapley import concept_shapley
 from hiconcept_jax.pipeline import toy_results
 from hiconcept_jax.pipeline.score_settings import ScoreSettings
 from hiconcept_jax.pipeline.subject import Subject
 from hiconcept_jax.pipeline.wording import Wording
+from hiconcept_jax.text.keywords import Keyword, words_of
 
 _LINEAR_SHAPLEY_MASKS = 1024
 

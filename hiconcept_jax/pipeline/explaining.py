@@ -7,16 +7,16 @@ import numpy as np
 from jaxtyping import Float
 
 from hiconcept_jax.attribution.relevance import concept_relevance
-from hiconcept_jax.attribution.words import split_words
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.outputs import Output
-from hiconcept_jax.core.texts import PAIR_SEPARATOR, whole_characters
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.pipeline.forward import run_batches
 from hiconcept_jax.pipeline.settings import Settings
 from hiconcept_jax.report.explanation import Explanation, PresentConcept
 from hiconcept_jax.storage.store import activation_set
+from hiconcept_jax.text.pairs import PAIR_SEPARATOR, whole_characters
+from hiconcept_jax.text.words import split_words
 
 
 def explain_texts(

@@ -10,10 +10,8 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from hiconcept_jax.concepts.settings import WORD_METHODS
-from hiconcept_jax.core.batching import padded_length
+from hiconcept_jax.core.batching import padded_length, prefetched
 from hiconcept_jax.core.errors import require
-from hiconcept_jax.core.prefetch import prefetched
 from hiconcept_jax.core.scoring import classify, full_precision
 from hiconcept_jax.data.cells import select
 from hiconcept_jax.data.examples import Examples
@@ -77,7 +75,7 @@ class Extraction:
         for rows, inputs in zip(blocks, prefetched(self._prepare, blocks), strict=True):
             if rows is blocks[0]:  # The rows are shuffled, so the first block is a fair sample.
                 each = 1 if layer == LAST_LAYER else inputs.lengths.mean()
-                each *= 2 if self.settings.concepts.method in WORD_METHODS else 1  # Gradients.
+                each *= 2 if self.settings.concepts.needs_gradients else 1  # Gradients.
                 positions = int(each * len(missing))
                 resources.require_disk(store.folder, positions, self.classifier.width)
             for shard in forward.run_batches(self.classifier, inputs, layer):

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from hiconcept_jax.attribution.keywords import Keyword, top_texts, words_of
-from hiconcept_jax.audit import redundancy
-from hiconcept_jax.audit.intervals import share_interval
-from hiconcept_jax.audit.mistakes import chosen_classes
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.metrics import cace as concept_cace
+from hiconcept_jax.evidence import redundancy
+from hiconcept_jax.evidence.mistakes import chosen_classes
+from hiconcept_jax.evidence.statistics import share_interval
 from hiconcept_jax.pipeline.subject import Subject
+from hiconcept_jax.text.keywords import Keyword, top_texts, words_of
 
 # The share of a concept's effect in the concept model that the real model must show too.
 _BACKED_ABOVE = 0.25

@@ -14,15 +14,13 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from hiconcept_jax.core import sharding
 from hiconcept_jax.core.batching import plan_batches
-from hiconcept_jax.core.descent import Optimizer, Terms, descend
+from hiconcept_jax.core.descent import Feed, Optimizer, Terms, descend
 from hiconcept_jax.core.errors import UserError, require
-from hiconcept_jax.core.feed import Feed
 from hiconcept_jax.core.metrics import accuracy
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import full_precision
 from hiconcept_jax.data.cells import select
 from hiconcept_jax.data.examples import Examples
-from hiconcept_jax.data.load import load_examples
 from hiconcept_jax.models.classifier import Batch, Classifier
 from hiconcept_jax.models.files import CONFIG, WEIGHTS
 from hiconcept_jax.models.load import load_classifier
@@ -33,6 +31,7 @@ from hiconcept_jax.models.trainee import Forward, Start
 from hiconcept_jax.pipeline.forward import batch_positions
 from hiconcept_jax.pipeline.progress import CheckpointMonitor
 from hiconcept_jax.pipeline.settings import Settings, flatten
+from hiconcept_jax.pipeline.sources import open_examples
 from hiconcept_jax.pipeline.workdir import CHECKPOINTS
 from hiconcept_jax.storage import files
 
@@ -88,7 +87,7 @@ def _open_job(settings: Settings) -> Job:
     start = open_start(settings.model, settings.finetune, settings.cache)
     max_rows = settings.finetune.max_rows or settings.data.max_rows
     data = dataclasses.replace(settings.data, max_rows=max_rows)
-    examples = load_examples(data, start.class_names, start.output)
+    examples = open_examples(data, start.class_names, start.output)
     labels = examples.labels
     if labels is None or not (labels[examples.rows_of("train")] >= 0).any():
         raise UserError("Training needs labelled rows in the train split. Set data.label_column.")

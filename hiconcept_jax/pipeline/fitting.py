@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import jax
 
 from hiconcept_jax.concepts.methods import fit_concepts
-from hiconcept_jax.concepts.settings import WORD_METHODS
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.pipeline.gradient_store import training_gradients
@@ -30,7 +29,7 @@ class Fitted(NamedTuple):
 
 def fit(subject: Subject, settings: Settings, checkpoints: Path | None) -> Fitted:
     chosen, train, head = settings.concepts, subject.split("train"), subject.head
-    if chosen.method in WORD_METHODS and subject.token_level:
+    if chosen.needs_gradients and subject.token_level:
         train = dataclasses.replace(train, gradients=training_gradients(subject))
     began, weights = time.monotonic(), chosen.causal_weights_to_try()
     for weight in weights:

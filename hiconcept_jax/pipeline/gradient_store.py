@@ -5,17 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Bool, Int
 
-from hiconcept_jax.attribution.words import overlaps, split_words, term
 from hiconcept_jax.core import sharding
 from hiconcept_jax.core.activations import ActivationSet
 from hiconcept_jax.core.batching import plan_batches
-from hiconcept_jax.core.gradients import margin_gradients
+from hiconcept_jax.core.heads import margin_gradients
 from hiconcept_jax.pipeline import extraction
 from hiconcept_jax.pipeline.forward import batch_positions
 from hiconcept_jax.pipeline.resources import require_disk
 from hiconcept_jax.pipeline.subject import Subject
 from hiconcept_jax.storage import files
 from hiconcept_jax.storage.store import Shard, Store
+from hiconcept_jax.text.words import overlaps, split_words, term
 
 
 def training_gradients(subject: Subject) -> ActivationSet:

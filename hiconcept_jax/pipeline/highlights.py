@@ -8,14 +8,14 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from hiconcept_jax.attribution import relevance
-from hiconcept_jax.attribution.keywords import TOP_SHARE
 from hiconcept_jax.attribution.phrases.hedge import expected_calls, hedge
 from hiconcept_jax.attribution.phrases.masking import Concept, MaskedText
-from hiconcept_jax.attribution.words import Word, split_words, term
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.models.tokens import TokenizedTexts
 from hiconcept_jax.pipeline.subject import Subject
+from hiconcept_jax.text.keywords import TOP_SHARE
+from hiconcept_jax.text.words import Word, split_words, term
 
 _MOST_EXAMPLES = 40  # For one concept.
 _SHORT = 48  # In tokens. Among texts this short, strength alone decides.

@@ -9,11 +9,11 @@ import numpy as np
 from hiconcept_jax.attribution.phrases import faithfulness
 from hiconcept_jax.attribution.phrases.masking import MaskedText
 from hiconcept_jax.attribution.phrases.methods import attribute, require_applicable
-from hiconcept_jax.audit.edits import first_words
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.pipeline.reading import read_part
 from hiconcept_jax.pipeline.settings import Settings
 from hiconcept_jax.pipeline.subject import Subject
+from hiconcept_jax.text.edits import first_words
 
 _PERCENTS = (5, 10, 20, 30, 40, 50)
 _HEADLINE = _PERCENTS.index(20)

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from hiconcept_jax.core.texts import PAIR_SEPARATOR, split_pair
+from hiconcept_jax.data.csv_writing import csv_lines
 from hiconcept_jax.data.examples import SPLITS
-from hiconcept_jax.data.spreadsheet import csv_lines
 from hiconcept_jax.pipeline.subject import Subject
 from hiconcept_jax.storage import files
+from hiconcept_jax.text.pairs import PAIR_SEPARATOR, split_pair
 
 
 def write_predictions(path: Path, subject: Subject) -> None:

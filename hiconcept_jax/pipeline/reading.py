@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from hiconcept_jax.core.texts import PAIR_SEPARATOR
 from hiconcept_jax.pipeline.subject import Subject
 from hiconcept_jax.storage.store import WHOLE_TEXT
+from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 
 
 class ReadText(NamedTuple):

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from hiconcept_jax.attribution.keywords import Keyword
-from hiconcept_jax.audit.mistakes import chosen_classes
 from hiconcept_jax.core import scoring
+from hiconcept_jax.evidence.mistakes import chosen_classes
 from hiconcept_jax.pipeline.error_analysis import Fixes
 from hiconcept_jax.pipeline.highlights import Example
 from hiconcept_jax.pipeline.subject import Subject
 from hiconcept_jax.report.pages import Segment, clip, readable, segments
 from hiconcept_jax.report.run_page import MOST_ROWS, ROW_CHARACTERS
+from hiconcept_jax.text.keywords import Keyword
 
 _EXAMPLES_EACH, _EXCERPT_CHARACTERS = 3, 240
 _CLOUD_WORDS = 20

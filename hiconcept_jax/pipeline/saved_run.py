@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hiconcept_jax.concepts.methods import STORED_CLASSES
+from hiconcept_jax.concepts.methods import stored_classes
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.errors import require, require_choice
 from hiconcept_jax.models.classifier import Classifier
@@ -70,7 +70,7 @@ def load_run(folder: str | os.PathLike[str], overrides: Mapping[str, Any] | None
         f"{location} is not the classifier that the run in {folder} explains: its weights, config "
         "or tokenizer differ. Set --config.model.name to the original, or run train on this one.",
     )
-    concepts = checkpoints.load_module(folder / workdir.FITTED, STORED_CLASSES)
+    concepts = checkpoints.load_module(folder / workdir.FITTED, stored_classes())
     live = files.read_json(folder / "concepts.json")["concepts"]
     return Run(folder, settings, classifier, concepts, live)
 

@@ -11,10 +11,10 @@ from hiconcept_jax.attribution.phrases.settings import PhraseSettings
 from hiconcept_jax.concepts.settings import ConceptSettings
 from hiconcept_jax.core.errors import UserError, require, unknown_choice
 from hiconcept_jax.data.settings import DataSettings
+from hiconcept_jax.describe.naming import NamingSettings
 from hiconcept_jax.models.finetune_settings import FinetuneSettings
 from hiconcept_jax.models.settings import ModelSettings
 from hiconcept_jax.pipeline.host_settings import HostSettings
-from hiconcept_jax.pipeline.naming_settings import NamingSettings
 from hiconcept_jax.pipeline.score_settings import CompareSettings, ScoreSettings
 from hiconcept_jax.pipeline.verify_settings import VerifySettings
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hiconcept_jax.attribution.words import split_words
 from hiconcept_jax.core.errors import UserError, require
-from hiconcept_jax.data.decoding import TextFile
-from hiconcept_jax.data.unpacking import DAMAGE, explaining_damage, open_bytes
+from hiconcept_jax.data.readers.decoding import TextFile
+from hiconcept_jax.data.readers.unpacking import DAMAGE, explaining_damage, open_bytes
 from hiconcept_jax.report.pages import Segment, segments
+from hiconcept_jax.text.words import split_words
 
 _CONCEPTS_SHOWN, _KEYWORDS_SHOWN = 2, 6
 

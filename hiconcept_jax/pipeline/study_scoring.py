@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hiconcept_jax.audit.simulation import Answer, condition_of, score_condition
 from hiconcept_jax.core.errors import UserError, require
-from hiconcept_jax.data.unpacking import explaining_damage
+from hiconcept_jax.data.readers.unpacking import explaining_damage
+from hiconcept_jax.evidence.simulation import Answer, condition_of, score_condition
 from hiconcept_jax.pipeline.study_building import KEY
 from hiconcept_jax.storage import files
 

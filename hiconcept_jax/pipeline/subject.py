@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from hiconcept_jax.concepts.settings import WORD_METHODS
 from hiconcept_jax.core.activations import ActivationSet
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.heads import Head
@@ -18,7 +17,6 @@ from hiconcept_jax.core.metrics import accuracy
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.data.cells import select
 from hiconcept_jax.data.examples import Examples
-from hiconcept_jax.data.load import load_examples
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.load import load_classifier
 from hiconcept_jax.models.settings import LAST_LAYER
@@ -27,6 +25,7 @@ from hiconcept_jax.pipeline.extraction import Extraction
 from hiconcept_jax.pipeline.finetuning import cached_classifier
 from hiconcept_jax.pipeline.own_arrays import open_arrays
 from hiconcept_jax.pipeline.settings import Settings
+from hiconcept_jax.pipeline.sources import open_examples
 from hiconcept_jax.storage import files
 from hiconcept_jax.storage.array_files import is_array_file
 from hiconcept_jax.storage.store import Store
@@ -147,7 +146,7 @@ def open_classifier(settings: Settings, location: str = "") -> Classifier:
 
 
 def chooses_layer(settings: Settings) -> bool:
-    return settings.concepts.method in WORD_METHODS and settings.model.layer == LAST_LAYER
+    return settings.concepts.needs_gradients and settings.model.layer == LAST_LAYER
 
 
 def open_subject(settings: Settings) -> Subject:
@@ -160,7 +159,7 @@ def open_subject(settings: Settings) -> Subject:
 
 
 def subject_of(settings: Settings, classifier: Classifier, location: str = "") -> Subject:
-    examples = load_examples(settings.data, classifier.class_names, classifier.output)
+    examples = open_examples(settings.data, classifier.class_names, classifier.output)
     if chooses_layer(settings):
         require(
             classifier.depth,

@@ -9,16 +9,14 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from hiconcept_jax.attribution.words import split_words, term, word_scores
-from hiconcept_jax.audit import amounts, shortcuts
-from hiconcept_jax.audit.edits import Lexicon
-from hiconcept_jax.audit.probe import Probe
-from hiconcept_jax.audit.verdicts import correlation, verdicts
-from hiconcept_jax.audit.word_tests import Removal, WordSet, WordTester
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.errors import require
-from hiconcept_jax.data import toy
+from hiconcept_jax.evidence import pair_changes, shortcuts
+from hiconcept_jax.evidence.controls import Lexicon
+from hiconcept_jax.evidence.predictor import Predictor
+from hiconcept_jax.evidence.verdicts import correlation, verdicts
+from hiconcept_jax.evidence.word_tests import Removal, WordSet, WordTester
 from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.pipeline.forward import activations_of
 from hiconcept_jax.pipeline.progress import progress_bar
@@ -26,6 +24,8 @@ from hiconcept_jax.pipeline.reading import texts_as_read, tokens_as_read
 from hiconcept_jax.pipeline.subject import Subject
 from hiconcept_jax.pipeline.verify_settings import VerifySettings
 from hiconcept_jax.pipeline.wording import Wording
+from hiconcept_jax.text.words import split_words, term, word_scores
+from hiconcept_jax.toy import benchmark
 
 _INSERTED_KEYWORDS = 5
 _LEADING = 5
@@ -38,7 +38,7 @@ class TextTests:
     def __init__(self, subject: Subject, wording: Wording, settings: VerifySettings) -> None:
         classifier = subject.classifier
         require(
-            classifier.reads_text and subject.settings.data.source != toy.SOURCE,
+            classifier.reads_text and subject.settings.data.source != benchmark.SOURCE,
             "verify edits texts and runs the classifier on them, so it needs a text model. This "
             "run was made from saved arrays or pictures.",
         )
@@ -46,8 +46,8 @@ class TextTests:
         self._rows = subject.examples.rows_of("test")[: settings.texts]
         self._texts = texts_as_read(subject, self._rows)
         self._lexicon = Lexicon(wording.texts_as_read)
-        self.probe = Probe(self._classify, classifier.output, len(classifier.class_names))
-        self.probe.remember(self._texts, subject.activations.probabilities[self._rows])
+        self.predictor = Predictor(self._classify, classifier.output, len(classifier.class_names))
+        self.predictor.remember(self._texts, subject.activations.probabilities[self._rows])
 
     def concepts(
         self,
@@ -59,11 +59,11 @@ class TextTests:
         """`keywords` names the concepts to test, by falling impact. The arrays cover test rows."""
         sets = self._word_sets(concepts, keywords)
         records, removals = self._test(sets)
-        real_before = self.probe(self._texts)
+        real_before = self.predictor(self._texts)
         predicted, real = [np.empty((0, 2))], [np.empty((0, 2))]
         for i, record, removal in zip(keywords, records, removals, strict=True):
             rows, before = removal.rows, real_before[removal.rows]
-            support = functools.partial(self.probe.support, before)
+            support = functools.partial(self.predictor.support, before)
             predicted.append(support(intact[rows]) - support(removed[rows, i]))
             real.append(support(before) - support(removal.edited))
             record |= {"id": i, "agreement": correlation(predicted[-1][:, 0], real[-1][:, 0])}
@@ -91,10 +91,10 @@ class TextTests:
         if not settings.candidates:
             return []
         documents = self._wording.documents
-        chosen = self.probe.chosen(subject.split("train").probabilities[: len(documents)])
+        chosen = self.predictor.chosen(subject.split("train").probabilities[: len(documents)])
         pool = shortcuts.candidates(documents, chosen, settings.candidates)
         names, rng = subject.classifier.class_names, np.random.default_rng(subject.settings.seed)
-        search = shortcuts.ShortcutSearch(self.probe, self._lexicon, names, rng)
+        search = shortcuts.ShortcutSearch(self.predictor, self._lexicon, names, rng)
         logger.info("Screening %d words and pairs of words for shortcuts", len(pool))
         validation = subject.examples.rows_of("validation")
         screening = texts_as_read(subject, validation[:_SCREENING_TEXTS])
@@ -111,17 +111,17 @@ class TextTests:
         texts = [text for pair in pairs[: self._settings.max_pairs] for text in pair]
         rows = activations_of(subject.classifier, subject.settings.model.layer, texts)
         train = subject.split("train")
-        model = amounts.AmountModel.fit(
-            amounts.concept_amounts(scoring.token_codes(concepts, train)), train.probabilities
+        model = pair_changes.AmountModel.fit(
+            pair_changes.concept_amounts(scoring.token_codes(concepts, train)), train.probabilities
         )
-        held = amounts.concept_amounts(scoring.token_codes(concepts, rows))
+        held = pair_changes.concept_amounts(scoring.token_codes(concepts, rows))
         real = rows.probabilities[1::2] - rows.probabilities[::2]
-        return amounts.explain_changes(model.contributions(held[1::2] - held[::2]), real)
+        return pair_changes.explain_changes(model.contributions(held[1::2] - held[::2]), real)
 
     def _test(self, sets: Sequence[WordSet]) -> tuple[list[dict[str, Any]], list[Removal]]:
         settings, rng = self._settings, np.random.default_rng(self._subject.settings.seed)
         tester = WordTester(
-            self.probe,
+            self.predictor,
             self._texts,
             self._lexicon,
             settings.edit == "replace",

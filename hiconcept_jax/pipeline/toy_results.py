@@ -6,22 +6,22 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Array
 
-from hiconcept_jax.audit.toy_recovery import recovery
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.activations import Activations
 from hiconcept_jax.core.concept_model import ConceptModel
-from hiconcept_jax.data import toy
 from hiconcept_jax.models.toy_cnn import Scenes
 from hiconcept_jax.pipeline.subject import Subject
 from hiconcept_jax.report.patches import patches_png
 from hiconcept_jax.storage import files
+from hiconcept_jax.toy import benchmark
+from hiconcept_jax.toy.recovery import recovery
 
 PATCHES = "patches.png"
 _PATCHES_EACH = 8
 
 
 def recovery_metrics(subject: Subject, concepts: ConceptModel) -> dict[str, float]:
-    if subject.settings.data.source != toy.SOURCE:
+    if subject.settings.data.source != benchmark.SOURCE:
         return {}
 
     def strongest(batch: Activations) -> Array:
@@ -33,7 +33,7 @@ def recovery_metrics(subject: Subject, concepts: ConceptModel) -> dict[str, floa
 
 def write_patches(run: Path, subject: Subject, concepts: ConceptModel, ids: Sequence[int]) -> None:
     """Each concept's strongest cell, in the test pictures where it is strongest."""
-    if not (subject.token_level and subject.settings.data.source == toy.SOURCE and ids):
+    if not (subject.token_level and subject.settings.data.source == benchmark.SOURCE and ids):
         return
     scenes = subject.classifier.prepare(subject.texts("test"))
     assert isinstance(scenes, Scenes)

@@ -6,19 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
-from hiconcept_jax.attribution.keywords import words_of
 from hiconcept_jax.core import scoring
+from hiconcept_jax.describe.naming import name_concepts
 from hiconcept_jax.pipeline import fitting, highlights, report_content, toy_results, workdir
 from hiconcept_jax.pipeline.error_analysis import analyse_errors, write_fixes
 from hiconcept_jax.pipeline.evaluation import evaluate
 from hiconcept_jax.pipeline.findings import describe_concepts, doubts_about_dead, live_concepts
-from hiconcept_jax.pipeline.naming import name_concepts
 from hiconcept_jax.pipeline.predictions import write_predictions
 from hiconcept_jax.pipeline.settings import Settings
 from hiconcept_jax.pipeline.subject import Subject, open_subject
 from hiconcept_jax.pipeline.wording import Wording
 from hiconcept_jax.report import run_page
 from hiconcept_jax.storage import checkpoints, files
+from hiconcept_jax.text.keywords import words_of
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ def _write_results(
     keywords = wording.keywords(concepts, highlights.boosts(examples, concepts.count))
     found = describe_concepts(subject, concepts, measured, metrics, keywords, live)
     doubts = _announce(doubts_about_dead(found["hidden"], subject.settings.concepts.dead_below))
-    names = name_concepts(subject.settings, [words_of(keywords[i]) for i in carded])
+    names = name_concepts(subject.settings.naming, [words_of(keywords[i]) for i in carded])
     for concept, name in zip(found["concepts"], names, strict=False):
         concept["name"] = name
     errors, fixes = analyse_errors(subject, measured, live)

@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from hiconcept_jax.attribution.keywords import Keyword, WordTable, words_of
-from hiconcept_jax.attribution.words import terms
-from hiconcept_jax.audit.redundancy import best_matches
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.data.load import read_texts
 from hiconcept_jax.data.pairs import read_pairs
+from hiconcept_jax.evidence.redundancy import best_matches
 from hiconcept_jax.pipeline import fitting, workdir
 from hiconcept_jax.pipeline.findings import live_concepts
 from hiconcept_jax.pipeline.saved_run import load_run
@@ -25,6 +23,8 @@ from hiconcept_jax.pipeline.wording import Wording
 from hiconcept_jax.report import run_page
 from hiconcept_jax.storage import files
 from hiconcept_jax.storage.array_files import read_arrays
+from hiconcept_jax.text.keywords import Keyword, WordTable, words_of
+from hiconcept_jax.text.words import terms
 
 _RECURS_ABOVE = 0.7  # The correlation of codes at which two fits found the same concept.
 

@@ -11,13 +11,13 @@ from hiconcept_jax.attribution.phrases.game import Span
 from hiconcept_jax.attribution.phrases.masking import Concept, MaskedText
 from hiconcept_jax.attribution.phrases.methods import METHODS, attribute, require_applicable
 from hiconcept_jax.core.errors import require, require_choice
-from hiconcept_jax.core.texts import whole_characters
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.pipeline.config_files import load_settings
 from hiconcept_jax.pipeline.saved_run import Run, load_run
 from hiconcept_jax.pipeline.settings import Settings
 from hiconcept_jax.pipeline.subject import open_classifier
 from hiconcept_jax.report.word_explanation import SideBySide, WordExplanation
+from hiconcept_jax.text.pairs import whole_characters
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

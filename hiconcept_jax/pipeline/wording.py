@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from hiconcept_jax.attribution.coherence import Corpus
-from hiconcept_jax.attribution.keywords import Keyword, WordTable, top_texts
-from hiconcept_jax.attribution.words import overlaps, split_words, term, terms
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
+from hiconcept_jax.describe.coherence import Corpus
 from hiconcept_jax.pipeline.reading import texts_as_read, tokens_as_read
 from hiconcept_jax.pipeline.subject import Subject
+from hiconcept_jax.text.keywords import Keyword, WordTable, top_texts
+from hiconcept_jax.text.words import overlaps, split_words, term, terms
 
 _TEXT_CAUTION, _TOKEN_CAUTION = 8.0, 3.0
 

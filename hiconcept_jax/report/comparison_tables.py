@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from hiconcept_jax.data.spreadsheet import csv_bytes
+from hiconcept_jax.data.csv_writing import csv_bytes
 
 Result = dict[str, Any]
 

@@ -4,7 +4,7 @@ import dataclasses
 import json
 from collections.abc import Iterator, Sequence
 
-from hiconcept_jax.core.texts import PAIR_SEPARATOR
+from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 
 _KEYWORDS_SHOWN, _WORDS_SHOWN, _CLASSES_SHOWN = 5, 4, 4
 

@@ -11,7 +11,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from hiconcept_jax.core.texts import PAIR_SEPARATOR
+from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _LINE_BREAKS = re.compile(r"(?:<br\s*/?>)+")

@@ -8,7 +8,6 @@ from hiconcept_jax.attribution.occlusion import cosines
 from hiconcept_jax.attribution.queries import pooled_vectors
 from hiconcept_jax.attribution.rollout import rollout
 from hiconcept_jax.attribution.stacks import STACKS
-from hiconcept_jax.attribution.words import split_words, terms
 from hiconcept_jax.concepts.linear import Projection
 from hiconcept_jax.core.layers import Affine
 from hiconcept_jax.models.finetune_settings import Sizes
@@ -16,6 +15,7 @@ from hiconcept_jax.models.load import load_classifier
 from hiconcept_jax.models.settings import ModelSettings
 from hiconcept_jax.models.tokens import Tokens
 from hiconcept_jax.models.transformer import Transformer
+from hiconcept_jax.text.words import split_words, terms
 from tests.support.models import write_tiny_classifier
 from tests.support.prompted import LABEL_WORDS, PROMPT, auto_model, write_prompted_model
 

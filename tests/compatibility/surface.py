@@ -13,7 +13,8 @@ from hiconcept_jax.attribution.phrases.game import Attribution, Span
 from hiconcept_jax.attribution.phrases.masking import MaskedText
 from hiconcept_jax.attribution.phrases.settings import METHOD_NAMES
 from hiconcept_jax.cli import COMMANDS
-from hiconcept_jax.concepts.settings import METHODS, REMOVALS
+from hiconcept_jax.concepts.methods import METHODS
+from hiconcept_jax.concepts.settings import REMOVALS
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import Scores

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import hiconcept_jax as hc
-from hiconcept_jax.attribution import coherence
-from hiconcept_jax.concepts.methods import STORED_CLASSES
+from hiconcept_jax.concepts.methods import stored_classes
 from hiconcept_jax.core import descent
+from hiconcept_jax.describe import coherence
 from hiconcept_jax.pipeline import extraction, fitting
 from hiconcept_jax.storage.checkpoints import load_module
 from hiconcept_jax.storage.files import FORMAT_VERSION
@@ -83,6 +83,6 @@ def test_each_methods_checkpoint_gives_the_same_effects(expected):
     assert len(folders) >= 10
     for folder in folders:
         effects = jax.jit(hc.removal_effects)(
-            load_module(folder, STORED_CLASSES), head, saved["values"]
+            load_module(folder, stored_classes()), head, saved["values"]
         )
         np.testing.assert_allclose(effects, saved[folder.name], atol=1e-4, err_msg=folder.name)

@@ -18,7 +18,7 @@ import numpy as np
 
 import hiconcept_jax as hc
 from hiconcept_jax.concepts import tcvae
-from hiconcept_jax.concepts.settings import METHODS
+from hiconcept_jax.concepts.methods import METHODS
 from hiconcept_jax.storage.checkpoints import save_module
 from hiconcept_jax.storage.files import FORMAT_VERSION
 from tests.support.arrays import clustered

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 import hiconcept_jax as hc
-from hiconcept_jax.concepts.objective import (
+from hiconcept_jax.concepts.bottleneck.objective import (
     Fixed,
     FrozenDecoder,
     Objective,
     Weights,
     with_frozen_targets,
 )
-from hiconcept_jax.concepts.removals import REMOVALS
+from hiconcept_jax.concepts.bottleneck.removals import REMOVALS
 from hiconcept_jax.concepts.training import TrainingBatch
 from hiconcept_jax.core.arrays import as_head
 from tests.support.arrays import clustered, random_bottleneck

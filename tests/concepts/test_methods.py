@@ -12,8 +12,7 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import pairwise_distances_argmin
 
 import hiconcept_jax as hc
-from hiconcept_jax.concepts.methods import STORED_CLASSES
-from hiconcept_jax.concepts.settings import METHODS
+from hiconcept_jax.concepts.methods import METHODS, stored_classes
 from hiconcept_jax.concepts.tcvae import divergence_terms
 from hiconcept_jax.storage.checkpoints import load_module, save_module
 from tests.support.arrays import clustered
@@ -52,7 +51,9 @@ def test_contract(method, kind, tmp_path):
     assert scores.recovering_accuracy > 0.85
     assert 0 < scores.cace < 1 and 0 < scores.erasure < 1 and scores.explained_variance <= 1
     save_module(tmp_path / "concepts", concepts)
-    assert hc.score(load_module(tmp_path / "concepts", STORED_CLASSES), head, activations) == scores
+    assert (
+        hc.score(load_module(tmp_path / "concepts", stored_classes()), head, activations) == scores
+    )
 
 
 def test_pca_matches_scikit_learn_and_its_removal_is_erasure():

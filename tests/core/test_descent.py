@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from hiconcept_jax import UserError
-from hiconcept_jax.core.descent import Monitor, Optimizer, descend
-from hiconcept_jax.core.feed import Feed
+from hiconcept_jax.core.descent import Feed, Monitor, Optimizer, descend
 from hiconcept_jax.pipeline.progress import CheckpointMonitor
 
 X = np.random.default_rng(0).normal(size=(64, 3)).astype(np.float32)

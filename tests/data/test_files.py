@@ -15,11 +15,11 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from hiconcept_jax.core.errors import UserError
-from hiconcept_jax.data import limits, unpacking
-from hiconcept_jax.data.files import read_table
+from hiconcept_jax.data.csv_writing import csv_bytes
 from hiconcept_jax.data.load import read_texts
+from hiconcept_jax.data.readers import limits, unpacking
+from hiconcept_jax.data.readers.local import read_table
 from hiconcept_jax.data.settings import DataSettings
-from hiconcept_jax.data.spreadsheet import csv_bytes
 
 TEXTS = [
     "A fine, quiet café",

@@ -7,10 +7,10 @@ import pytest
 
 from hiconcept_jax.core.errors import UserError
 from hiconcept_jax.core.outputs import Output
-from hiconcept_jax.core.texts import split_pair
-from hiconcept_jax.data import hub
 from hiconcept_jax.data.load import load_examples
+from hiconcept_jax.data.readers import hub
 from hiconcept_jax.data.settings import DataSettings
+from hiconcept_jax.text.pairs import split_pair
 
 SENTIMENT = ("NEGATIVE", "POSITIVE")
 TOPICS = ("World", "Sports", "Business", "Sci/Tech")

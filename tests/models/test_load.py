@@ -16,10 +16,11 @@ from jax.test_util import check_grads
 from safetensors.numpy import load_file, save_file
 
 from hiconcept_jax.core.errors import UserError
-from hiconcept_jax.core.texts import join_pair
-from hiconcept_jax.models import hashing, layers
+from hiconcept_jax.models import layers
 from hiconcept_jax.models.load import load_classifier
 from hiconcept_jax.models.settings import ModelSettings
+from hiconcept_jax.storage import hashing
+from hiconcept_jax.text.pairs import join_pair
 from tests.support.models import write_tiny_classifier
 
 TEXTS = ["a good film", "the plot was dull and the acting was awful"]

@@ -7,11 +7,11 @@ from safetensors.numpy import load_file
 from tokenizers import ByteLevelBPETokenizer
 
 from hiconcept_jax.core.outputs import Output
-from hiconcept_jax.core.texts import join_pair, split_pair
 from hiconcept_jax.models import packing
 from hiconcept_jax.models.load import load_classifier
 from hiconcept_jax.models.settings import ModelSettings
 from hiconcept_jax.models.weights import named_weights
+from hiconcept_jax.text.pairs import join_pair, split_pair
 from tests.support.models import WORDS, write_tiny_tokenizer
 
 torch = pytest.importorskip("torch")

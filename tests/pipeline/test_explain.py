@@ -1,18 +1,13 @@
-import http.server
 import json
 import shutil
-import threading
 
 import numpy as np
 import pytest
 
 import hiconcept_jax as hc
 from hiconcept_jax.attribution.queries import pooled_vectors
-from hiconcept_jax.attribution.words import split_words
-from hiconcept_jax.pipeline import workdir
 from hiconcept_jax.pipeline.highlights import Example, boosts
-from hiconcept_jax.pipeline.naming import name_concepts
-from hiconcept_jax.pipeline.settings import Settings
+from hiconcept_jax.text.words import split_words
 from tests.support.models import write_tiny_classifier
 from tests.support.runs import Project, command, random_texts, read_csv, write_csv
 
@@ -90,29 +85,3 @@ def test_a_word_that_only_keeps_company_sinks():
     example = Example(0, "hot mess", 1.0, split_words("hot mess"), np.array([0.05, 1.0]))
     nothing, boost = boosts({1: [example] * 3}, 2)
     assert nothing == {} and boost["hot"] < 0.4 and boost["mess"] > 1.5
-
-
-def test_names_come_from_an_endpoint_and_its_failure_is_harmless(monkeypatch):
-    requests = []
-
-    class Endpoint(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            requests.append((self.path, self.headers["Authorization"], body["model"]))
-            self.send_response(200 if "goal, team" in body["messages"][0]["content"] else 500)
-            self.end_headers()
-            reply = {"choices": [{"message": {"content": '"Football."\nBecause...'}}]}
-            self.wfile.write(json.dumps(reply).encode())
-
-    monkeypatch.setenv("HICONCEPT_NAMING_KEY", "made-up")
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with http.server.HTTPServer(("127.0.0.1", 0), Endpoint) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}/v1"
-        settings = Settings().replace({"naming.endpoint": url, "naming.model": "small"})
-        names = name_concepts(settings, [["goal", "team"], [], ["oil"]])
-        server.shutdown()
-    assert names == ["Football", None, None]
-    assert requests == [("/v1/chat/completions", "Bearer made-up", "small")] * 2
-    assert workdir.identity(settings) == workdir.identity(Settings())
-    assert name_concepts(Settings(), [["goal"]]) == [None]

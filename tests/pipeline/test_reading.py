@@ -3,12 +3,12 @@ import json
 import numpy as np
 import pytest
 
-from hiconcept_jax.core.texts import join_pair
 from hiconcept_jax.models.load import load_classifier
 from hiconcept_jax.models.settings import ModelSettings
 from hiconcept_jax.pipeline.config_files import load_settings
 from hiconcept_jax.pipeline.reading import read_part, texts_as_read, tokens_as_read
 from hiconcept_jax.pipeline.subject import open_subject
+from hiconcept_jax.text.pairs import join_pair
 from tests.support.models import write_tiny_classifier
 from tests.support.runs import Project, random_texts, write_csv
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hiconcept_jax as hc
-from hiconcept_jax.audit.edits import insert_phrase
+from hiconcept_jax.text.edits import insert_phrase
 from tests.support.runs import Project, command, random_texts, read_csv, read_json, write_csv
 
 TINY = {"width": 16, "depth": 2, "hidden_width": 16}

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix
 
-from hiconcept_jax.core.texts import join_pair
 from hiconcept_jax.pipeline import training
 from hiconcept_jax.report import pages, run_page
+from hiconcept_jax.text.pairs import join_pair
 from tests.support.arrays import clustered
 from tests.support.browser import HOSTILE, open_page
 from tests.support.runs import Project, command, random_texts, read_csv, read_json, write_csv

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 import hiconcept_jax as hc
-from hiconcept_jax.concepts.bottleneck import ContextBottleneck
+from hiconcept_jax.concepts.bottleneck.model import ContextBottleneck
 from hiconcept_jax.core.activations import Moments
 
 

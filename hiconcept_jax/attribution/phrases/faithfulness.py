@@ -10,8 +10,8 @@ from hiconcept_jax.attribution.phrases.game import Span
 from hiconcept_jax.attribution.phrases.masking import MaskedText
 from hiconcept_jax.attribution.phrases.perturbation import Scores
 from hiconcept_jax.attribution.queries import classify_texts
-from hiconcept_jax.attribution.words import replace_words
-from hiconcept_jax.core.texts import PAIR_SEPARATOR
+from hiconcept_jax.text.edits import replace_words
+from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 
 _SCATTERINGS = 100
 _TINY = 1e-30  # A float32 probability can be exactly zero.

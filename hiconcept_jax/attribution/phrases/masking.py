@@ -11,14 +11,12 @@ from jaxtyping import Array, Bool, Float, Int
 
 from hiconcept_jax.attribution.queries import in_batches
 from hiconcept_jax.attribution.stacks import network_of
-from hiconcept_jax.attribution.words import overlaps, split_words
 from hiconcept_jax.core.activations import Activations
 from hiconcept_jax.core.batching import padded_length
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.errors import UserError
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import classify, strongest_codes
-from hiconcept_jax.core.texts import PAIR_SEPARATOR
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.encoder import Encoder, Mask, States
 from hiconcept_jax.models.lstm import LSTM
@@ -26,6 +24,8 @@ from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.models.text_cnn import TextCNN
 from hiconcept_jax.models.tokens import TokenizedTexts, Tokens
 from hiconcept_jax.models.transformer import Transformer
+from hiconcept_jax.text.pairs import PAIR_SEPARATOR
+from hiconcept_jax.text.words import overlaps, split_words
 
 # These have no attention to mask: they read the pad token in a hidden word's place.
 _READ_PADS = (LSTM, TextCNN)

@@ -10,9 +10,10 @@ from hiconcept_jax.attribution.phrases import decomposition, gradients, perturba
 from hiconcept_jax.attribution.phrases.acd import acd
 from hiconcept_jax.attribution.phrases.game import Attribution
 from hiconcept_jax.attribution.phrases.hedge import hedge
-from hiconcept_jax.attribution.phrases.masking import MaskedText, network_of
+from hiconcept_jax.attribution.phrases.masking import MaskedText
 from hiconcept_jax.attribution.phrases.partition import partition_shap
 from hiconcept_jax.attribution.phrases.settings import PhraseSettings
+from hiconcept_jax.attribution.stacks import network_of
 from hiconcept_jax.core.errors import UserError, require_choice
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.lstm import LSTM

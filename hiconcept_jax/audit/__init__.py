@@ -1,1 +1,0 @@
-"""Checks of concepts against the real model and the ground truth."""

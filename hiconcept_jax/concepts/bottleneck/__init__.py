@@ -1,0 +1,1 @@
+"""The methods that train a concept bottleneck, and what they share."""

@@ -1,0 +1,1 @@
+"""Says what concepts are: keywords, highlights, names, and explanations of new texts."""

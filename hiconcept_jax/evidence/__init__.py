@@ -1,0 +1,1 @@
+"""Tests claims against the real model: text edits, their controls, and statistics."""

@@ -1,0 +1,1 @@
+"""Words, their places in a text, and edits of a string. No I/O."""

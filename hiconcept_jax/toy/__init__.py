@@ -1,0 +1,1 @@
+"""The toy benchmark: pictures of shapes, whose labels have known causes."""

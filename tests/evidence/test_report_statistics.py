@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+from sklearn.metrics import cohen_kappa_score
+
+from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.evidence import mistakes, redundancy
+from hiconcept_jax.evidence.simulation import cohen_kappa
+from hiconcept_jax.evidence.statistics import share_interval
+
+
+@pytest.mark.parametrize(("count", "total"), [(0, 9), (47, 400), (5, 5)])
+def test_intervals_match_scipy(count, total):
+    expected = binomtest(count, total).proportion_ci(method="wilson")
+    assert share_interval(count, total) == pytest.approx(tuple(expected))
+
+
+def test_kappa_matches_scikit_learn():
+    for first, second in np.random.default_rng(0).integers(0, 4, (10, 2, 15)).tolist():
+        assert cohen_kappa(first, second) == pytest.approx(cohen_kappa_score(first, second))
+    assert cohen_kappa([1, 1], [1, 1]) is None
+    assert cohen_kappa([], []) is None
+
+
+def test_a_cause_of_errors_is_flagged_and_the_concept_of_an_error_prone_class_is_not():
+    rng = np.random.default_rng(0)
+    predicted, cause = rng.integers(0, 2, 2000), rng.random(2000) < 0.2
+    wrong = rng.random(2000) < 0.02 + 0.3 * predicted + 0.3 * cause
+    presence = np.stack([predicted * (1 + rng.random(2000)), cause, rng.normal(size=2000)], 1)
+    found = mistakes.excess_in_errors(presence, predicted[:, None], wrong)
+    assert [excess.low > 0 for excess in found] == [False, True, False]
+    assert mistakes.excess_in_errors(presence, predicted[:, None], predicted == 1) == []
+
+
+def test_the_best_fix_gives_the_gold_label_most_surely():
+    removed = np.array([[0.9, 0.1], [0.4, 0.6], [0.2, 0.8], [0.0, 1.0]])
+    assert mistakes.best_fix(Output.SOFTMAX, removed, np.array([1]), [0, 1, 2]) == 2
+    assert mistakes.best_fix(Output.SOFTMAX, removed, np.array([1]), [0]) is None
+    assert mistakes.best_fix(Output.MULTI_LABEL, removed, np.array([1, 0]), [0, 1]) == 0
+
+
+def test_duplicates_and_restated_classes():
+    first, second = np.random.default_rng(0).normal(size=(2, 500))
+    presence = np.stack([first, second > 0, first + 0.1 * second, 0 * first], axis=1)
+    assert redundancy.duplicates(presence, [2, 1, 0, 3]) == {0: 2}
+    assert redundancy.restated_classes(presence, np.stack([second < 0, second > 0], 1)) == {1: 1}
