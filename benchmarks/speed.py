@@ -24,7 +24,7 @@ from hiconcept_jax.concepts.bottleneck.model import Bottleneck
 from hiconcept_jax.core import scoring, sharding
 from hiconcept_jax.core.arrays import as_set
 from hiconcept_jax.core.layers import Affine
-from hiconcept_jax.pipeline import forward
+from hiconcept_jax.models import forward
 from hiconcept_jax.pipeline.allocator import keep_freed_memory
 from hiconcept_jax.pipeline.config_files import load_settings
 from hiconcept_jax.pipeline.subject import open_classifier, open_subject

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from hiconcept_jax.attribution.phrases.settings import METHOD_NAMES
+from hiconcept_jax.attribution.phrases.methods import PHRASE_METHODS
 from hiconcept_jax.core.errors import UserError, require, require_choice
 from hiconcept_jax.pipeline.command_line import CONFIG_HELP, Call, Command
 
@@ -42,7 +42,7 @@ def _by_words(call: Call, page: Path | None) -> None:
     flags = call.flags
     methods = list(dict.fromkeys(name.strip() for name in (flags.method or "hedge").split(",")))
     for method in methods:
-        require_choice("method", method, METHOD_NAMES)
+        require_choice("method", method, PHRASE_METHODS)
     require(
         flags.concept is None or (flags.workdir and flags.concept.isdecimal()),
         "--concept takes a concept's id, as in concepts.json, and needs the run's --workdir.",
@@ -106,7 +106,7 @@ main = Command(
         "text": "One text to explain.",
         "input": "A file of texts, in any format that train reads.",
         "text_column": "The column of --input that holds the texts.",
-        "method": f"Explains by words, with one or more of: {','.join(METHOD_NAMES)}.",
+        "method": f"Explains by words, with one or more of: {','.join(PHRASE_METHODS)}.",
         "concept": "With a run: the id of a concept whose score --method explains.",
         "html": "Also writes the explanations to this page.",
     },

@@ -7,12 +7,11 @@ It needs an accelerator that holds 14 GB of weights, and has not been run.
 
 from ml_collections import ConfigDict
 
-from hiconcept_jax import default_config, preset
-from hiconcept_jax.pipeline.paper import use_paper_settings
+from hiconcept_jax import preset
 
 
 def get_config() -> ConfigDict:
-    config = default_config()
+    config = preset("paper/base")
     config.model.name = "huggyllama/llama-7b"
     config.model.dtype = "bfloat16"
     prompt = preset("ag_news_llama").model.prompt
@@ -21,5 +20,5 @@ def get_config() -> ConfigDict:
     config.model.class_names = ("World", "Sports", "Business", "Sci/Tech")
     config.model.max_length = 740  # The prompt, and about 500 tokens of text.
     config.data.source = "fancyzhx/ag_news"
-    use_paper_settings(config, train_rows=84_000)
+    config.concepts.steps = 100 * (84_000 // 128)  # 100 epochs.
     return config

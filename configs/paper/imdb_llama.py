@@ -7,17 +7,16 @@ It needs an accelerator that holds 14 GB of weights, and has not been run.
 
 from ml_collections import ConfigDict
 
-from hiconcept_jax import default_config, preset
-from hiconcept_jax.pipeline.paper import use_paper_settings
+from hiconcept_jax import preset
 
 
 def get_config() -> ConfigDict:
-    config = default_config()
+    config = preset("paper/base")
     config.model.name = "huggyllama/llama-7b"
     config.model.dtype = "bfloat16"
     config.model.prompt = preset("imdb_llama").model.prompt
     config.model.label_words = ("negative", "positive")
     config.model.max_length = 640  # The prompt, and about 500 tokens of text.
     config.data.source = "stanfordnlp/imdb"
-    use_paper_settings(config, train_rows=17_500)
+    config.concepts.steps = 100 * (17_500 // 128)  # 100 epochs.
     return config

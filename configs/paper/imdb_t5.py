@@ -7,12 +7,11 @@ It needs an accelerator, and has not been run at this size.
 
 from ml_collections import ConfigDict
 
-from hiconcept_jax import default_config
-from hiconcept_jax.pipeline.paper import use_paper_settings
+from hiconcept_jax import preset
 
 
 def get_config() -> ConfigDict:
-    config = default_config()
+    config = preset("paper/base")
     config.model.max_length = 512
     config.model.prompt = "Movie review: {text} Sentiment:"
     config.model.label_words = ("negative", "positive")
@@ -20,5 +19,5 @@ def get_config() -> ConfigDict:
     config.finetune.base = "google-t5/t5-base"
     config.finetune.batch_size = 80  # The paper accumulates eight batches of ten.
     config.finetune.update(epochs=2.0, learning_rate=3e-4, warmup_share=0.0)
-    use_paper_settings(config, train_rows=17_500)
+    config.concepts.steps = 100 * (17_500 // 128)  # 100 epochs.
     return config

@@ -7,12 +7,11 @@ It needs an accelerator, and has not been run at this size.
 
 from ml_collections import ConfigDict
 
-from hiconcept_jax import default_config
-from hiconcept_jax.pipeline.paper import use_paper_settings
+from hiconcept_jax import preset
 
 
 def get_config() -> ConfigDict:
-    config = default_config()
+    config = preset("paper/base")
     config.model.layer = 0  # The grid of cells.
     config.data.source = "toy"
     config.data.max_rows = 60_000
@@ -21,5 +20,5 @@ def get_config() -> ConfigDict:
     config.finetune.update(epochs=100.0, batch_size=128, learning_rate=3e-4)
     config.finetune.update(warmup_share=0.0, final_rate_share=1.0)
     config.finetune.sizes.update(canvas=256, width=64, depth=3, kernel=5, pool=4)
-    use_paper_settings(config, train_rows=42_000)
+    config.concepts.steps = 100 * (42_000 // 128)  # 100 epochs.
     return config

@@ -11,13 +11,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from hiconcept_jax.attribution.rollout import signed_directions, through_block, through_pooling
-from hiconcept_jax.attribution.stacks import encoder_stack
 from hiconcept_jax.core.compiling import quick_jit
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.layers import Affine
-from hiconcept_jax.models.encoder import Block, Encoder
-from hiconcept_jax.models.layers import ACTIVATIONS, attention_scores, project
-from hiconcept_jax.models.tokens import Tokens
+from hiconcept_jax.models.families.bert import Block, Encoder
+from hiconcept_jax.models.tokenizing.tokens import Tokens
+from hiconcept_jax.models.transformer_layers import ACTIVATIONS, attention_scores, project
 
 
 def linear_rule(
@@ -78,7 +77,7 @@ def transformer_attribution(
     network: Encoder, tokens: Tokens, concepts: ConceptModel, ids: Int[Array, " k"]
 ) -> Float[Array, "k P"]:
     """The first token's row of ∏ normalised(I + mean_heads (G⊙R)⁺), for a batch of one text."""
-    stack, mask = encoder_stack(network, tokens), jnp.asarray(tokens.mask)
+    stack, mask = network.stack(tokens), jnp.asarray(tokens.mask)
     last, inputs = stack.run()
     pooled, slopes, _ = through_pooling(stack, last, concepts, ids)
     terms = jax.nn.relu((pooled - concepts.mean) * signed_directions(concepts, pooled, ids))

@@ -9,17 +9,12 @@ from jaxtyping import Array, Float, Int
 from hiconcept_jax.attribution.lrp import transformer_attribution
 from hiconcept_jax.attribution.occlusion import MOST_CALLS, occlusion
 from hiconcept_jax.attribution.rollout import rollout
-from hiconcept_jax.attribution.stacks import STACKS, network_of
 from hiconcept_jax.core.batching import padded_length
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.scoring import full_precision
+from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Classifier, Inputs
-from hiconcept_jax.models.encoder_classifier import EncoderClassifier
-from hiconcept_jax.models.llama_classifier import LlamaClassifier
-from hiconcept_jax.models.scratch_classifier import ScratchClassifier
 from hiconcept_jax.models.settings import LAST_LAYER
-from hiconcept_jax.models.t5_classifier import T5Classifier
-from hiconcept_jax.models.tokens import TokenizedTexts
 from hiconcept_jax.text.words import split_words, word_scores
 
 _MOST_AT_ONCE = 4  # Concepts that share a forward pass. Each count is compiled apart.
@@ -38,19 +33,12 @@ LRP = Rule(transformer_attribution, 3, 3)
 ROLLOUT = Rule(rollout, 2, 1)
 OCCLUSION = Rule(None, MOST_CALLS, 0)
 
-# For pooled concepts. Any other classifier gets occlusion.
-RULES: dict[type, Rule] = {
-    EncoderClassifier: LRP,
-    LlamaClassifier: ROLLOUT,
-    ScratchClassifier: ROLLOUT,
-    T5Classifier: ROLLOUT,
-}
-
 
 def rule_for(classifier: Classifier) -> Rule:
-    if isinstance(classifier, ScratchClassifier) and type(classifier.network) not in STACKS:
-        return OCCLUSION  # It has no attention to follow.
-    return RULES.get(type(classifier), OCCLUSION)
+    """Returns the best rule that the classifier allows for pooled concepts."""
+    if classifier.can(Ability.ENCODER_BLOCKS):
+        return LRP
+    return ROLLOUT if classifier.can(Ability.ATTENTION) else OCCLUSION
 
 
 def concept_relevance(
@@ -69,10 +57,10 @@ def concept_relevance(
         np.zeros((len(split_words(text)), len(own)), np.float32)
         for text, own in zip(texts, ids, strict=True)
     ]
-    if not (classifier.reads_text and len(texts)):
+    if not (classifier.can(Ability.TEXT) and len(texts)):
         return found
     inputs, rule = classifier.prepare(texts), rule or rule_for(classifier)
-    if layer == LAST_LAYER and not isinstance(inputs, TokenizedTexts):
+    if layer == LAST_LAYER and not classifier.can(Ability.WORDS):
         return found  # A pooled picture has no words to lead back to.
     for row, text in enumerate(texts):
         if not found[row].size:
@@ -107,7 +95,7 @@ def forward_cost(classifier: Classifier, length: int) -> float:
 
 def relevance_cost(classifier: Classifier, layer: int, length: int, count: int = 1) -> float:
     """Roughly the operations of `concept_relevance` for one text and `count` concepts."""
-    if not classifier.reads_text:
+    if not classifier.can(Ability.TEXT):
         return 0.0
     forward = forward_cost(classifier, _padded(length))
     if layer != LAST_LAYER:
@@ -123,11 +111,10 @@ def _by_token(
     concepts: ConceptModel,
     ids: Int[np.ndarray, " k"],
 ) -> Float[np.ndarray, "P k"]:
-    network = network_of(classifier)
     size = 1 if len(ids) == 1 else _MOST_AT_ONCE
     groups = np.pad(ids, (0, -len(ids) % size), mode="edge").reshape(-1, size)
     with full_precision():
-        scores = [np.asarray(rule(network, tokens, concepts, group)) for group in groups]
+        scores = [np.asarray(rule(classifier.body, tokens, concepts, group)) for group in groups]
     return np.concatenate(scores)[: len(ids)].T
 
 

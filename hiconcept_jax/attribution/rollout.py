@@ -6,13 +6,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from hiconcept_jax.attribution.stacks import STACKS, Stack
 from hiconcept_jax.core.compiling import quick_jit
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.layers import unit
-from hiconcept_jax.models.encoder import States
-from hiconcept_jax.models.layers import attention_scores
-from hiconcept_jax.models.tokens import Tokens
+from hiconcept_jax.models.body import Body, Stack
+from hiconcept_jax.models.tokenizing.tokens import Tokens
+from hiconcept_jax.models.transformer_layers import States, attention_scores
 
 Slopes = Float[Array, "k 1 P D"]  # Each concept's gradient with respect to token states.
 
@@ -64,13 +63,13 @@ def through_block(
 
 @quick_jit
 def rollout(
-    network: Any, tokens: Tokens, concepts: ConceptModel, ids: Int[Array, " k"]
+    body: Body, tokens: Tokens, concepts: ConceptModel, ids: Int[Array, " k"]
 ) -> Float[Array, "k P"]:
     """What the pooling reads of ∏(I + mean_heads (G⊙A)⁺), for a batch of one text.
 
     A fixed pooling's own weights are left out: they are the same for every concept.
     """
-    stack = STACKS[type(network)](network, tokens)
+    stack = body.stack(tokens)
     last, inputs = stack.run()
     _, slopes, start = through_pooling(stack, last, concepts, ids)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
@@ -19,6 +20,11 @@ class Activations(NamedTuple):
 
     values: Float[Array, "B P D"]
     mask: Bool[Array, "B P"]  # False on padding, which follows the real positions.
+
+
+def one_position(vectors: Float[Array, "B D"]) -> Activations:
+    """Wraps pooled vectors as a batch in which each row has one position."""
+    return Activations(vectors[:, None], jnp.ones((len(vectors), 1), bool))
 
 
 class Moments(NamedTuple):

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.settings import LAST_LAYER
 
 Batch = Any  # A pytree of arrays that only the classifier itself reads.
@@ -43,7 +44,8 @@ class Classifier(abc.ABC):
     width: int  # The size of a token state, for estimates of work and memory.
     weight_bytes = 0.0  # On each device, once loaded. Zero where it is small or unknown.
     reads_packed = False  # Whether φ at the last layer also takes `PackedTokens`.
-    reads_text = True  # False where only saved activations stand in for a model.
+    abilities: frozenset[Ability] = frozenset({Ability.TEXT, Ability.WORDS})
+    body: Any = None  # A `Body`, where the model runs in Flax.
 
     @property
     @abc.abstractmethod
@@ -68,6 +70,12 @@ class Classifier(abc.ABC):
     @abc.abstractmethod
     def logits(self, batch: Batch) -> Float[Array, "B L"]:
         """The whole model, without the shortcuts that φ takes, so that it can check ψ∘φ."""
+
+    def can(self, ability: Ability) -> bool:
+        return ability in self.abilities
+
+    def require(self, ability: Ability, purpose: str) -> None:
+        require(self.can(ability), f"{purpose} needs {ability}, and this is not one.")
 
     def _require_layer(self, layer: int) -> None:
         require(

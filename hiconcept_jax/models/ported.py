@@ -1,36 +1,180 @@
-"""What the classifiers that are ported to Flax share: their files, fingerprint and checks."""
+"""A pretrained checkpoint of a Flax family as a `Classifier`, with a linear head or a prompt."""
 
+import dataclasses
 import functools
-from collections.abc import Iterable
+import logging
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from hiconcept_jax.core.errors import require
-from hiconcept_jax.models.classifier import Classifier
-from hiconcept_jax.models.files import ModelFiles
-from hiconcept_jax.models.packing import PackedTokens
-from hiconcept_jax.models.settings import LAST_LAYER, ModelSettings
-from hiconcept_jax.models.tokens import Tokens
+from hiconcept_jax.core.heads import Head, LinearHead
+from hiconcept_jax.core.layers import Affine
+from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.core.scoring import full_precision
+from hiconcept_jax.models.abilities import Ability
+from hiconcept_jax.models.body import Body, FlaxClassifier, RestOfModel, model_logits
+from hiconcept_jax.models.families.family import Family
+from hiconcept_jax.models.loading.config import read_head, refuse_unimplemented
+from hiconcept_jax.models.loading.model_files import ModelFiles
+from hiconcept_jax.models.loading.weights import Checkpoint
+from hiconcept_jax.models.settings import OTHER, ModelSettings
+from hiconcept_jax.models.tokenizing.prompts import PromptTokenizer
+from hiconcept_jax.models.tokenizing.tokens import TokenizedTexts, Tokenizer, Tokens
+from hiconcept_jax.models.transformer_layers import pick
+from hiconcept_jax.models.vocabulary_head import VocabularyHead
 from hiconcept_jax.storage import hashing
 
+logger = logging.getLogger(__name__)
 
-class PortedClassifier(Classifier):
-    max_length: int
 
-    def __init__(self, files: ModelFiles, settings: ModelSettings, cache_dir: Path) -> None:
+class PortedClassifier(FlaxClassifier):
+    """What both kinds share. The body's weights load when they are first needed."""
+
+    tokenizer: Callable[[Sequence[str]], TokenizedTexts]
+
+    def __init__(
+        self, family: Family, files: ModelFiles, settings: ModelSettings, cache_dir: Path
+    ) -> None:
+        refuse_unimplemented(files.name, files.config)
         self._files, self._settings, self._cache_dir = files, settings, cache_dir
+        self._checkpoint = Checkpoint(files.name, files.weights)
+        self.layout = layout = family.layout(files.config, self._checkpoint, settings.dtype)
+        self.depth, self.width = layout.depth, layout.width
+        self.max_length = int(min(settings.max_length, layout.max_length))
+        self.abilities = layout.body().abilities | {Ability.TEXT}
+        self.reads_packed = layout.body().reads_packed
+        self._require_layer(settings.layer)
 
-    def _hash(self, *facts: object) -> str:
-        files, dtype = self._files, self._settings.dtype
-        paths = [*files.weights, *files.tokenizer]
-        return hashing.fingerprint(
-            paths, self._cache_dir, files.config, self.max_length, dtype, *facts
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        files, settings = self._files, self._settings
+        prompt = (settings.prompt, settings.label_words) if settings.prompt else ()
+        facts = (files.config, self.max_length, settings.dtype, *prompt)
+        return hashing.fingerprint([*files.weights, *files.tokenizer], self._cache_dir, *facts)
+
+    @functools.cached_property
+    def body(self) -> Body:  # type: ignore[override]
+        return self._checkpoint.load(self.layout.body())
+
+    def prepare(self, texts: Sequence[str]) -> TokenizedTexts:
+        inputs = self.tokenizer(texts)
+        require_embedded(self._files.name, inputs.ids, self.layout.vocabulary_size)
+        require(
+            self.layout.segment_count != 1 or not any(row.any() for row in inputs.segments),
+            f"{self._files.name} has no embedding for a second sentence. Give single texts.",
         )
+        return inputs
+
+    def trainable(self) -> tuple[Any, Any]:
+        layout = self.layout.trainable(self._stored_head)
+        return layout, self._checkpoint.load(layout)
+
+    def _expect_head(self, stored_head: Affine | VocabularyHead) -> None:
+        """Requires the checkpoint to hold exactly the body and this head."""
+        self._stored_head, whole = stored_head, (self.layout.body(), stored_head)
+        self._checkpoint.check(whole, self.layout.unused_weights)
+        self.weight_bytes = self._checkpoint.bytes_per_device(whole)
+
+    def _rest(self, layer: int) -> RestOfModel:
+        return RestOfModel(self._checkpoint.load(self.layout.body(layer, embeds=False)), self.head)
+
+
+class LinearClassifier(PortedClassifier):
+    """A model that was fine-tuned with a classification head."""
+
+    def __init__(
+        self, family: Family, files: ModelFiles, settings: ModelSettings, cache_dir: Path
+    ) -> None:
+        require(
+            not (settings.prompt or settings.label_words),
+            f"{files.name} has its own classification head, and takes no prompt. "
+            "Leave model.prompt and model.label_words empty.",
+        )
+        self.output, self.class_names = read_head(files.name, files.config)
+        super().__init__(family, files, settings, cache_dir)
+        logit_count = 1 if self.output is Output.ONE_LOGIT else len(self.class_names)
+        self._expect_head(self.layout.classifier(logit_count))
+        last = self._checkpoint.load(self._stored_head)
+        self.head = LinearHead(last.weight, last.bias, self.output)
+        self._warn_if_new(last)
+
+    @functools.cached_property
+    def tokenizer(self) -> Tokenizer:  # type: ignore[override]
+        return Tokenizer(self._files, self.max_length, self._cache_dir)
+
+    def _warn_if_new(self, head: Affine) -> None:
+        """Warns about a head that seems to have been saved straight after initialisation."""
+        weight, bias = np.asarray(head.weight), np.asarray(head.bias)
+        initial_spread = self._files.config.get("initializer_range", 0.02)
+        if not bias.any() and weight.std() < 1.5 * initial_spread:
+            logger.warning(
+                "The head of %s looks untrained: its bias is exactly zero and its weights have "
+                "their initial size. Check that the model was saved after fine-tuning.",
+                self._files.name,
+            )
+
+
+class PromptedClassifier(PortedClassifier):
+    """A generative model: it reads a prompt, and its next token is the class.
+
+    A causal model's batches hold only what follows the prefix that all prompts share.
+    """
+
+    output = Output.LABEL_WORDS
+    tokenizer: PromptTokenizer
+
+    def __init__(
+        self, family: Family, files: ModelFiles, settings: ModelSettings, cache_dir: Path
+    ) -> None:
+        require(
+            settings.prompt and len(settings.label_words) >= 2,
+            f"{files.name} is a generative model, so it classifies by a prompt. Set model.prompt, "
+            "as in 'Review: {text} Sentiment:', and two or more model.label_words, as in "
+            "negative,positive.",
+        )
+        super().__init__(family, files, settings, cache_dir)
+        self.class_names = (*(settings.class_names or settings.label_words), OTHER)
+        self.tokenizer = PromptTokenizer(
+            files, settings.prompt, self.max_length, cache_dir, family.causal
+        )
+        self.label_tokens = self.tokenizer.label_tokens(settings.label_words)
+        fixed = [np.array(self.label_tokens), self.tokenizer.prefix]
+        require_embedded(files.name, fixed, self.layout.vocabulary_size)
+        self._expect_head(VocabularyHead(self.layout.unembedding(), self.label_tokens))
+
+    @functools.cached_property
+    def head(self) -> Head:  # type: ignore[override]
+        return self._checkpoint.load(self._stored_head)
+
+    @functools.cached_property
+    def body(self) -> Body:  # type: ignore[override]
+        body = self._checkpoint.load(self.layout.body())
+        if not len(self.tokenizer.prefix):
+            return body
+        with full_precision():
+            return dataclasses.replace(body, prefix=body.read_prefix(self.tokenizer.prefix))
+
+    def logits(self, batch: Tokens) -> Float[Array, "B L"]:
+        if not len(self.tokenizer.prefix):
+            return super().logits(batch)
+        ids = np.tile(self.tokenizer.prefix, (len(batch.ids), 1))
+        start = Tokens(ids, np.ones_like(ids, bool), np.zeros_like(ids))
+        whole = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), start, batch)
+        body: Any = self.body
+        return model_logits(dataclasses.replace(body, prefix=None), self.head, whole)
+
+    def _rest(self, layer: int) -> RestOfModel:
+        rest: Any = super()._rest(layer)
+        if not len(self.tokenizer.prefix):
+            return rest
+        prefix = pick(self.body.prefix, slice(layer, None))  # type: ignore[attr-defined]
+        return RestOfModel(dataclasses.replace(rest.body, prefix=prefix), self.head)
 
 
 def require_embedded(model_name: str, rows: Iterable[Int[np.ndarray, " P"]], size: int) -> None:
@@ -40,20 +184,3 @@ def require_embedded(model_name: str, rows: Iterable[Int[np.ndarray, " P"]], siz
         f"The tokenizer of {model_name} gives tokens that the model has no embedding for. "
         "Save the tokenizer that the model was trained with.",
     )
-
-
-@functools.partial(jax.jit, static_argnames="layer")
-def network_activations(
-    network: Any, tokens: Any, layer: int
-) -> tuple[Float[Array, "B P D"], Bool[Array, "B P"]]:
-    """φ of a network that offers `pooled` and `states`."""
-    if layer == LAST_LAYER:
-        packed = isinstance(tokens, PackedTokens)
-        vectors = network.pooled_packed(tokens) if packed else network.pooled(tokens)
-        return vectors[:, None], jnp.ones((len(vectors), 1), bool)
-    return network.states(tokens, layer), jnp.asarray(tokens.mask)
-
-
-@jax.jit
-def network_logits(network: Any, tokens: Tokens) -> Float[Array, "B L"]:
-    return network(tokens)

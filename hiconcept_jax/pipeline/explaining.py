@@ -11,7 +11,7 @@ from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.models.classifier import Classifier
-from hiconcept_jax.pipeline.forward import run_batches
+from hiconcept_jax.models.forward import run_batches
 from hiconcept_jax.pipeline.settings import Settings
 from hiconcept_jax.report.explanation import Explanation, PresentConcept
 from hiconcept_jax.storage.store import activation_set

@@ -15,9 +15,10 @@ from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.scoring import classify, full_precision
 from hiconcept_jax.data.cells import select
 from hiconcept_jax.data.examples import Examples
+from hiconcept_jax.models import forward
 from hiconcept_jax.models.classifier import Classifier, Inputs
 from hiconcept_jax.models.settings import LAST_LAYER
-from hiconcept_jax.pipeline import forward, resources, termination
+from hiconcept_jax.pipeline import resources, termination
 from hiconcept_jax.pipeline.progress import progress_bar
 from hiconcept_jax.pipeline.settings import Settings
 from hiconcept_jax.storage import files

@@ -22,13 +22,13 @@ from hiconcept_jax.core.scoring import full_precision
 from hiconcept_jax.data.cells import select
 from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.models.classifier import Batch, Classifier
-from hiconcept_jax.models.files import CONFIG, WEIGHTS
-from hiconcept_jax.models.load import load_classifier
-from hiconcept_jax.models.scratch_network import dropout
+from hiconcept_jax.models.forward import batch_positions
+from hiconcept_jax.models.loading.dispatch import load_classifier
+from hiconcept_jax.models.loading.model_files import CONFIG, WEIGHTS
+from hiconcept_jax.models.scratch.network import dropout
 from hiconcept_jax.models.settings import LAST_LAYER
-from hiconcept_jax.models.starts import open_start
-from hiconcept_jax.models.trainee import Forward, Start
-from hiconcept_jax.pipeline.forward import batch_positions
+from hiconcept_jax.models.training.starts import open_start
+from hiconcept_jax.models.training.trainee import Start
 from hiconcept_jax.pipeline.progress import CheckpointMonitor
 from hiconcept_jax.pipeline.settings import Settings, flatten
 from hiconcept_jax.pipeline.sources import open_examples
@@ -155,7 +155,7 @@ def _train(job: Job, folder: Path) -> dict[str, Any]:
     logger.info("Training a classifier on %d texts for %d steps", len(rows), steps)
     monitor = CheckpointMonitor(folder / CHECKPOINTS, job.settings.checkpoint_seconds)
     network = descend(
-        functools.partial(_loss, trainee.forward, job.start.output, options.dropout),
+        functools.partial(_loss, job.start.output, options.dropout),
         trainee.network,
         None,
         feed=feed,
@@ -171,7 +171,6 @@ def _train(job: Job, folder: Path) -> dict[str, Any]:
 
 
 def _loss(
-    forward: Forward,
     output: Output,
     dropout_rate: float,
     network: Any,
@@ -180,7 +179,7 @@ def _loss(
     key: PRNGKeyArray,
 ) -> Terms:
     inputs, labels = batch
-    logits = forward(network, inputs, functools.partial(dropout, key, dropout_rate))
+    logits = network(inputs, functools.partial(dropout, key, dropout_rate))
     known = labels >= 0
     gold = jnp.take_along_axis(output.log_options(logits), (labels * known)[..., None], axis=-1)
     return {"cross_entropy": -jnp.mean(gold[..., 0], where=known)}

@@ -9,8 +9,8 @@ from hiconcept_jax.core import sharding
 from hiconcept_jax.core.activations import ActivationSet
 from hiconcept_jax.core.batching import plan_batches
 from hiconcept_jax.core.heads import margin_gradients
+from hiconcept_jax.models.forward import batch_positions
 from hiconcept_jax.pipeline import extraction
-from hiconcept_jax.pipeline.forward import batch_positions
 from hiconcept_jax.pipeline.resources import require_disk
 from hiconcept_jax.pipeline.subject import Subject
 from hiconcept_jax.storage import files

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from hiconcept_jax.attribution.phrases.settings import METHOD_NAMES
+from hiconcept_jax.attribution.phrases.methods import PHRASE_METHODS
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.pipeline.config_files import load_settings
 from hiconcept_jax.pipeline.settings import Settings
@@ -27,7 +27,7 @@ def plan_cells(settings: Settings, overrides: Mapping[str, str]) -> list[Cell]:
         bases, grid.variants or [""], grid.values or [""], grid.methods, grid.seeds
     ):
         swept = {grid.sweep: value} if grid.sweep else {}
-        key = "phrases.method" if method in METHOD_NAMES else "concepts.method"
+        key = "phrases.method" if method in PHRASE_METHODS else "concepts.method"
         changes = {"phrases.method": "", key: method, "seed": seed} | _changes(variant) | swept
         parts = (name, variant, f"{grid.sweep}={value}" if swept else "")
         cell = bases[name].replace(changes)

@@ -12,7 +12,8 @@ from hiconcept_jax.attribution.phrases.hedge import expected_calls, hedge
 from hiconcept_jax.attribution.phrases.masking import Concept, MaskedText
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
-from hiconcept_jax.models.tokens import TokenizedTexts
+from hiconcept_jax.models.abilities import Ability
+from hiconcept_jax.models.tokenizing.tokens import TokenizedTexts
 from hiconcept_jax.pipeline.subject import Subject
 from hiconcept_jax.text.keywords import TOP_SHARE
 from hiconcept_jax.text.words import Word, split_words, term
@@ -43,7 +44,7 @@ def top_examples(
     classifier, texts = subject.classifier, subject.examples.texts
     rows = subject.described_rows
     presence = scoring.presence(concepts, subject.activations.subset(rows))
-    if classifier.reads_text and not subject.token_level:
+    if classifier.can(Ability.TEXT) and not subject.token_level:
         lengths = classifier.prepare([texts[row] for row in rows]).lengths
         queues = {i: _candidates(presence[:, i], lengths) for i in ids}
         queues = _within_budget(subject, queues, lengths)
@@ -93,7 +94,9 @@ def _with_phrases(
     """Gives each concept's strongest example its phrase; all concepts, or none."""
     classifier, layer = subject.classifier, subject.settings.model.layer
     sample = subject.examples.texts[:1]
-    if not (classifier.reads_text and isinstance(classifier.prepare(sample), TokenizedTexts)):
+    if not (
+        classifier.can(Ability.TEXT) and isinstance(classifier.prepare(sample), TokenizedTexts)
+    ):
         return found
     each = expected_calls(_PHRASE_WINDOW) * relevance.forward_cost(classifier, _PHRASE_WINDOW)
     if each * len(found) > _PHRASE_BUDGET:
@@ -151,7 +154,7 @@ def _relevance(
     subject: Subject, concepts: ConceptModel, concept: int, rows: Int[np.ndarray, " n"]
 ) -> list[Float[np.ndarray, "W 1"]]:
     classifier, texts = subject.classifier, [subject.examples.texts[row] for row in rows]
-    if not (subject.token_level and classifier.reads_text and texts):
+    if not (subject.token_level and classifier.can(Ability.TEXT) and texts):
         layer, ids = subject.settings.model.layer, [[concept]] * len(texts)
         return relevance.concept_relevance(classifier, layer, concepts, texts, ids)
     codes = scoring.token_codes(concepts, subject.activations.subset(rows))

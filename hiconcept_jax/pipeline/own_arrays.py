@@ -4,7 +4,7 @@ from hiconcept_jax.core.errors import require
 from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.data.load import table_examples
 from hiconcept_jax.data.table import Table
-from hiconcept_jax.models.arrays import ArrayClassifier
+from hiconcept_jax.models.saved_arrays import ArrayClassifier
 from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.pipeline.settings import Settings
 from hiconcept_jax.storage.array_files import is_array_file, read_arrays

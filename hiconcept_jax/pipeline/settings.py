@@ -7,13 +7,13 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hiconcept_jax.attribution.phrases.methods import PHRASE_METHODS
 from hiconcept_jax.attribution.phrases.settings import PhraseSettings
 from hiconcept_jax.concepts.settings import ConceptSettings
-from hiconcept_jax.core.errors import UserError, require, unknown_choice
+from hiconcept_jax.core.errors import UserError, require, require_choice, unknown_choice
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.describe.naming import NamingSettings
-from hiconcept_jax.models.finetune_settings import FinetuneSettings
-from hiconcept_jax.models.settings import ModelSettings
+from hiconcept_jax.models.settings import FinetuneSettings, ModelSettings
 from hiconcept_jax.pipeline.host_settings import HostSettings
 from hiconcept_jax.pipeline.score_settings import CompareSettings, ScoreSettings
 from hiconcept_jax.pipeline.verify_settings import VerifySettings
@@ -40,6 +40,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**31, f"seed must be from 0 to {2**31 - 1}, not {self.seed}.")
+        if self.phrases.method:
+            require_choice("phrases.method", self.phrases.method, PHRASE_METHODS)
         require(self.checkpoint_seconds >= 0, "checkpoint_seconds must be 0 or more.")
 
     @property

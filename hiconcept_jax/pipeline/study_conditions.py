@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.data.readers.decoding import TextFile
 from hiconcept_jax.data.readers.unpacking import DAMAGE, explaining_damage, open_bytes
+from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.report.pages import Segment, segments
 from hiconcept_jax.text.words import split_words
 
@@ -49,7 +50,9 @@ def held_out_predictions(run: Path) -> dict[str, str]:
     # As in `load_run`: the run may be someone else's, so its trust does not carry over.
     subject = open_subject(saved_settings(run).replace({"model.trust_remote_code": False}))
     classifier = subject.classifier
-    require(classifier.reads_text, f"The model in {run} reads no text, so it cannot be studied.")
+    require(
+        classifier.can(Ability.TEXT), f"The model in {run} reads no text, so it cannot be studied."
+    )
     decisions = classifier.output.decide(subject.split("test").probabilities)
     return {
         text: classifier.output.name_decisions(decision, classifier.class_names)

@@ -18,7 +18,7 @@ from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.data.cells import select
 from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.models.classifier import Classifier
-from hiconcept_jax.models.load import load_classifier
+from hiconcept_jax.models.loading.dispatch import load_classifier
 from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.pipeline import runtime
 from hiconcept_jax.pipeline.extraction import Extraction

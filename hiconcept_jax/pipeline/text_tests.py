@@ -17,8 +17,9 @@ from hiconcept_jax.evidence.controls import Lexicon
 from hiconcept_jax.evidence.predictor import Predictor
 from hiconcept_jax.evidence.verdicts import correlation, verdicts
 from hiconcept_jax.evidence.word_tests import Removal, WordSet, WordTester
+from hiconcept_jax.models.abilities import Ability
+from hiconcept_jax.models.forward import activations_of
 from hiconcept_jax.models.settings import LAST_LAYER
-from hiconcept_jax.pipeline.forward import activations_of
 from hiconcept_jax.pipeline.progress import progress_bar
 from hiconcept_jax.pipeline.reading import texts_as_read, tokens_as_read
 from hiconcept_jax.pipeline.subject import Subject
@@ -38,7 +39,7 @@ class TextTests:
     def __init__(self, subject: Subject, wording: Wording, settings: VerifySettings) -> None:
         classifier = subject.classifier
         require(
-            classifier.reads_text and subject.settings.data.source != benchmark.SOURCE,
+            classifier.can(Ability.TEXT) and subject.settings.data.source != benchmark.SOURCE,
             "verify edits texts and runs the classifier on them, so it needs a text model. This "
             "run was made from saved arrays or pictures.",
         )

@@ -9,7 +9,7 @@ from jaxtyping import Array
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.activations import Activations
 from hiconcept_jax.core.concept_model import ConceptModel
-from hiconcept_jax.models.toy_cnn import Scenes
+from hiconcept_jax.models.scratch.toy_cnn import Scenes
 from hiconcept_jax.pipeline.subject import Subject
 from hiconcept_jax.report.patches import patches_png
 from hiconcept_jax.storage import files

@@ -9,7 +9,7 @@ import numpy as np
 
 from hiconcept_jax.attribution.phrases.game import Span
 from hiconcept_jax.attribution.phrases.masking import Concept, MaskedText
-from hiconcept_jax.attribution.phrases.methods import METHODS, attribute, require_applicable
+from hiconcept_jax.attribution.phrases.methods import PHRASE_METHODS, attribute, require_applicable
 from hiconcept_jax.core.errors import require, require_choice
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.pipeline.config_files import load_settings
@@ -80,7 +80,7 @@ class Explainer:
             method=method,
             target=f"concept {text.concept.id}" if text.concept else names[text.target],
             scores=[_short(score) for score in scores],
-            spans=placed(found.spans) or ([] if METHODS[method].is_hierarchy else None),
+            spans=placed(found.spans) or ([] if PHRASE_METHODS[method].is_hierarchy else None),
             phrases=placed(found.phrases),
             calls=text.calls,
             truncated=text.truncated,

@@ -7,15 +7,14 @@ import pytest
 from hiconcept_jax.attribution.phrases import decomposition, faithfulness, gradients
 from hiconcept_jax.attribution.phrases.game import Span
 from hiconcept_jax.attribution.phrases.masking import MaskedText
-from hiconcept_jax.attribution.phrases.methods import METHODS, applicable, attribute
-from hiconcept_jax.attribution.phrases.settings import METHOD_NAMES, PhraseSettings
+from hiconcept_jax.attribution.phrases.methods import PHRASE_METHODS, applicable, attribute
+from hiconcept_jax.attribution.phrases.settings import PhraseSettings
 from hiconcept_jax.attribution.queries import classify_texts
 from hiconcept_jax.core.outputs import Output
-from hiconcept_jax.models.finetune_settings import FinetuneSettings, Sizes
-from hiconcept_jax.models.load import load_classifier
-from hiconcept_jax.models.settings import ModelSettings
-from hiconcept_jax.models.starts import RandomWeights
-from hiconcept_jax.models.tokens import Tokens
+from hiconcept_jax.models.loading.dispatch import load_classifier
+from hiconcept_jax.models.settings import FinetuneSettings, ModelSettings, Sizes
+from hiconcept_jax.models.tokenizing.tokens import Tokens
+from hiconcept_jax.models.training.starts import RandomWeights
 from tests.support.models import write_tiny_classifier
 from tests.support.prompted import LABEL_WORDS, PROMPT, write_prompted_model
 
@@ -76,7 +75,7 @@ def test_integrated_gradients_equal_captums(classifiers):
 def test_the_lstm_equals_pytorchs(classifiers):
     torch = pytest.importorskip("torch")
     text = MaskedText(classifiers["lstm"], TEXT)
-    network, theirs = text.network, torch.nn.LSTM(8, 6)
+    network, theirs = text.body, torch.nn.LSTM(8, 6)
     arrays = network.gates.weight.T, network.recurrent.T, network.gates.bias, np.zeros(24)
     for parameter, array in zip(theirs.parameters(), arrays, strict=True):
         parameter.data = torch.tensor(np.array(array)).float()
@@ -87,7 +86,7 @@ def test_the_lstm_equals_pytorchs(classifiers):
 
 def test_the_parts_of_cd_and_of_the_cell_sum_to_the_logits(classifiers):
     text = MaskedText(classifiers["lstm"], TEXT)
-    network, logits = text.network, text.classifier.logits(text.tokens)
+    network, logits = text.body, text.classifier.logits(text.tokens)
     phrases = np.array([text.owners[:0].any(axis=0), text.owners[1:3].any(axis=0), [True] * 32])
     beta, gamma = decomposition.decompose(network, text.tokens, phrases)
     np.testing.assert_allclose(network.classifier(beta + gamma), np.tile(logits, (3, 1)), atol=1e-5)
@@ -112,12 +111,11 @@ def test_the_metrics_equal_edits_written_out(classifiers):
 
 @pytest.mark.parametrize("name", ["bert", "lstm"])
 def test_every_method_scores_every_word(classifiers, name):
-    assert tuple(METHODS) == METHOD_NAMES
     for method in set(applicable(classifiers[name])) - {"partition_shap"}:
         for words, count in (("", 0), ("bad", 1), (TEXT, 5)):
             found = attribute(method, MaskedText(classifiers[name], words), PhraseSettings(), 0)
             assert found.scores.shape == (count,) and np.isfinite(found.scores).all()
-            assert bool(found.spans) == (METHODS[method].is_hierarchy and count > 0)
+            assert bool(found.spans) == (PHRASE_METHODS[method].is_hierarchy and count > 0)
 
 
 @pytest.mark.parametrize("family", ["t5", "llama"])

@@ -7,14 +7,12 @@ from hiconcept_jax.attribution import lrp, relevance
 from hiconcept_jax.attribution.occlusion import cosines
 from hiconcept_jax.attribution.queries import pooled_vectors
 from hiconcept_jax.attribution.rollout import rollout
-from hiconcept_jax.attribution.stacks import STACKS
 from hiconcept_jax.concepts.linear import Projection
 from hiconcept_jax.core.layers import Affine
-from hiconcept_jax.models.finetune_settings import Sizes
-from hiconcept_jax.models.load import load_classifier
-from hiconcept_jax.models.settings import ModelSettings
-from hiconcept_jax.models.tokens import Tokens
-from hiconcept_jax.models.transformer import Transformer
+from hiconcept_jax.models.loading.dispatch import load_classifier
+from hiconcept_jax.models.scratch.transformer import Transformer
+from hiconcept_jax.models.settings import ModelSettings, Sizes
+from hiconcept_jax.models.tokenizing.tokens import Tokens
 from hiconcept_jax.text.words import split_words, terms
 from tests.support.models import write_tiny_classifier
 from tests.support.prompted import LABEL_WORDS, PROMPT, auto_model, write_prompted_model
@@ -64,7 +62,7 @@ def test_bert_rollout_matches_torch(bert):
     model = AutoModel.from_pretrained(folder, attn_implementation="eager")
     out = model(torch.tensor(inputs.ids[0])[None].long(), output_attentions=True)
     expected = rolled(torch_flows(out.pooler_output[0], concepts, out.attentions))[0]
-    found = rollout(classifier.network, inputs.batch(FIRST, 32), concepts, FIRST)[0]
+    found = rollout(classifier.body, inputs.batch(FIRST, 32), concepts, FIRST)[0]
     np.testing.assert_allclose(found[1 : len(expected)], expected[1:], atol=1e-5)
     assert not found[len(expected) :].any()
 
@@ -104,7 +102,7 @@ def test_the_scratch_transformers_stack_is_the_network():
     sizes = Sizes(width=8, heads=2, hidden_width=8, depth=2)
     network = jax.jit(lambda key: Transformer.random(key, sizes, 9, 2))(jax.random.key(0))
     tokens = Tokens(np.arange(6)[None], np.arange(6)[None] < 4, np.zeros((1, 6), int))
-    stack = STACKS[Transformer](network, tokens)
+    stack = network.stack(tokens)
     pooled = stack.pool(stack.run()[0], None)
     np.testing.assert_allclose(network.classifier(pooled), network(tokens), atol=1e-5)
     found = rollout(network, tokens, concepts_present_in(np.asarray(pooled[0])), FIRST)[0]
@@ -120,7 +118,7 @@ def test_the_linear_rule_shares_by_positive_terms():
 
 
 def test_lrp_conserves_relevance_and_gives_padding_none(bert):
-    blocks, rng = bert[1].network.blocks, np.random.default_rng(0)
+    blocks, rng = bert[1].body.blocks, np.random.default_rng(0)
     mask = np.arange(8) < 6
     given = rng.random((8, 32)) * mask[:, None]
     given /= given.sum()

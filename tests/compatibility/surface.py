@@ -11,14 +11,14 @@ from pathlib import Path
 import hiconcept_jax as hc
 from hiconcept_jax.attribution.phrases.game import Attribution, Span
 from hiconcept_jax.attribution.phrases.masking import MaskedText
-from hiconcept_jax.attribution.phrases.settings import METHOD_NAMES
+from hiconcept_jax.attribution.phrases.methods import PHRASE_METHODS
 from hiconcept_jax.cli import COMMANDS
 from hiconcept_jax.concepts.methods import METHODS
 from hiconcept_jax.concepts.settings import REMOVALS
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import Scores
-from hiconcept_jax.models.scratch_classifier import ARCHITECTURES
+from hiconcept_jax.models.scratch.classifier import ARCHITECTURES
 from hiconcept_jax.pipeline.config_files import presets
 from hiconcept_jax.pipeline.saved_run import Run
 from hiconcept_jax.pipeline.settings import Settings
@@ -38,7 +38,7 @@ ATTRIBUTES = {ConceptModel: ("directions", "count"), MaskedText: ("count",), Run
 CHOICES = {
     "concepts.method": METHODS,
     "concepts.removal": REMOVALS,
-    "phrases.method": METHOD_NAMES,
+    "phrases.method": PHRASE_METHODS,
     "finetune.architecture": ARCHITECTURES,
     "output": set(Output) - {Output.LABEL_WORDS},
     "preset": presets(),

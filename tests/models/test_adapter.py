@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from hiconcept_jax import UserError
-from hiconcept_jax.models.adapter import AdaptedClassifier
-from hiconcept_jax.models.load import load_classifier
+from hiconcept_jax.models.loading.dispatch import load_classifier
+from hiconcept_jax.models.pytorch.adapter import AdaptedClassifier
 from hiconcept_jax.models.settings import ModelSettings
 from tests.support.models import VOCABULARY, write_tiny_tokenizer
 from tests.support.runs import Project, random_texts, read_csv, write_csv

@@ -16,9 +16,9 @@ from jax.test_util import check_grads
 from safetensors.numpy import load_file, save_file
 
 from hiconcept_jax.core.errors import UserError
-from hiconcept_jax.models import layers
-from hiconcept_jax.models.load import load_classifier
+from hiconcept_jax.models.loading.dispatch import load_classifier
 from hiconcept_jax.models.settings import ModelSettings
+from hiconcept_jax.models.transformer_layers import attention_scores
 from hiconcept_jax.storage import hashing
 from hiconcept_jax.text.pairs import join_pair
 from tests.support.models import write_tiny_classifier
@@ -150,10 +150,11 @@ def test_fingerprint_follows_content_not_location(folder, tmp_path, load, monkey
 def test_a_later_run_imports_neither_transformers_nor_torch(folder, tmp_path, load):
     load(folder).prepare(TEXTS)
     script = (
-        "import pathlib, sys; from hiconcept_jax.models.load import ModelSettings, load_classifier;"
+        "import pathlib, sys; from hiconcept_jax.models.settings import ModelSettings;"
+        "from hiconcept_jax.models.loading.dispatch import load_classifier;"
         "model = load_classifier(ModelSettings(sys.argv[1]), pathlib.Path(sys.argv[2]));"
         "model.fingerprint, model.psi(-1), model.prepare(['good']);"
-        "print({'transformers', 'torch'} & set(sys.modules), 'network' in vars(model))"
+        "print({'transformers', 'torch'} & set(sys.modules), 'body' in vars(model))"
     )
     command = [sys.executable, "-c", script, folder, tmp_path / "cache"]
     assert subprocess.check_output(command, text=True).strip() == "set() False"
@@ -192,9 +193,9 @@ def test_a_block_takes_another_attention_function(folder, load):
     states, mask = classifier.phi(0)(batch_of(classifier))
 
     def plain(queries, keys, values, mask):
-        return jax.nn.softmax(layers.attention_scores(queries, keys, mask)) @ values
+        return jax.nn.softmax(attention_scores(queries, keys, mask)) @ values
 
-    block = classifier.network.blocks.at(0)
+    block = classifier.body.blocks.at(0)
     result = jax.jit(lambda x: block(x, mask, plain))(states)
     np.testing.assert_allclose(result, classifier.phi(1)(batch_of(classifier))[0], atol=1e-5)
 

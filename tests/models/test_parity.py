@@ -7,10 +7,10 @@ from safetensors.numpy import load_file
 from tokenizers import ByteLevelBPETokenizer
 
 from hiconcept_jax.core.outputs import Output
-from hiconcept_jax.models import packing
-from hiconcept_jax.models.load import load_classifier
+from hiconcept_jax.models.loading.dispatch import load_classifier
+from hiconcept_jax.models.loading.weights import named_weights
 from hiconcept_jax.models.settings import ModelSettings
-from hiconcept_jax.models.weights import named_weights
+from hiconcept_jax.models.tokenizing import packing
 from hiconcept_jax.text.pairs import join_pair, split_pair
 from tests.support.models import WORDS, write_tiny_tokenizer
 
@@ -99,7 +99,7 @@ def test_every_split_matches_and_the_weights_can_be_written_back(tmp_path, famil
     classifier = compare(write_model(tmp_path, family, num_labels=3), tmp_path, range(-1, 3))
     assert classifier.output is Output.SOFTMAX
     np.testing.assert_equal(
-        named_weights(classifier.layout.network(), classifier.network),
+        named_weights(*classifier.trainable()),
         load_file(tmp_path / "model.safetensors"),
     )
 

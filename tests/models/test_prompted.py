@@ -9,11 +9,9 @@ import pytest
 from safetensors.numpy import load_file
 
 from hiconcept_jax.core.errors import UserError
-from hiconcept_jax.models.files import ModelFiles
-from hiconcept_jax.models.load import FAMILIES, load_classifier
+from hiconcept_jax.models.loading.dispatch import load_classifier
+from hiconcept_jax.models.loading.weights import named_weights
 from hiconcept_jax.models.settings import ModelSettings
-from hiconcept_jax.models.unported import Unported
-from hiconcept_jax.models.weights import named_weights
 from tests.support.prompted import LABEL_WORDS, PROMPT, auto_model, write_prompted_model
 
 torch = pytest.importorskip("torch")
@@ -102,7 +100,7 @@ def test_a_prompt_with_no_prefix_and_bfloat16_weights(tmp_path):
     settings = settings_for(name, prompt="{text} was")
     for dtype, tolerance in [("float32", 1e-4), ("bfloat16", 0.15)]:
         classifier = load_classifier(dataclasses.replace(settings, dtype=dtype), tmp_path)
-        assert classifier.prefix is None
+        assert classifier.body.prefix is None
         expected = reference(settings, "llama", TEXTS, classifier.label_tokens)
         found = split_logits(classifier, 1, padded(classifier, TEXTS))
         np.testing.assert_allclose(found, expected, atol=tolerance)
@@ -111,10 +109,12 @@ def test_a_prompt_with_no_prefix_and_bfloat16_weights(tmp_path):
 def test_t5_is_differentiable_and_saved_whole(tmp_path):
     classifier = load_classifier(settings_for(write_prompted_model(tmp_path, "t5")), tmp_path)
     saved = load_file(tmp_path / "model.safetensors")
-    named = named_weights(classifier.layout.network(), classifier.network)
+    named = named_weights(*classifier.trainable())
     np.testing.assert_equal(named, saved)
     batch = padded(classifier, TEXTS[:2])
-    gradient = jax.jit(jax.grad(lambda network: network(batch).sum()))(classifier.network)
+    gradient = jax.jit(jax.grad(lambda network: network(batch, None).sum()))(
+        classifier.trainable()[1]
+    )
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient))
     assert np.abs(gradient.blocks.positions.table).max() > 0
 
@@ -125,19 +125,19 @@ def test_what_decides_the_fingerprint_and_what_is_refused(tmp_path):
 
     def opened(fields=None, **changes):
         (tmp_path / "config.json").write_text(json.dumps(config | (fields or {})))
-        return FAMILIES["mistral"](ModelFiles(name), settings_for(name, **changes), tmp_path)
+        return load_classifier(settings_for(name, **changes), tmp_path)
 
     variants = [{}, {"prompt": "a " + PROMPT}, {"label_words": ("great", "bad")}]
     assert len({opened(**changes).fingerprint for changes in variants}) == 3
     classifier = opened(class_names=("no", "yes"))
     assert (classifier.class_names, classifier.max_length) == (("no", "yes", "Other"), 100)
     classifier.psi(-1)
-    assert "network" not in vars(classifier)
+    assert "body" not in vars(classifier)
     with pytest.raises(UserError, match=r"Set model\.prompt"):
         opened(prompt="")
     with pytest.raises(UserError, match="yarn"):
         opened({"rope_scaling": {"type": "yarn", "factor": 4}})
-    with pytest.raises(Unported):
+    with pytest.raises(UserError, match=r"score\.weight"):
         opened({"architectures": ["MistralForSequenceClassification"]}, prompt="")
 
 

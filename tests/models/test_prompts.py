@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hiconcept_jax.core.errors import UserError
-from hiconcept_jax.models.files import ModelFiles
-from hiconcept_jax.models.prompts import PromptTokenizer
+from hiconcept_jax.models.loading.model_files import ModelFiles
 from hiconcept_jax.models.settings import ModelSettings
+from hiconcept_jax.models.tokenizing.prompts import PromptTokenizer
 from tests.support.prompted import PROMPT, write_tokenizer
 
 

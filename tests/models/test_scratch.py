@@ -4,12 +4,11 @@ import pytest
 
 from hiconcept_jax.core.errors import UserError
 from hiconcept_jax.core.outputs import Output
-from hiconcept_jax.models.finetune_settings import FinetuneSettings, Sizes
-from hiconcept_jax.models.load import load_classifier
-from hiconcept_jax.models.scratch_classifier import ARCHITECTURES
-from hiconcept_jax.models.settings import ModelSettings
-from hiconcept_jax.models.starts import RandomWeights
-from hiconcept_jax.models.toy_cnn import Scenes, ToyCNN
+from hiconcept_jax.models.loading.dispatch import load_classifier
+from hiconcept_jax.models.scratch.classifier import ARCHITECTURES
+from hiconcept_jax.models.scratch.toy_cnn import Scenes, ToyCNN
+from hiconcept_jax.models.settings import FinetuneSettings, ModelSettings, Sizes
+from hiconcept_jax.models.training.starts import RandomWeights
 
 SIZES = Sizes(width=8, depth=3, hidden_width=12, first_kernel=4, kernel=3)
 # Every architecture can read these.

@@ -11,19 +11,20 @@ import pytest
 from jax.sharding import NamedSharding
 
 from hiconcept_jax.core import sharding
-from hiconcept_jax.models import weights
-from hiconcept_jax.models.llama_families import LlamaLayout
-from hiconcept_jax.models.load import load_classifier
-from hiconcept_jax.models.ported import network_activations
+from hiconcept_jax.models.body import body_activations
+from hiconcept_jax.models.families.table import FAMILIES
+from hiconcept_jax.models.forward import activations_of
+from hiconcept_jax.models.loading import weights
+from hiconcept_jax.models.loading.dispatch import load_classifier
 from hiconcept_jax.models.settings import ModelSettings
-from hiconcept_jax.models.tokens import Tokens
-from hiconcept_jax.pipeline.forward import activations_of
+from hiconcept_jax.models.tokenizing.tokens import Tokens
 from tests.support.prompted import LABEL_WORDS, PROMPT, write_prompted_model
 from tests.support.runs import random_texts
 
 
 def check_the_plan_for_llama_7b():
-    layout = LlamaLayout({"model_type": "llama"}, (), "bfloat16", (5, 6)).network()
+    plan = FAMILIES["llama"].layout({}, (), "bfloat16")
+    layout = plan.body(), plan.unembedding()
 
     def abstract(shape, dtype, spec):
         return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(sharding.mesh(), spec))
@@ -36,7 +37,7 @@ def check_the_plan_for_llama_7b():
     )
     assert sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(network)) == 6_738_415_616
     tokens = Tokens(*(abstract((8, 256), kind, jax.P("data")) for kind in (int, bool, int)))
-    memory = network_activations.lower(network, tokens, layer=-1).compile().memory_analysis()
+    memory = body_activations.lower(network[0], tokens, layer=-1).compile().memory_analysis()
     whole = weights.loaded_bytes(layout)
     assert memory.argument_size_in_bytes < 1.01 * whole / 8
     assert memory.temp_size_in_bytes < whole / 2, "the program never gathers the whole model"
@@ -48,7 +49,7 @@ def check_a_small_llama(folder):
     for weights.SPREAD_ABOVE_BYTES in (10**9, 0):
         classifier = load_classifier(settings, folder / "cache")
         results.append(activations_of(classifier, -1, random_texts(8)).probabilities)
-    matrix = classifier.network.body.stacked.feed_forward.expand.weight
+    matrix = classifier.body.stacked.feed_forward.expand.weight
     assert matrix.addressable_shards[0].data.size == matrix.size // 8
     np.testing.assert_allclose(*results, atol=1e-5)
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from hiconcept_jax.core.layers import Affine
-from hiconcept_jax.models.vocabulary import SHORTLIST, PromptedHead, VocabularyHead
+from hiconcept_jax.models.body import Body, RestOfModel
+from hiconcept_jax.models.vocabulary_head import SHORTLIST, VocabularyHead
 
 SIZE, WIDTH, LABELS = 5000, 16, (4999, 3, 3000)
 RNG = np.random.default_rng(0)
@@ -44,10 +45,15 @@ def test_memory_does_not_grow_with_the_vocabulary():
     assert compiled.memory_analysis().temp_size_in_bytes < 10 * 32 * 200_000 * 4 / 10
 
 
+class FirstToken(Body):
+    def pool(self, states, mask, layer):
+        return states[:, 0]
+
+
 def test_the_stand_in_is_close_on_new_rows_like_its_sample():
     centre = RNG.normal(0, 0.4, WIDTH)
     sample, new = (centre + RNG.normal(0, 0.05, (2, 32, 1, WIDTH))).astype(np.float32)
-    deep = PromptedHead(jax.tree_util.Partial(lambda states, mask: states[:, 0]), HEAD)
-    stand_in = jax.jit(PromptedHead.for_training)(deep, sample)
-    assert len(stand_in.vocabulary.weight) == len(LABELS) + SHORTLIST + 1
+    deep = RestOfModel(FirstToken(), HEAD)
+    stand_in = jax.jit(RestOfModel.for_training)(deep, sample)
+    assert len(stand_in.head.weight) == len(LABELS) + SHORTLIST + 1
     np.testing.assert_allclose(stand_in(new, MASK), brute_force(new), atol=0.03)

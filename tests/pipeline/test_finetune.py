@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from hiconcept_jax.models.load import load_classifier
+from hiconcept_jax.models.loading.dispatch import load_classifier
 from hiconcept_jax.models.settings import ModelSettings
 from hiconcept_jax.pipeline.config_files import load_settings, presets
 from hiconcept_jax.pipeline.progress import CheckpointMonitor
@@ -149,7 +149,7 @@ def test_transformers_reads_a_fine_tuned_t5(run, tmp_path):
 
 @pytest.mark.parametrize("name", [n for n in presets() if "transformer" in n or "toy" in n])
 def test_presets_from_scratch_describe_a_network(name):
-    from hiconcept_jax.models.scratch_classifier import ARCHITECTURES
+    from hiconcept_jax.models.scratch.classifier import ARCHITECTURES
 
     options = load_settings(name, {}).finetune
     build = ARCHITECTURES[options.architecture].network.random

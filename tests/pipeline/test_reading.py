@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from hiconcept_jax.models.load import load_classifier
+from hiconcept_jax.models.loading.dispatch import load_classifier
 from hiconcept_jax.models.settings import ModelSettings
 from hiconcept_jax.pipeline.config_files import load_settings
 from hiconcept_jax.pipeline.reading import read_part, texts_as_read, tokens_as_read

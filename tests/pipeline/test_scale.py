@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from hiconcept_jax.pipeline import forward, progress, resources
+from hiconcept_jax.models import forward
+from hiconcept_jax.pipeline import progress, resources
 from tests.support.runs import Project, command, read_csv, read_json
 
 # A preset of this kind fine-tunes first, so one command covers every stage.

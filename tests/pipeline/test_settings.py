@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -52,3 +53,9 @@ def test_help_and_settings_errors_do_not_wait_for_jax():
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.returncode == 0
     assert "extract" in result.stdout and "seed must be" in result.stderr
+
+
+@pytest.mark.parametrize("name", presets())
+def test_a_preset_imports_only_public_names(name):
+    imports = re.findall(r"^(?:from|import) (hiconcept_jax\S*)", presets()[name].read_text(), re.M)
+    assert set(imports) == {"hiconcept_jax"}

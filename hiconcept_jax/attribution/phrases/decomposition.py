@@ -13,8 +13,8 @@ from hiconcept_jax.attribution.phrases.perturbation import Scores
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import full_precision
-from hiconcept_jax.models.lstm import LSTM, Hidden
-from hiconcept_jax.models.tokens import Tokens
+from hiconcept_jax.models.scratch.lstm import LSTM, Hidden
+from hiconcept_jax.models.tokenizing.tokens import Tokens
 
 _ALL_SPANS_UP_TO = 44  # Words. Their 990 spans still fit one pass.
 _LONGEST_OTHERWISE = 6
@@ -33,7 +33,7 @@ def cd(text: MaskedText) -> Attribution:
 def phrase_scores(text: MaskedText, bounds: Sequence[tuple[int, int]]) -> Float[np.ndarray, " M"]:
     """What each phrase alone adds to the predicted class's lead in logits over the runner-up."""
     require(
-        isinstance(getattr(text, "network", None), LSTM),
+        isinstance(getattr(text, "body", None), LSTM),
         "Contextual Decomposition needs explainer.masked(text) of an LSTM classifier.",
     )
     require(
@@ -45,7 +45,7 @@ def phrase_scores(text: MaskedText, bounds: Sequence[tuple[int, int]]) -> Float[
     size = min(_MOST_AT_ONCE, 4 ** -(-max(len(bounds) - 1, 15).bit_length() // 2))
     groups = np.pad(inside, ((0, -len(inside) % size), (0, 0))).reshape(-1, size, inside.shape[1])
     with full_precision():
-        parts = [np.asarray(decompose(text.network, text.tokens, group)[0]) for group in groups]
+        parts = [np.asarray(decompose(text.body, text.tokens, group)[0]) for group in groups]
     return np.concatenate(parts)[: len(bounds)] @ _lead(text)
 
 
@@ -84,7 +84,7 @@ def cell_decomposition(text: MaskedText) -> Scores:
     """What each word wrote into the cell and was not forgotten (Murdoch and Szlam 2017)."""
     text.calls += 1
     with full_precision():
-        return text.per_word(np.asarray(cell_parts(text.network, text.tokens)) @ _lead(text))
+        return text.per_word(np.asarray(cell_parts(text.body, text.tokens)) @ _lead(text))
 
 
 @jax.jit
@@ -114,7 +114,7 @@ def _linearise(
 
 
 def _lead(text: MaskedText) -> Float[np.ndarray, " H"]:
-    weight = np.asarray(text.network.classifier.weight, float)
+    weight = np.asarray(text.body.classifier.weight, float)
     if text.head.output is Output.MULTI_LABEL:
         return weight[:, text.target]
     runner_up = np.argsort(-text.probabilities, kind="stable")[1]

@@ -1,7 +1,5 @@
 """Word scores from inside a Flax network: its gradients, and its attention."""
 
-import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,54 +10,14 @@ from jaxtyping import Array, Bool, Float
 from hiconcept_jax.attribution.phrases.masking import MaskedText
 from hiconcept_jax.attribution.phrases.perturbation import Scores
 from hiconcept_jax.attribution.phrases.settings import PhraseSettings
-from hiconcept_jax.attribution.stacks import STACKS
+from hiconcept_jax.core.activations import one_position
 from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.scoring import full_precision
-from hiconcept_jax.models.encoder import Encoder, Mask, States
-from hiconcept_jax.models.layers import attention_scores
-from hiconcept_jax.models.llama import Llama
-from hiconcept_jax.models.lstm import LSTM
-from hiconcept_jax.models.t5 import T5
-from hiconcept_jax.models.text_cnn import TextCNN
-from hiconcept_jax.models.tokens import Tokens
-from hiconcept_jax.models.transformer import Transformer
+from hiconcept_jax.models.body import Body
+from hiconcept_jax.models.tokenizing.tokens import Tokens
+from hiconcept_jax.models.transformer_layers import attention_scores
 
 _POSITIONS_AT_ONCE = 640
-
-
-def _encoder(network: Encoder, tokens: Tokens, change: States, mask: Mask) -> Array:
-    summed = dataclasses.replace(network.embeddings, norm=lambda x: x)(tokens)  # type: ignore[arg-type]
-    states = network.embeddings.norm(summed + change)
-    return network.pooler(network.blocks.first_token(states, mask))
-
-
-def _transformer(network: Transformer, tokens: Tokens, change: States, mask: Mask) -> Array:
-    return network.pool(network.states(tokens, 0)[0] + change * change.shape[-1] ** 0.5, mask, 0)
-
-
-def _plain(network: LSTM | TextCNN, tokens: Tokens, change: States, mask: Mask) -> Array:
-    return network.pool(network.words[tokens.ids] + change, mask, 0)
-
-
-def _llama(network: Llama, tokens: Tokens, change: States, mask: Mask) -> Array:
-    return network.body(network.words[tokens.ids] + change, mask)
-
-
-def _t5(network: T5, tokens: Tokens, change: States, mask: Mask) -> Array:
-    states = network.blocks(network.words[tokens.ids] + change, mask)
-    return network.decoder(network.words[network.start_token], states, mask)
-
-
-# The pooled vectors of one text, under each of a batch of changes to its word embeddings.
-POOL_CHANGED: dict[type, Callable[..., Array]] = {
-    Encoder: _encoder,
-    Transformer: _transformer,
-    LSTM: _plain,
-    TextCNN: _plain,
-    Llama: _llama,
-    T5: _t5,
-}
-ATTENDING = (Encoder, Transformer, Llama)  # T5 is read through its decoder, not a last block.
 
 
 def gradient(text: MaskedText) -> Scores:
@@ -76,7 +34,7 @@ def attention(text: MaskedText) -> Scores:
     """What the pooled positions pay to each word in the last block; a mean over heads."""
     text.calls += 1
     with full_precision():
-        return text.per_word(_last_attention(text.network, text.tokens))
+        return text.per_word(_last_attention(text.body, text.tokens))
 
 
 def _along_path(text: MaskedText, points: Float[np.ndarray, " S"]) -> Scores:
@@ -90,7 +48,7 @@ def _along_path(text: MaskedText, points: Float[np.ndarray, " S"]) -> Scores:
     )
     with full_precision():
         parts = [
-            _slopes(text.network, text.head, tokens, moving, text.pad_id, text.target, group)
+            _slopes(text.body, text.head, tokens, moving, text.pad_id, text.target, group)
             for group in groups
         ]
     return text.per_word(np.pad(np.sum(parts, axis=0), (0, full - length)) / len(points))
@@ -98,7 +56,7 @@ def _along_path(text: MaskedText, points: Float[np.ndarray, " S"]) -> Scores:
 
 @jax.jit
 def _slopes(
-    network: Any,
+    body: Body,
     head: Head,
     tokens: Tokens,
     moving: Bool[Array, " P"],
@@ -107,22 +65,21 @@ def _slopes(
     points: Float[Array, " S"],
 ) -> Float[Array, " P"]:
     """Each token's derivative along its own way from the pad token, summed over `points`."""
-    table = getattr(network, "embeddings", network).words
+    table = body.words
     way = (table[tokens.ids].astype(jnp.float32) - table[pad_id]) * moving[:, None]
     mask = jnp.broadcast_to(tokens.mask, (len(points), len(moving)))
 
     def total(shifts: Float[Array, " P"]) -> Float[Array, ""]:
         change = (points[:, None] - 1 + shifts)[..., None] * way
-        pooled = POOL_CHANGED[type(network)](network, tokens, change, mask)
-        logits = head(pooled[:, None], jnp.ones((len(points), 1), bool))
+        logits = head(*one_position(body.pool(body.embed(tokens, change)[0], mask)))
         return head.output.probabilities(logits)[:, target].sum()
 
     return jax.grad(total)(jnp.zeros(len(moving)))
 
 
 @jax.jit
-def _last_attention(network: Any, tokens: Tokens) -> Float[Array, " P"]:
-    stack, seen = STACKS[type(network)](network, tokens), []
+def _last_attention(body: Body, tokens: Tokens) -> Float[Array, " P"]:
+    stack, seen = body.stack(tokens), []
 
     def attend(queries: Array, keys: Array, values: Array, mask: Array, bias: Any = None) -> Array:
         seen.append(jax.nn.softmax(attention_scores(queries, keys, mask, bias)))

@@ -1,39 +1,27 @@
 """A classifier on one text, as a scoring function of which whole words are visible."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from hiconcept_jax.attribution.queries import in_batches
-from hiconcept_jax.attribution.stacks import network_of
-from hiconcept_jax.core.activations import Activations
+from hiconcept_jax.core.activations import Activations, one_position
 from hiconcept_jax.core.batching import padded_length
 from hiconcept_jax.core.concept_model import ConceptModel
-from hiconcept_jax.core.errors import UserError
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import classify, strongest_codes
+from hiconcept_jax.models.abilities import Ability
+from hiconcept_jax.models.body import Body
 from hiconcept_jax.models.classifier import Classifier
-from hiconcept_jax.models.encoder import Encoder, Mask, States
-from hiconcept_jax.models.lstm import LSTM
 from hiconcept_jax.models.settings import LAST_LAYER
-from hiconcept_jax.models.text_cnn import TextCNN
-from hiconcept_jax.models.tokens import TokenizedTexts, Tokens
-from hiconcept_jax.models.transformer import Transformer
+from hiconcept_jax.models.tokenizing.tokens import Tokens
+from hiconcept_jax.models.transformer_layers import Mask
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.text.words import overlaps, split_words
 
-# These have no attention to mask: they read the pad token in a hidden word's place.
-_READ_PADS = (LSTM, TextCNN)
-# Here positions enter with the embeddings, so hidden tokens need not be computed at all.
-_POOL_VISIBLE: dict[type, Callable[[Any, States, Mask], Float[Array, "B D"]]] = {
-    Encoder: lambda network, x, mask: network.pooler(network.blocks.first_token(x, mask)),
-    Transformer: lambda network, x, mask: network.pool(x, mask, 0),
-}
 _SENTENCE_ENDS = frozenset(".!?…。！？")
 
 
@@ -55,12 +43,11 @@ class MaskedText:
     count: int  # Of those words.
 
     def __init__(self, classifier: Classifier, text: str, concept: Concept | None = None) -> None:
-        inputs = classifier.prepare([text]) if classifier.reads_text else None
-        if not isinstance(inputs, TokenizedTexts):
-            raise UserError("Word methods need a classifier that reads words. This one does not.")
+        classifier.require(Ability.WORDS, "A word method")
+        inputs: Any = classifier.prepare([text])
         self.classifier, self.text, self.concept, self.calls = classifier, text, concept, 0
         self.truncated, self.pad_id = bool(inputs.truncated[0]), inputs.pad_id
-        self.network = network_of(classifier)
+        self.body = classifier.body
         self.head = classifier.psi(LAST_LAYER)
         self._length = int(inputs.lengths[0])
         self.tokens = inputs.batch(np.arange(1), padded_length(max(self._length, 32)))
@@ -111,13 +98,13 @@ class MaskedText:
 
     @functools.cached_property
     def _embedded(self) -> Float[Array, "P D"]:
-        return _embed(self.network, self.tokens)
+        return _embed(self.body, self.tokens)
 
     def _run(self, masks: Bool[np.ndarray, "M W"], concept: Concept | None) -> np.ndarray:
         real = np.asarray(self.tokens.mask)
         visible = real & ((~masks).astype(np.float32) @ self.owners.astype(np.float32) == 0)
         layer = concept.layer if concept else LAST_LAYER
-        drops = layer == LAST_LAYER and type(self.network) in _POOL_VISIBLE
+        drops = layer == LAST_LAYER and self.body and self.body.embeds_positions
         lengths = visible.sum(axis=1) if drops else np.full(len(masks), self._length)
         read = functools.partial(strongest_codes, concept.model) if concept else self._classify
 
@@ -126,8 +113,8 @@ class MaskedText:
             if drops:
                 places = np.argsort(~shown, axis=1, kind="stable")[:, :length].astype(np.int32)
                 mask = np.arange(length) < lengths[rows, None]
-                return read(_pool_visible(self.network, self._embedded, places, mask))
-            mask = real if isinstance(self.network, _READ_PADS) else shown
+                return read(_pool_visible(self.body, self._embedded, places, mask))
+            mask = real if self.body and self.body.reads_pads else shown
             ids = np.where(shown, self.tokens.ids, self.pad_id)
             parts = np.broadcast_arrays(ids, mask, self.tokens.segments)
             tokens = Tokens(*(x[:, :length] for x in parts))
@@ -140,14 +127,12 @@ class MaskedText:
 
 
 @jax.jit
-def _embed(network: Any, tokens: Tokens) -> Float[Array, "P D"]:
-    states = network.states(tokens, 0)
-    return (states[0] if isinstance(states, tuple) else states)[0]
+def _embed(body: Body, tokens: Tokens) -> Float[Array, "P D"]:
+    return body.embed(tokens)[0][0]
 
 
 @jax.jit
 def _pool_visible(
-    network: Any, embedded: Float[Array, "P D"], places: Int[Array, "B L"], mask: Mask
+    body: Body, embedded: Float[Array, "P D"], places: Int[Array, "B L"], mask: Mask
 ) -> Activations:
-    pooled = _POOL_VISIBLE[type(network)](network, embedded[places], mask)
-    return Activations(pooled[:, None], jnp.ones((len(pooled), 1), bool))
+    return one_position(body.pool(embedded[places], mask))

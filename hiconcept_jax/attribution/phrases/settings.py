@@ -2,25 +2,7 @@
 
 import dataclasses
 
-from hiconcept_jax.core.errors import require, require_choice
-
-# The keys of `methods.METHODS`, which cannot be imported without JAX.
-METHOD_NAMES = (
-    "hedge",
-    "cd",
-    "acd",
-    "leave_one_out",
-    "gradient",
-    "integrated_gradients",
-    "cell_decomposition",
-    "attention",
-    "lime",
-    "kernel_shap",
-    "sample_shapley",
-    "l_shapley",
-    "c_shapley",
-    "partition_shap",
-)
+from hiconcept_jax.core.errors import require
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,8 +15,6 @@ class PhraseSettings:
     max_words: int = 0  # `compare` cuts each text to this many words. 0: to what the model reads.
 
     def __post_init__(self) -> None:
-        if self.method:
-            require_choice("phrases.method", self.method, METHOD_NAMES)
         for name in ("max_calls", "samples", "steps", "texts"):
             require(getattr(self, name) >= 1, f"phrases.{name} must be 1 or more.")
         require(self.max_words >= 0, "phrases.max_words must be 0 or more.")

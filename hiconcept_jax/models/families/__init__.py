@@ -1,0 +1,1 @@
+"""The pretrained architectures that run in Flax, one to a file. `table.py` lists them."""

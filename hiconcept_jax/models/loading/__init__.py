@@ -1,0 +1,1 @@
+"""Finds a model's files, reads its config and weights, and chooses how to run it."""

@@ -1,0 +1,1 @@
+"""Classifiers that run in PyTorch. Only `module.py` imports it."""

@@ -1,0 +1,1 @@
+"""The small networks that `finetune` trains from random weights."""

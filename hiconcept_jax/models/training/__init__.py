@@ -1,0 +1,1 @@
+"""Fine-tunes a classifier, or trains one from scratch."""

@@ -1,0 +1,34 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hiconcept_jax.models import forward
+from hiconcept_jax.models.loading.dispatch import load_classifier
+from hiconcept_jax.models.settings import ModelSettings
+from hiconcept_jax.models.tokenizing import packing
+from tests.support.models import write_tiny_classifier
+from tests.support.runs import random_texts
+
+
+@given(st.lists(st.integers(1, packing.ROW_LENGTH), max_size=200))
+def test_rows_hold_every_text_once_and_never_overflow(lengths):
+    lengths = np.array(lengths, int)
+    rows = packing.fill_rows(lengths)
+    assert sorted(text for row in rows for text in row) == list(range(len(lengths)))
+    assert all(0 < len(row) <= packing.ROW_TEXTS for row in rows)
+    assert all(lengths[row].sum() <= packing.ROW_LENGTH for row in rows)
+
+
+def test_packed_and_padded_texts_give_the_whole_models_output(tmp_path, monkeypatch):
+    folder = write_tiny_classifier(tmp_path / "model", max_position_embeddings=256)
+    classifier = load_classifier(ModelSettings(str(folder)), tmp_path)
+    short = random_texts(400)
+    texts = [" ".join(short[i : i + 1 + i % 4 + 30 * (i % 50 == 0)]) for i in range(150)]
+    packed, pack = [], packing.pack
+    monkeypatch.setattr(packing, "pack", lambda *args: packed.append(1) or pack(*args))
+
+    found = forward.activations_of(classifier, -1, texts).probabilities
+    inputs = classifier.prepare(texts)
+    logits = classifier.logits(inputs.batch(np.arange(len(texts)), 256))
+    assert len(packed) > 1 and inputs.lengths.max() > packing.ROW_LENGTH
+    np.testing.assert_allclose(found, classifier.output.probabilities(logits), atol=1e-5)
