@@ -79,7 +79,7 @@ def main() -> None:
     first, second, aspects = (np.array(column) for column in zip(*pairs_of(dev), strict=True))
     real = p[second] - p[first]
     seen = AmountModel.fit(train_amounts, train_p).contributions(amounts[second] - amounts[first])
-    agreement = explain_changes(seen, real)["agreement"]
+    agreement = explain_changes(seen, real).agreement
     print(f"{len(real)} pairs. Seeing both texts, as verify --pairs does: r = {agreement:.3f}")
 
     aspect_labels = [indicators(record) for record in train]

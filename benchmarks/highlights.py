@@ -13,8 +13,8 @@ import numpy as np
 
 import hiconcept_jax as hc
 from hiconcept_jax.attribution import relevance
-from hiconcept_jax.attribution.occlusion import cosines
 from hiconcept_jax.attribution.queries import pooled_vectors
+from hiconcept_jax.attribution.relevance import cosines
 from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.text.edits import replace_words
 from hiconcept_jax.text.words import split_words
@@ -38,7 +38,7 @@ def main() -> None:
     texts = [texts[row] for row in whole[: options.texts]]
 
     before = cosines(concepts, pooled_vectors(classifier, texts))
-    live = np.array([concept["id"] for concept in run.live])
+    live = np.array([concept.id for concept in run.live])
     ids, rows = live[before[:, live].argmax(axis=1)], np.arange(len(texts))
     rng = np.random.default_rng(0)
     rankings = {"random": [rng.random((len(split_words(text)), 1)) for text in texts]}

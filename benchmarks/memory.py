@@ -14,11 +14,11 @@ import numpy as np
 import watched
 
 import hiconcept_jax as hc
+from hiconcept_jax.cli.process import keep_freed_memory
 from hiconcept_jax.concepts.methods import fit_concepts
 from hiconcept_jax.concepts.settings import ConceptSettings
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.descent import Monitor
-from hiconcept_jax.pipeline.allocator import keep_freed_memory
 from hiconcept_jax.storage.store import WHOLE_TEXT, Shard, Store
 
 WIDTH, SHARD_ROWS = 768, 20_000

@@ -15,11 +15,12 @@ import numpy as np
 
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.data.load import load_examples
-from hiconcept_jax.pipeline.config_files import load_settings
-from hiconcept_jax.pipeline.finetuning import finetune
-from hiconcept_jax.pipeline.subject import open_subject
-from hiconcept_jax.pipeline.text_tests import TextTests
-from hiconcept_jax.pipeline.wording import Wording
+from hiconcept_jax.describe.wording import Wording
+from hiconcept_jax.runs.config_files import load_settings
+from hiconcept_jax.stages.extraction import extract
+from hiconcept_jax.stages.finetuning import finetune
+from hiconcept_jax.stages.opening import open_workload
+from hiconcept_jax.stages.verifying import text_tests
 from hiconcept_jax.text.edits import insert_phrase
 
 PLANTINGS = (
@@ -70,14 +71,17 @@ def audit(rows: Rows, trigger: str, decoy: str, label: str, folder: Path, seed: 
     }
     finetune(settings.replace(planted), folder / "model")
     source = write(folder / "audited.csv", audited)
-    subject = open_subject(
+    workload = open_workload(
         settings.replace({"model.name": folder / "model", "data.source": source})
     )
-    tests = TextTests(subject, Wording(subject), settings.verify)
-    flagged = [shortcut["word"] for shortcut in tests.shortcuts()]
+    extracted = extract(workload, settings.cache)
+    wording, validation = Wording(extracted.split("train")), extracted.split("validation")
+    tests = text_tests(extracted, wording, settings)
+    found = tests.shortcuts(wording.documents, wording.rows.probabilities, validation)
+    flagged = [shortcut.word for shortcut in found]
 
     others = [text for text, name in rows[-400:] if name != label]
-    target = subject.classifier.class_names.index(label)
+    target = workload.classifier.class_names.index(label)
     before, *after = (
         np.mean(
             tests.predictor([insert_phrase(t, word, 0.3) for t in others]).argmax(axis=1) == target

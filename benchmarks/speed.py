@@ -20,14 +20,15 @@ import torch
 import torch_peer
 
 import hiconcept_jax as hc
+from hiconcept_jax.cli.process import keep_freed_memory
 from hiconcept_jax.concepts.bottleneck.model import Bottleneck
 from hiconcept_jax.core import scoring, sharding
 from hiconcept_jax.core.arrays import as_set
 from hiconcept_jax.core.layers import Affine
 from hiconcept_jax.models import forward
-from hiconcept_jax.pipeline.allocator import keep_freed_memory
-from hiconcept_jax.pipeline.config_files import load_settings
-from hiconcept_jax.pipeline.subject import open_classifier, open_subject
+from hiconcept_jax.runs.config_files import load_settings
+from hiconcept_jax.stages.extraction import extract
+from hiconcept_jax.stages.opening import open_classifier, open_workload
 
 PAPER_ROWS, PAPER_EPOCHS = 37_500, 100
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -49,12 +50,15 @@ def show(row: str, ours: float, peer: float, note: str) -> None:
 
 class Bench:
     def __init__(self, peer_epochs: int, texts: int) -> None:
-        self.subject, self.peer_epochs = open_subject(load_settings("imdb", {})), peer_epochs
-        self.head, self.texts = self.subject.head, self.subject.examples.texts[:texts]
+        self.settings, self.peer_epochs = load_settings("imdb", {}), peer_epochs
+        rows = extract(open_workload(self.settings), self.settings.cache)
+        self.head, self.texts = rows.reading.head, rows.examples.texts[:texts]
         self.torch_head = torch_peer.linear(
             *map(np.array, (self.head.weight, self.head.bias)), DEVICE
         )
-        train, self.test = (next(self.subject.split(s).vectors(10**6)) for s in ("train", "test"))
+        train, self.test = (
+            next(rows.split(s).activations.vectors(10**6)) for s in ("train", "test")
+        )
         self.train = np.resize(train, (PAPER_ROWS, train.shape[1]))  # Repeated to the paper's size.
         jax.config.update("jax_enable_compilation_cache", False)
 
@@ -120,7 +124,7 @@ class Bench:
     def _extract(self, dtype: str) -> None:
         from transformers import AutoModelForSequenceClassification
 
-        settings = self.subject.settings.replace({"model.dtype": dtype})
+        settings = self.settings.replace({"model.dtype": dtype})
         classifier = open_classifier(settings)
         inputs = classifier.prepare(self.texts)
         plan = forward.plan(inputs, may_pack=False)

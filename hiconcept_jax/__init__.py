@@ -10,10 +10,9 @@ if TYPE_CHECKING:
     from hiconcept_jax.core.activations import Activations
     from hiconcept_jax.core.errors import UserError
     from hiconcept_jax.core.heads import LinearHead
-    from hiconcept_jax.pipeline.config_files import preset
-    from hiconcept_jax.pipeline.saved_run import load_run
-    from hiconcept_jax.pipeline.settings import default_config
-    from hiconcept_jax.pipeline.word_explainer import load_explainer
+    from hiconcept_jax.runs.config_files import preset
+    from hiconcept_jax.runs.settings import default_config
+    from hiconcept_jax.stages.explaining import load_explainer, load_run
 
 __all__ = [
     "Activations",
@@ -36,11 +35,11 @@ _HOMES = {
     "Activations": "core.activations",
     "LinearHead": "core.heads",
     "UserError": "core.errors",
-    "default_config": "pipeline.settings",
+    "default_config": "runs.settings",
     "fit": "api",
-    "load_explainer": "pipeline.word_explainer",
-    "load_run": "pipeline.saved_run",
-    "preset": "pipeline.config_files",
+    "load_explainer": "stages.explaining",
+    "load_run": "stages.explaining",
+    "preset": "runs.config_files",
     "removal_effects": "api",
     "score": "api",
 }

@@ -1,12 +1,13 @@
 """HI-concept as functions of plain arrays."""
 
 import dataclasses
+import logging
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from hiconcept_jax.concepts.methods import fit_concepts
 from hiconcept_jax.concepts.settings import ConceptSettings
@@ -17,6 +18,8 @@ from hiconcept_jax.core.descent import Monitor
 from hiconcept_jax.core.errors import require, require_choice
 from hiconcept_jax.core.interventions import removal_probabilities
 from hiconcept_jax.core.outputs import Output
+
+logger = logging.getLogger(__name__)
 
 _NEED_VALIDATION_ROWS = ("min_recovering_accuracy", "min_explained_variance", "dead_below")
 
@@ -29,6 +32,7 @@ def fit(
     count: int = ConceptSettings.count,
     *,
     output: str | None = None,
+    word_mask: Bool[ArrayLike, "N P"] | None = None,
     **settings: Any,
 ) -> ConceptModel:
     """Finds `count` concepts in `activations`.
@@ -41,6 +45,8 @@ def fit(
         method: A value of the setting `concepts.method`.
         count: The number of concepts, HI-concept's context concept included.
         output: What a function's logits mean, as for `LinearHead`.
+        word_mask: For "grounded", true at the positions that belong to a word. Arrays don't tell
+            those from special tokens and punctuation, which `train` leaves out.
         **settings: Other settings under `concepts.`, such as `causal_weight=3.0`.
     """
     require(
@@ -57,7 +63,15 @@ def fit(
         )
     chosen = ConceptSettings(method=method, count=count, **settings)
     psi = as_head(head, activations, output)
-    return fit_concepts(key, as_set(activations, psi), psi, chosen, Monitor())
+    rows = as_set(activations, psi)
+    if word_mask is not None:
+        shape = np.shape(as_batch(activations).mask)
+        require(chosen.needs_gradients, f"method={method!r} has no use for a word_mask.")
+        require(np.shape(word_mask) == shape, f"word_mask must have the shape {shape}.")
+        rows = scoring.with_gradients(rows, psi, np.asarray(word_mask, bool))
+    elif chosen.needs_gradients and rows.longest > 1:
+        logger.warning("Without a word_mask, special tokens and punctuation can become concepts.")
+    return fit_concepts(key, rows, psi, chosen, Monitor())
 
 
 def score(

@@ -2,16 +2,18 @@
 
 import sys
 
+from hiconcept_jax.cli.command import CONFIG_HELP, Call, Command
+from hiconcept_jax.cli.process import start_jax
 from hiconcept_jax.core.errors import require
-from hiconcept_jax.pipeline.command_line import CONFIG_HELP, Call, Command
-from hiconcept_jax.pipeline.grid import plan_cells
+from hiconcept_jax.runs.config_files import plan_cells
 
 
 def _compare(call: Call) -> None:
     """Runs methods × seeds × sweeps over one store, and writes tables and plots. It resumes."""
     settings, folder = call.settings(), call.workdir()
     cells = plan_cells(settings, call.overrides)
-    from hiconcept_jax.pipeline.comparison import compare
+    start_jax(settings)
+    from hiconcept_jax.stages.comparing import compare
 
     failures = compare(settings, cells, folder)
     print((folder / "results.md").read_text(encoding="utf-8"))

@@ -1,14 +1,17 @@
 """Explains new texts: by the concepts of a finished run, or by their words and phrases."""
 
-import contextlib
+import dataclasses
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from hiconcept_jax.attribution.phrases.methods import PHRASE_METHODS
+from hiconcept_jax.cli.command import CONFIG_HELP, Call, Command
+from hiconcept_jax.cli.process import start_jax
 from hiconcept_jax.core.errors import UserError, require, require_choice
-from hiconcept_jax.pipeline.command_line import CONFIG_HELP, Call, Command
+from hiconcept_jax.data.settings import DataSettings
+from hiconcept_jax.runs.settings import file_layout
 
 
 def _explain(call: Call) -> None:
@@ -21,25 +24,6 @@ def _explain(call: Call) -> None:
         page is None or (page.parent.is_dir() and not page.is_dir()),
         f"--html={page} must name a file in a folder that exists.",
     )
-    if flags.method is None and flags.concept is None and flags.workdir:
-        _by_concepts(call, page)
-    else:
-        _by_words(call, page)
-
-
-def _by_concepts(call: Call, page: Path | None) -> None:
-    from hiconcept_jax.pipeline.saved_run import load_run
-    from hiconcept_jax.report.explanation import render_html
-    from hiconcept_jax.report.explanation_terminal import print_explanation
-
-    texts = _texts(call)
-    found = load_run(call.flags.workdir, call.overrides).explain_all(texts)
-    show = (lambda one: _print_json([one])) if call.flags.json else print_explanation
-    _deliver(found, show, render_html, page)
-
-
-def _by_words(call: Call, page: Path | None) -> None:
-    flags = call.flags
     methods = list(dict.fromkeys(name.strip() for name in (flags.method or "hedge").split(",")))
     for method in methods:
         require_choice("method", method, PHRASE_METHODS)
@@ -47,15 +31,36 @@ def _by_words(call: Call, page: Path | None) -> None:
         flags.concept is None or (flags.workdir and flags.concept.isdecimal()),
         "--concept takes a concept's id, as in concepts.json, and needs the run's --workdir.",
     )
-    from hiconcept_jax.pipeline.word_explainer import load_explainer
-    from hiconcept_jax.report.word_explanation import render_html
-    from hiconcept_jax.report.word_terminal import print_side_by_side
+    start_jax(settings := call.run_settings() if flags.workdir else call.settings())
+    layout, overrides = file_layout(call.overrides)
+    texts = [flags.text] if flags.input is None else _read_input(call, layout, settings.data)
+    if flags.method is None and flags.concept is None and flags.workdir:
+        _by_concepts(call._replace(overrides=overrides), texts, page)
+    else:
+        _by_words(call._replace(overrides=overrides), texts, methods, page)
 
-    texts, concept = _texts(call), None if flags.concept is None else int(flags.concept)
+
+def _by_concepts(call: Call, texts: list[str], page: Path | None) -> None:
+    from hiconcept_jax.report.explanation import render_html
+    from hiconcept_jax.report.explanation_terminal import print_explanation
+    from hiconcept_jax.stages.explaining import load_run
+
+    found = load_run(call.flags.workdir, call.overrides).explain_all(texts)
+    show = (lambda one: _print_json([one])) if call.flags.json else print_explanation
+    _deliver(found, show, render_html, page)
+
+
+def _by_words(call: Call, texts: list[str], methods: list[str], page: Path | None) -> None:
+    flags = call.flags
+    from hiconcept_jax.report.explanation import render_words
+    from hiconcept_jax.report.explanation_terminal import print_side_by_side
+    from hiconcept_jax.stages.explaining import load_explainer
+
+    concept = None if flags.concept is None else int(flags.concept)
     explainer = load_explainer(flags.config or None, call.overrides, workdir=flags.workdir or None)
     found = (explainer.side_by_side(text, methods, concept) for text in texts)
     show = (lambda text: _print_json(text.explanations)) if flags.json else print_side_by_side
-    _deliver(found, show, render_html, page)
+    _deliver(found, show, render_words, page)
 
 
 def _deliver(
@@ -80,20 +85,14 @@ def _print_json(explanations: Iterable[Any]) -> None:
         print(explanation.to_json(), flush=True)
 
 
-def _texts(call: Call) -> list[str]:
+def _read_input(call: Call, given: DataSettings, own: DataSettings) -> list[str]:
     from hiconcept_jax.data.load import read_texts
-    from hiconcept_jax.pipeline.workdir import saved_settings
+    from hiconcept_jax.runs.sources import read_other
 
-    flags = call.flags
-    if flags.input is None:
-        return [flags.text]
-    settings = saved_settings(call.workdir()) if flags.workdir else call.settings()
-    data = settings.data
-    if data.text_column and not flags.text_column:
-        with contextlib.suppress(UserError):  # A new file need not have the run's column.
-            return read_texts(flags.input, data.text_column, data.pair_column)
+    column, pair = call.flags.text_column or given.text_column, given.pair_column or own.pair_column
+    given = dataclasses.replace(given, text_column=column, pair_column=pair)
     try:
-        return read_texts(flags.input, flags.text_column or "", data.pair_column)
+        return read_other(read_texts, call.flags.input, given, own)
     except UserError as error:
         raise UserError(str(error).replace("data.text_column", "--text_column")) from error
 

@@ -2,15 +2,18 @@
 
 import sys
 
-from hiconcept_jax.pipeline.command_line import CONFIG_HELP, Call, Command
+from hiconcept_jax.cli.command import CONFIG_HELP, Call, Command
+from hiconcept_jax.cli.process import start_jax
 
 
 def _extract(call: Call) -> None:
     """Runs the classifier over the texts once, and prints the folder of the store."""
-    settings = call.settings()
-    from hiconcept_jax.pipeline.subject import open_subject
+    start_jax(settings := call.settings())
+    from hiconcept_jax.stages.extraction import extract
+    from hiconcept_jax.stages.opening import open_workload
 
-    print(open_subject(settings).store.folder)
+    workload = open_workload(settings)
+    print(extract(workload, settings.cache, settings.concepts.needs_gradients).store.folder)
 
 
 main = Command(_extract, {"config": CONFIG_HELP})

@@ -2,16 +2,16 @@
 
 import sys
 
-from hiconcept_jax.pipeline.command_line import CONFIG_HELP, Call, Command
+from hiconcept_jax.cli.command import CONFIG_HELP, Call, Command
+from hiconcept_jax.cli.process import start_jax
 
 
 def _finetune(call: Call) -> None:
     """Trains a classifier into --workdir, which is then a model.name. Run again, it resumes."""
     settings, folder = call.settings(), call.workdir()
-    from hiconcept_jax.pipeline import runtime
-    from hiconcept_jax.pipeline.finetuning import finetune, summary
+    start_jax(settings)
+    from hiconcept_jax.stages.finetuning import finetune, summary
 
-    runtime.start(settings)
     print(summary(folder, finetune(settings, folder)))
 
 

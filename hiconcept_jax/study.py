@@ -3,8 +3,9 @@
 import sys
 from pathlib import Path
 
+from hiconcept_jax.cli.command import Call, Command
+from hiconcept_jax.cli.process import start_jax
 from hiconcept_jax.core.errors import require
-from hiconcept_jax.pipeline.command_line import Call, Command
 
 
 def _study(call: Call) -> None:
@@ -15,13 +16,16 @@ def _study(call: Call) -> None:
         bool(flags.conditions) != bool(flags.answers),
         "Give either --conditions, to build a study, or --answers, to score one.",
     )
-    from hiconcept_jax.pipeline.study_building import KEY, build_study
-    from hiconcept_jax.pipeline.study_scoring import score_study
-    from hiconcept_jax.report.study_table import print_study
+    from hiconcept_jax.report.terminal import print_study
+    from hiconcept_jax.runs.directory import saved_settings
+    from hiconcept_jax.stages.studying import KEY, RESULTS, build_study, score_answers
 
     if flags.answers:
-        print_study(score_study(folder, _paths(flags.answers)))
+        print_study(score_answers(folder, _paths(flags.answers)))
+        print(f"Saved in {folder / RESULTS}")
         return
+    for run in filter(Path.is_dir, _paths(flags.conditions)):
+        start_jax(saved_settings(run))
     count, seed = _whole("questions", flags.questions or "40", 2), _whole("seed", flags.seed or "0")
     page = build_study(_paths(flags.conditions), folder, count, seed)
     print(f"Send {page} to your participants, and number them 1, 2, 3 and so on.")

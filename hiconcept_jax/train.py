@@ -3,17 +3,20 @@
 import sys
 from pathlib import Path
 
-from hiconcept_jax.pipeline.command_line import CONFIG_HELP, Call, Command
+from hiconcept_jax.cli.command import CONFIG_HELP, Call, Command
+from hiconcept_jax.cli.process import start_jax
 
 
 def _train(call: Call) -> None:
     """Extracts (cached), fits, scores and reports. Run again, it resumes."""
-    settings = call.settings()
-    from hiconcept_jax.pipeline.training import train
+    start_jax(settings := call.settings())
     from hiconcept_jax.report.terminal import print_run
+    from hiconcept_jax.stages.training import train
 
-    name = Path(call.flags.config).stem
-    print_run(train(settings, call.workdir() if call.flags.workdir else None, name))
+    folder = call.workdir() if call.flags.workdir else None
+    folder, report = train(settings, folder, Path(call.flags.config).stem)
+    print_run(report)
+    print(f"Saved in {folder}. Open {folder / 'report.html'}")
 
 
 main = Command(

@@ -2,7 +2,8 @@
 
 import sys
 
-from hiconcept_jax.pipeline.command_line import Call, Command
+from hiconcept_jax.cli.command import Call, Command
+from hiconcept_jax.cli.process import start_jax
 
 
 def _verify(call: Call) -> None:
@@ -12,11 +13,14 @@ def _verify(call: Call) -> None:
     folder = call.workdir()
     groups = (group.split(",") for group in (call.flags.words or "").split(";"))
     lists = [words for group in groups if (words := [w.strip() for w in group if w.strip()])]
-    from hiconcept_jax.pipeline.verification import verify
-    from hiconcept_jax.report.verify_terminal import print_verification
+    start_jax(call.run_settings())
+    from hiconcept_jax.report.terminal import print_verification
+    from hiconcept_jax.stages.verifying import verify
 
-    verify(folder, call.overrides, lists, call.flags.examples, call.flags.pairs)
-    print_verification(folder)
+    print_verification(
+        *verify(folder, call.overrides, lists, call.flags.examples, call.flags.pairs)
+    )
+    print(f"Saved in {folder / 'verify.json'}, and in the report.")
 
 
 main = Command(

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import hiconcept_jax as hc
-from hiconcept_jax.pipeline.config_files import load_settings
-from hiconcept_jax.pipeline.settings import Settings
+from hiconcept_jax.runs.config_files import load_settings
+from hiconcept_jax.runs.settings import Settings
 from tests.support.arrays import clustered
 from tests.support.runs import Project, command, random_texts, write_csv
 

@@ -10,14 +10,15 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from hiconcept_jax.concepts import training
 from hiconcept_jax.concepts.linear import Dictionary
-from hiconcept_jax.concepts.settings import ConceptSettings
 from hiconcept_jax.core.activations import ActivationSet
 from hiconcept_jax.core.compiling import seed_from, split_key
-from hiconcept_jax.core.descent import Feed, Monitor, Optimizer, Terms, descend
+from hiconcept_jax.core.descent import Feed, Optimizer, Terms, descend
 from hiconcept_jax.core.errors import require
-from hiconcept_jax.core.heads import Head, margin_gradients
+from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.layers import unit
+from hiconcept_jax.core.scoring import with_gradients
 
 _SAMPLE_ELEMENTS = 1 << 24
 _MOST_POSITIONS = 40_000
@@ -49,11 +50,10 @@ class Sample(NamedTuple):
     gradients: Float[np.ndarray, "N D"]  # Of length one.
 
 
-def fit(
-    key: PRNGKeyArray, train: ActivationSet, head: Head, settings: ConceptSettings, monitor: Monitor
-) -> Grounded:
+def fit(key: PRNGKeyArray, task: training.Task) -> Grounded:
+    train, settings = task.train, task.settings
     sample_key, cluster_key, descent_key = split_key(key, 3)
-    sample = _important_positions(seed_from(sample_key), train, head, settings.gradient_power)
+    sample = _important_positions(seed_from(sample_key), train, task.head, settings.gradient_power)
     mean = jnp.asarray(train.moments().mean)
     detectors = _spherical_kmeans(cluster_key, unit(sample.values - mean), settings.count)
     model = Grounded(mean, detectors, detectors, jnp.float32(settings.grounded_threshold))
@@ -64,7 +64,7 @@ def fit(
         feed=Feed(lambda rows: Sample(*(a[rows] for a in sample)), len(sample.values), _BATCH),
         optimizer=Optimizer(settings.steps // 4, settings.learning_rate, final_share=0.0),
         key=descent_key,
-        monitor=monitor,
+        monitor=task.monitor,
         phase="impact",
     )
     return dataclasses.replace(model, directions=directions)
@@ -91,7 +91,8 @@ def _loss(directions: Float[Array, "K D"], fixed: Any, batch: Sample, key: PRNGK
 
 def _important_positions(seed: int, train: ActivationSet, head: Head, power: float) -> Sample:
     """Within a text, a position's chance grows as its gradient's length to the given power."""
-    gradients = train.gradients or _gradients_in_memory(train, head)
+    gradients = train.gradients or with_gradients(train, head).gradients
+    assert gradients
     weights = []
     for row in range(len(train)):
         lengths = np.linalg.norm(gradients.row(row), axis=-1).astype(np.float64)
@@ -102,12 +103,6 @@ def _important_positions(seed: int, train: ActivationSet, head: Head, power: flo
     count = min(_MOST_POSITIONS, _SAMPLE_ELEMENTS // train.width, 4 * len(chances))
     drawn = np.random.default_rng(seed).choice(len(chances), count, p=chances / chances.sum())
     return Sample(train.at_positions(drawn), np.asarray(unit(gradients.at_positions(drawn))))  # type: ignore[arg-type]
-
-
-def _gradients_in_memory(train: ActivationSet, head: Head) -> ActivationSet:
-    flat = np.concatenate(train.map_positions(functools.partial(margin_gradients, head)))
-    starts = np.cumsum(train.lengths) - train.lengths
-    return dataclasses.replace(train, shards=[flat], shard_of=np.zeros_like(starts), starts=starts)
 
 
 @functools.partial(jax.jit, static_argnames="count")

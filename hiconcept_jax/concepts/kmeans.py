@@ -8,11 +8,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from hiconcept_jax.concepts import training
 from hiconcept_jax.concepts.linear import Dictionary
-from hiconcept_jax.concepts.settings import ConceptSettings
 from hiconcept_jax.core.activations import ActivationSet
 from hiconcept_jax.core.compiling import seed_from
-from hiconcept_jax.core.descent import Monitor
-from hiconcept_jax.core.heads import Head
 
 
 @nnx.dataclass
@@ -37,8 +34,8 @@ def centres(key: PRNGKeyArray, train: ActivationSet, count: int) -> Float[np.nda
     return solver.cluster_centers_
 
 
-def fit(
-    key: PRNGKeyArray, train: ActivationSet, head: Head, settings: ConceptSettings, monitor: Monitor
-) -> Clusters:
-    mean = train.moments().mean
-    return Clusters(jnp.asarray(mean), jnp.asarray(centres(key, train, settings.count) - mean))
+def fit(key: PRNGKeyArray, task: training.Task) -> Clusters:
+    mean = task.train.moments().mean
+    return Clusters(
+        jnp.asarray(mean), jnp.asarray(centres(key, task.train, task.settings.count) - mean)
+    )

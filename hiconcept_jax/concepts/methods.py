@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class Method(NamedTuple):
     """One way to find concepts."""
 
-    module: str  # Under concepts/. It has `fit(key, train, head, settings, monitor)`.
+    module: str  # Under concepts/. It has `fit(key, task)`.
     stored_class: str  # What `fit` returns. Its name and fields are part of the checkpoint format.
     # Whether it learns from the gradients of token states. At model.layer=-1 it chooses a layer.
     needs_gradients: bool = False
@@ -57,6 +57,8 @@ def fit_concepts(
     monitor: "Monitor",
 ) -> "ConceptModel":
     """Checks the training rows, and fits the method that the settings name."""
+    from hiconcept_jax.concepts.training import Task
+
     positions = int(train.lengths.sum())
     require(
         positions > settings.count,
@@ -69,4 +71,5 @@ def fit_concepts(
         "The training activations are all the same, so there are no concepts to find. "
         "Check that the rows differ and that the right text column is read.",
     )
-    return METHODS[settings.method].load("fit")(key, train, head, settings, monitor)
+    method = METHODS[settings.method]
+    return method.load("fit")(key, Task(train, head, settings, monitor))

@@ -4,12 +4,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
+from hiconcept_jax.concepts import training
 from hiconcept_jax.concepts.linear import Projection
-from hiconcept_jax.concepts.settings import ConceptSettings
 from hiconcept_jax.core.activations import ActivationSet
-from hiconcept_jax.core.descent import Monitor
 from hiconcept_jax.core.errors import require
-from hiconcept_jax.core.heads import Head
 
 
 def principal_axes(
@@ -42,8 +40,6 @@ def projection(
     return Projection(*(jnp.asarray(array, jnp.float32) for array in arrays))
 
 
-def fit(
-    key: PRNGKeyArray, train: ActivationSet, head: Head, settings: ConceptSettings, monitor: Monitor
-) -> Projection:
-    mean, axes, _ = principal_axes(train, settings.count)
-    return projection(mean, axes, axes.T, train)
+def fit(key: PRNGKeyArray, task: training.Task) -> Projection:
+    mean, axes, _ = principal_axes(task.train, task.settings.count)
+    return projection(mean, axes, axes.T, task.train)

@@ -8,10 +8,6 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from hiconcept_jax.concepts import training
 from hiconcept_jax.concepts.kmeans import centres
 from hiconcept_jax.concepts.linear import Dictionary
-from hiconcept_jax.concepts.settings import ConceptSettings
-from hiconcept_jax.core.activations import ActivationSet
-from hiconcept_jax.core.descent import Monitor
-from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.layers import Affine, unit
 
 _ROUNDS = 30
@@ -57,9 +53,7 @@ def _alternate(sample: Float[Array, "N D"], directions: Float[Array, "K D"]) -> 
     return jax.lax.fori_loop(0, _ROUNDS, improve, unit(directions))
 
 
-def fit(
-    key: PRNGKeyArray, train: ActivationSet, head: Head, settings: ConceptSettings, monitor: Monitor
-) -> SemiNMF:
-    start = centres(key, train, settings.count)
-    directions = _alternate(training.large_sample(key, train), start)
-    return SemiNMF(jnp.asarray(train.moments().mean), directions)
+def fit(key: PRNGKeyArray, task: training.Task) -> SemiNMF:
+    start = centres(key, task.train, task.settings.count)
+    directions = _alternate(training.large_sample(key, task.train), start)
+    return SemiNMF(jnp.asarray(task.train.moments().mean), directions)

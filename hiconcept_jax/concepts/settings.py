@@ -1,10 +1,12 @@
 """Settings under `concepts.`."""
 
 import dataclasses
+import functools
+import math
 import numbers
 
 from hiconcept_jax.concepts.methods import METHODS
-from hiconcept_jax.core.errors import require, require_choice
+from hiconcept_jax.core.errors import require, require_between, require_choice
 
 REMOVALS = ("each", "random", "nearest", "sampled")
 MOST_CONCEPTS = 4096
@@ -16,9 +18,7 @@ class ConceptSettings:
     count: int = 10  # K, the context concept included.
     steps: int = 2000
     batch_size: int = 128  # In rows.
-    batch_positions: int = (
-        2048  # At a token-level split, a batch has fewer rows to stay below this.
-    )
+    batch_positions: int = 2048  # At a token-level split, batches shrink to stay below this.
     learning_rate: float = 3e-3
     final_rate_share: float = 0.3  # The rate falls linearly to this share of itself in each phase.
     hidden_width: int = 64
@@ -54,20 +54,16 @@ class ConceptSettings:
                 isinstance(value, numbers.Integral),
                 f"concepts.{name} must be a whole number, not {value!r}.",
             )
-        self._require_between(2, MOST_CONCEPTS, "count")
-        self._require_between(1, 10**7, "steps", "batch_size", "batch_positions", "hidden_width")
-        self._require_between(0, 0.99, "threshold", "conceptshap_threshold", "grounded_threshold")
-        self._require_between(0, 16, "gradient_power")
-        self._require_between(0, 1, "min_recovering_accuracy", "min_explained_variance")
-        self._require_between(0, 1e6, "tcvae_beta")
-        self._require_between(1, MOST_CONCEPTS, "sae_active")
-        self._require_between(
-            0, 1, "causal_start", "removal_probability", "final_rate_share", "dead_below"
-        )
-        weights = (field.name for field in dataclasses.fields(self) if "_weight" in field.name)
-        for name in weights:
-            value = getattr(self, name)
-            require(value >= 0, f"concepts.{name} must be 0 or more, not {value}.")
+        between = functools.partial(require_between, "concepts.", self)
+        between(2, MOST_CONCEPTS, "count")
+        between(1, 10**7, "steps", "batch_size", "batch_positions", "hidden_width")
+        between(0, 0.99, "threshold", "conceptshap_threshold", "grounded_threshold")
+        between(0, 16, "gradient_power")
+        between(0, 1, "min_recovering_accuracy", "min_explained_variance")
+        between(0, 1e6, "tcvae_beta")
+        between(1, MOST_CONCEPTS, "sae_active")
+        between(0, 1, "causal_start", "removal_probability", "final_rate_share", "dead_below")
+        between(0, math.inf, *(name for name in vars(self) if "_weight" in name))
         require(self.learning_rate > 0, "concepts.learning_rate must be above 0.")
 
     @property
@@ -83,10 +79,3 @@ class ConceptSettings:
         if not (self.has_floors and self.causal_weight and METHODS[self.method].has_causal_loss):
             return [self.causal_weight]
         return [*(self.causal_weight / 2**halvings for halvings in range(6)), 0.0]
-
-    def _require_between(self, low: float, high: float, *names: str) -> None:
-        for name in names:
-            value = getattr(self, name)
-            require(
-                low <= value <= high, f"concepts.{name} must be from {low} to {high}, not {value}."
-            )

@@ -11,12 +11,9 @@ from jax.scipy.stats import norm
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from hiconcept_jax.concepts import training
-from hiconcept_jax.concepts.settings import ConceptSettings
-from hiconcept_jax.core.activations import ActivationSet
 from hiconcept_jax.core.compiling import split_key
 from hiconcept_jax.core.concept_model import ConceptModel
-from hiconcept_jax.core.descent import Monitor, Terms
-from hiconcept_jax.core.heads import Head
+from hiconcept_jax.core.descent import Terms
 from hiconcept_jax.core.layers import Affine, unit
 
 _WIDTH = 200
@@ -88,9 +85,8 @@ def _perceptron(key: PRNGKeyArray, *widths: int) -> tuple[Affine, ...]:
     return tuple(map(Affine.random, keys, widths, widths[1:]))
 
 
-def fit(
-    key: PRNGKeyArray, train: ActivationSet, head: Head, settings: ConceptSettings, monitor: Monitor
-) -> TCVAE:
+def fit(key: PRNGKeyArray, task: training.Task) -> TCVAE:
+    train, settings = task.train, task.settings
     encoder_key, decoder_key, descent_key = split_key(key, 3)
     count, width, moments, rows = settings.count, train.width, train.moments(), train.positions()
     layers: dict[str, Any] = {
@@ -100,7 +96,7 @@ def fit(
     mean, deviation = jnp.asarray(moments.mean), jnp.float32(moments.deviation)
     model = TCVAE(mean, deviation, jnp.zeros((count, width)), **layers)
     fixed = (model, float(len(rows)), settings.tcvae_beta)
-    layers = training.run(_loss, layers, fixed, descent_key, rows, settings, monitor)
+    layers = training.run(_loss, layers, fixed, descent_key, task._replace(train=rows))
     model = dataclasses.replace(model, **layers)
     # A latent has no direction of its own, so take the one along which it covaries.
     sample = jnp.asarray(train.sample(4096, seed=0))

@@ -10,10 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from hiconcept_jax.concepts import training
 from hiconcept_jax.concepts.linear import Dictionary
-from hiconcept_jax.concepts.settings import ConceptSettings
-from hiconcept_jax.core.activations import ActivationSet
-from hiconcept_jax.core.descent import Monitor, Terms
-from hiconcept_jax.core.heads import Head
+from hiconcept_jax.core.descent import Terms
 from hiconcept_jax.core.layers import Affine, unit
 
 
@@ -35,9 +32,8 @@ def _loss(model: TopK, fixed: Any, batch: training.TrainingBatch, key: PRNGKeyAr
     return {"autoencoding": jnp.mean((model.decode(model.encode(values)) - values) ** 2)}
 
 
-def fit(
-    key: PRNGKeyArray, train: ActivationSet, head: Head, settings: ConceptSettings, monitor: Monitor
-) -> TopK:
+def fit(key: PRNGKeyArray, task: training.Task) -> TopK:
+    train, settings = task.train, task.settings
     start_key, descent_key = jax.random.split(key)
     moments = train.moments()
     # Directions that start on the data, with a tied encoder, leave no latent dead.
@@ -45,7 +41,7 @@ def fit(
     encoder = Affine(directions.T, jnp.zeros(settings.count))
     active = min(settings.sae_active, settings.count)
     start = TopK(jnp.zeros(train.width), directions, encoder, active)
-    model = training.run(_loss, start, moments, descent_key, train.positions(), settings, monitor)
+    model = training.run(_loss, start, moments, descent_key, task._replace(train=train.positions()))
     # It was trained on standardised activations. This is the same model on the raw ones.
     return TopK(
         mean=moments.mean + moments.deviation * model.mean,

@@ -23,6 +23,15 @@ _START_SAMPLE = 2048
 _SAMPLE_VECTORS, _SAMPLE_ELEMENTS = 40_000, 1 << 25
 
 
+class Task(NamedTuple):
+    """What every method's `fit` is given."""
+
+    train: ActivationSet
+    head: Head
+    settings: ConceptSettings
+    monitor: Monitor
+
+
 class TrainingBatch(NamedTuple):
     activations: Activations
     probabilities: Float[Array, "B C"]  # The classifier's, never the gold labels.
@@ -34,14 +43,15 @@ def run(
     params: Params,
     fixed: Any,
     key: PRNGKeyArray,
-    train: ActivationSet,
-    settings: ConceptSettings,
-    monitor: Monitor,
+    task: Task,
     *,
     phase: str = "reconstruction",
     steps: int | None = None,
     derive: Callable[[TrainingBatch], TrainingBatch] | None = None,
 ) -> Params:
+    """Minimises `loss` over the task's rows, with its settings."""
+    train, _, settings, monitor = task
+
     def take(rows: Int[np.ndarray, " n"]) -> TrainingBatch:
         return TrainingBatch(train.take(rows), train.probabilities[rows])
 
@@ -60,10 +70,12 @@ def run(
     )
 
 
-def training_head(head: Head, train: ActivationSet) -> Head:
+def with_training_head(task: Task) -> Task:
+    """Swaps the head for its cheaper stand-in, where it has one."""
+    train = task.train
     count = min(len(train), max(32, _HEAD_SAMPLE_ROWS // train.longest))
     sample = train.take(np.linspace(0, len(train) - 1, count).astype(int))
-    return head.for_training(jax.device_put(sample.values))
+    return task._replace(head=task.head.for_training(jax.device_put(sample.values)))
 
 
 def starting_directions(

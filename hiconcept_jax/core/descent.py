@@ -109,6 +109,15 @@ class State(NamedTuple):
     curves: dict[str, Float[Array, " points"]]  # Each term's mean over equal stretches of steps.
 
 
+@dataclasses.dataclass(frozen=True)
+class LossCurves:
+    """How each term of the loss went during one phase."""
+
+    phase: str
+    steps: int
+    terms: dict[str, list[float]]
+
+
 class Monitor:
     """Watches the phases of a fit. This one does nothing; others show progress and checkpoint."""
 

@@ -1,6 +1,7 @@
 """The one exception for mistakes that a user can correct."""
 
 import difflib
+import math
 from collections.abc import Iterable
 
 
@@ -11,6 +12,14 @@ class UserError(ValueError):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise UserError(message)
+
+
+def require_between(section: str, settings: object, low: float, high: float, *names: str) -> None:
+    """Requires those fields of a settings class to lie from `low` to `high`."""
+    wanted = f"{low} or more" if high == math.inf else f"from {low} to {high}"
+    for name in names:
+        value = getattr(settings, name)
+        require(low <= value <= high, f"{section}{name} must be {wanted}, not {value}.")
 
 
 def require_choice(what: str, value: str, choices: Iterable[str]) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 from hiconcept_jax.core import metrics
 from hiconcept_jax.core.activations import Activations, ActivationSet
 from hiconcept_jax.core.concept_model import ConceptModel
-from hiconcept_jax.core.heads import Head
+from hiconcept_jax.core.heads import Head, margin_gradients
 from hiconcept_jax.core.interventions import (
     erased_probabilities,
     insertion_masks,
@@ -66,6 +67,24 @@ def presence(concepts: ConceptModel, rows: ActivationSet) -> Float[np.ndarray, "
 
 def token_codes(concepts: ConceptModel, rows: ActivationSet) -> list[Float[np.ndarray, "P K"]]:
     return rows.map_positions(functools.partial(_codes, concepts))
+
+
+def with_gradients(
+    rows: ActivationSet, head: Head, is_word: Iterable[Bool[np.ndarray, " P"]] | None = None
+) -> ActivationSet:
+    """Adds the prediction's gradients, in memory. They are zero where `is_word` is false."""
+    gradients = rows.map_positions(functools.partial(margin_gradients, head))
+    flat = np.concatenate(gradients if is_word is None else only_words(gradients, is_word))
+    starts = np.cumsum(rows.lengths) - rows.lengths
+    found = dataclasses.replace(rows, shards=[flat], shard_of=np.zeros_like(starts), starts=starts)
+    return dataclasses.replace(rows, gradients=found)
+
+
+def only_words(
+    gradients: Iterable[Float[np.ndarray, "P D"]], is_word: Iterable[Bool[np.ndarray, " P"]]
+) -> list[Float[np.ndarray, "P D"]]:
+    """Zeroes what is no word: [CLS], [SEP], prompts and punctuation have large gradients."""
+    return [row * kept[: len(row), None] for row, kept in zip(gradients, is_word, strict=True)]
 
 
 def probabilities_under(

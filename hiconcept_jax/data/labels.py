@@ -10,12 +10,11 @@ from jaxtyping import Int
 
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.outputs import Output
-from hiconcept_jax.data.cells import Lazy
 from hiconcept_jax.data.class_matching import MISSING, TRUTH, classes_in, label_key, match_classes
 from hiconcept_jax.data.columns import find_column, label_column
 from hiconcept_jax.data.examples import UNLABELLED
 from hiconcept_jax.data.settings import DataSettings
-from hiconcept_jax.data.table import Table, fold, is_blank
+from hiconcept_jax.data.table import Lazy, Table, fold, is_blank
 
 FLAGS = {"0": 0, "1": 1} | TRUTH | dict.fromkeys(MISSING, UNLABELLED)
 

@@ -1,4 +1,4 @@
-"""From `data.` settings to shuffled, split and labelled examples."""
+"""Reads a source as labelled examples, as plain texts, or as pairs of a text and its edit."""
 
 import dataclasses
 import logging
@@ -11,16 +11,15 @@ import numpy as np
 from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.data import columns
-from hiconcept_jax.data.cells import Lazy, select
-from hiconcept_jax.data.examples import UNLABELLED, Examples
+from hiconcept_jax.data.columns import text_column
+from hiconcept_jax.data.examples import UNLABELLED, Examples, shuffle_and_split
 from hiconcept_jax.data.labels import read_labels, require_several_classes
 from hiconcept_jax.data.readers.decoding import unify_line_endings
 from hiconcept_jax.data.readers.hub import is_hub_id, read_hub
 from hiconcept_jax.data.readers.limits import MAX_CELL_CHARACTERS
 from hiconcept_jax.data.readers.local import read_table
 from hiconcept_jax.data.settings import DataSettings
-from hiconcept_jax.data.splitting import shuffle_and_split
-from hiconcept_jax.data.table import Table, is_blank
+from hiconcept_jax.data.table import Lazy, Table, fold, is_blank, select
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR, join_pair, whole_characters
 
 logger = logging.getLogger(__name__)
@@ -38,7 +37,7 @@ def table_examples(
     table: Table, settings: DataSettings, class_names: Sequence[str], output: Output
 ) -> Examples:
     text_index = columns.text_column(table, settings)
-    texts = _texts(table, text_index, settings.pair_column)
+    texts = table_texts(table, text_index, settings.pair_column)
 
     usable, rows, splits = shuffle_and_split(texts, settings)
 
@@ -61,23 +60,26 @@ def table_examples(
     return Examples(select(texts, rows), rows, splits, labels, table.origin, tuple(class_names))
 
 
-def read_texts(path: str | Path, text_column: str = "", pair_column: str = "") -> list[str]:
-    """The text of every data row, in order. An empty one is "", so that rows stay aligned."""
-    settings = DataSettings(text_column=text_column, pair_column=pair_column)
+def read_texts(path: str | Path, settings: DataSettings = DataSettings()) -> list[str]:  # noqa: B008
+    """Returns the text of every data row, in order. An empty one is "", so rows stay aligned.
+
+    Only the settings that describe a file's layout count; `source` and `max_rows` do not.
+    """
     table = read_table(path, settings)
-    return list(_texts(table, columns.text_column(table, settings), pair_column))
+    return list(table_texts(table, columns.text_column(table, settings), settings.pair_column))
 
 
-def column_texts(table: Table, index: int) -> Sequence[str]:
+def _column_texts(table: Table, index: int) -> Sequence[str]:
     cells = table.columns[index]
     return Lazy(lambda row: _text(cells[row], row, table.origin), len(cells))
 
 
-def _texts(table: Table, text_index: int, pair_column: str) -> Sequence[str]:
-    firsts = column_texts(table, text_index)
+def table_texts(table: Table, text_index: int, pair_column: str = "") -> Sequence[str]:
+    """Returns a column's texts, each joined to its second text if `pair_column` names one."""
+    firsts = _column_texts(table, text_index)
     if not pair_column:
         return firsts
-    seconds = column_texts(table, columns.find_column(table, pair_column, "data.pair_column"))
+    seconds = _column_texts(table, columns.find_column(table, pair_column, "data.pair_column"))
 
     def pair(row: int) -> str:
         first, second = firsts[row], seconds[row]
@@ -100,3 +102,42 @@ def _text(cell: Any, row: int, origin: str) -> str:
             f"Data row {row} of {origin} has over {MAX_CELL_CHARACTERS:,} characters. Shorten it."
         )
     return unify_line_endings(whole_characters(text)).replace(PAIR_SEPARATOR, " ")
+
+
+_ORIGINAL, _EDITED = (
+    ("original", "original text"),
+    ("edited", "edited text", "edit", "counterfactual"),
+)
+_GROUP = ("pair id", "batch id", "original id")
+
+
+def read_pairs(path: str | Path, settings: DataSettings = DataSettings()) -> list[tuple[str, str]]:  # noqa: B008
+    """Returns the (original, edited) texts of a file, whose layout `settings` may settle.
+
+    The file has a row for each pair, or a row for each text with an id that joins edits to their
+    original. Only the second kind has a `text_column` and a `pair_column`.
+    """
+    table = read_table(path, settings)
+    columns = {fold(name): index for index, name in enumerate(table.names)}
+
+    def find(names: tuple[str, ...]) -> int | None:
+        return next((columns[name] for name in names if name in columns), None)
+
+    original, edited, group = find(_ORIGINAL), find(_EDITED), find(_GROUP)
+    if original is not None and edited is not None:
+        pairs = list(zip(table_texts(table, original), table_texts(table, edited), strict=True))
+    else:
+        require(
+            group is not None,
+            f"{path} needs the columns original and edited, or a text column and a pair_id that "
+            f"joins each original to the edits after it. It has: {', '.join(table.names)}.",
+        )
+        firsts: dict[str, str] = {}
+        texts = table_texts(table, text_column(table, settings), settings.pair_column)
+        keyed = zip(table.columns[group or 0], texts, strict=True)
+        pairs = [
+            (firsts.setdefault(str(key), text), text) for key, text in keyed if not is_blank(key)
+        ]
+    pairs = [(before, after) for before, after in pairs if before and after and before != after]
+    require(len(pairs) >= 3, f"{path} holds {len(pairs)} pairs of different texts. Give 3 or more.")
+    return pairs

@@ -69,6 +69,11 @@ def name_concepts(naming: NamingSettings, keywords: Sequence[Sequence[str]]) -> 
 
 
 def _remote(naming: NamingSettings) -> Chat:
+    """Returns a function that asks the endpoint.
+
+    `huggingface_hub.InferenceClient` won't do: it sends the user's Hub token where there is no
+    key, adds "/v1" to other base URLs, and refuses even a local endpoint under HF_HUB_OFFLINE.
+    """
     url = naming.endpoint.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
 
     def chat(messages: list[dict[str, str]]) -> str:

@@ -6,7 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from hiconcept_jax.evidence.verdicts import correlation
+from hiconcept_jax.core.concept_model import ConceptModel
+from hiconcept_jax.core.errors import require
+from hiconcept_jax.core.scoring import token_codes
+from hiconcept_jax.evidence.statistics import correlation
+from hiconcept_jax.models.forward import activations_of
+from hiconcept_jax.models.reading import Reading
+from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 
 _RIDGE = 1e-2
 
@@ -38,16 +44,48 @@ class AmountModel:
         return np.einsum("nak,akc->knc", change, self.weights)
 
 
+@dataclasses.dataclass(frozen=True)
+class Carrier:
+    id: int
+    share: float  # Of the real change, that this concept's contribution accounts for.
+
+
+@dataclasses.dataclass(frozen=True)
+class PairChanges:
+    """How well the change in concepts between two texts predicts the change in output."""
+
+    pairs: int
+    agreement: float | None
+    error: float
+    error_of_zero: float
+    carriers: list[Carrier]
+
+
+def explain_pairs(
+    train: Reading, concepts: ConceptModel, pairs: Sequence[tuple[str, str]]
+) -> PairChanges:
+    """Fits the linear model on the training rows, and tests it on the pairs."""
+    require(
+        PAIR_SEPARATOR not in train.texts[0],
+        "A file of pairs holds single texts and their edits, but this run's model reads "
+        "sentence pairs. Leave --pairs out.",
+    )
+    rows = activations_of(train.classifier, train.layer, [text for pair in pairs for text in pair])
+    known, held = (concept_amounts(token_codes(concepts, r)) for r in (train.activations, rows))
+    model = AmountModel.fit(known, train.probabilities)
+    real = rows.probabilities[1::2] - rows.probabilities[::2]
+    return explain_changes(model.contributions(held[1::2] - held[::2]), real)
+
+
 def explain_changes(
     contributions: Float[np.ndarray, "K N C"], real: Float[np.ndarray, "N C"]
-) -> dict[str, object]:
+) -> PairChanges:
     predicted, total = contributions.sum(axis=0), float(np.sum(real**2))
     shares = np.einsum("knc,nc->k", contributions, real) / (total or 1)
-    return {
-        "pairs": len(real),
-        "agreement": correlation(predicted.ravel(), real.ravel()),
-        "error": float(np.linalg.norm(predicted - real, axis=1).mean()),
-        "error_of_zero": float(np.linalg.norm(real, axis=1).mean()),
-        # The share of the real change that each concept's contribution accounts for.
-        "carriers": [{"id": int(i), "share": float(shares[i])} for i in np.argsort(-shares)],
-    }
+    return PairChanges(
+        pairs=len(real),
+        agreement=correlation(predicted.ravel(), real.ravel()),
+        error=float(np.linalg.norm(predicted - real, axis=1).mean()),
+        error_of_zero=float(np.linalg.norm(real, axis=1).mean()),
+        carriers=[Carrier(int(i), float(shares[i])) for i in np.argsort(-shares)],
+    )

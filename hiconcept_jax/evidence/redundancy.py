@@ -1,12 +1,13 @@
 """Concepts that say nothing new: they repeat another concept, or a predicted class."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 _DUPLICATE_ABOVE = 0.9
 _RESTATES_ABOVE = 0.8
+_RECURS_ABOVE = 0.7  # The correlation of codes at which two fits found the same concept.
 
 
 def duplicates(presence: Float[np.ndarray, "N K"], ranked: Sequence[int]) -> dict[int, int]:
@@ -30,11 +31,11 @@ def restated_classes(
     return {i: int(row.argmax()) for i, row in enumerate(alike) if row.max() > _RESTATES_ABOVE}
 
 
-def best_matches(
-    own: Float[np.ndarray, "N K"], other: Float[np.ndarray, "N J"]
+def recurrence(
+    own: Float[np.ndarray, "N K"], others: Iterable[Float[np.ndarray, "N J"]]
 ) -> Float[np.ndarray, " K"]:
-    """Each concept's highest correlation with any concept of another fit."""
-    return _correlations(own, other).max(axis=1)
+    """Returns, for each concept, the share of other fits whose codes hold a close match."""
+    return np.mean([_correlations(own, o).max(axis=1) >= _RECURS_ABOVE for o in others], axis=0)
 
 
 def _correlations(first: np.ndarray, second: np.ndarray) -> Float[np.ndarray, "A B"]:

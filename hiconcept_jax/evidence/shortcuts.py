@@ -11,15 +11,14 @@ import itertools
 import logging
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from hiconcept_jax.evidence.controls import Lexicon
 from hiconcept_jax.evidence.predictor import Predictor
-from hiconcept_jax.evidence.statistics import share_interval
-from hiconcept_jax.evidence.verdicts import FEWEST_TEXTS
+from hiconcept_jax.evidence.statistics import FEWEST_TEXTS, share_interval
+from hiconcept_jax.evidence.word_tests import Lexicon
 from hiconcept_jax.text.edits import first_words, insert_phrase
 from hiconcept_jax.text.keywords import WordTable
 
@@ -30,6 +29,27 @@ _TIMES_CONTROL, _LEAST_RATE = 3, 0.1
 _RARE_SHARE = 0.05
 
 logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class FlippedText:
+    text: str
+    before: float  # The probability of the shortcut's class.
+    after: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Shortcut:
+    word: str
+    label: str
+    flip_rate: float
+    flip_interval: tuple[float, float]
+    control_rate: float
+    texts: int
+    share_of_texts: float
+    rare: bool
+    score: float
+    examples: list[FlippedText]
 
 
 class Candidate(NamedTuple):
@@ -91,7 +111,7 @@ class ShortcutSearch:
 
     def measure(
         self, survivors: Sequence[tuple[Candidate, int]], texts: Sequence[str], most: int
-    ) -> list[dict[str, Any]]:
+    ) -> list[Shortcut]:
         """Those that flip far more predictions than controls do, strongest first."""
         found = []
         for label in sorted({label for _, label in survivors}):
@@ -109,10 +129,9 @@ class ShortcutSearch:
         flagged = [
             record
             for record in found
-            if record["flip_interval"][0]
-            > max(_TIMES_CONTROL * record["control_rate"], _LEAST_RATE)
+            if record.flip_interval[0] > max(_TIMES_CONTROL * record.control_rate, _LEAST_RATE)
         ]
-        return sorted(flagged, key=lambda record: -record["score"])
+        return sorted(flagged, key=lambda record: -record.score)
 
     def _balanced(self, texts: Sequence[str], each: int) -> list[str]:
         """Up to `each` texts of each of a few predicted classes."""
@@ -155,7 +174,7 @@ class ShortcutSearch:
         carriers: Sequence[str],
         places: np.ndarray,
         control: float,
-    ) -> dict[str, Any]:
+    ) -> Shortcut:
         edited = list(
             map(
                 insert_phrase,
@@ -167,25 +186,21 @@ class ShortcutSearch:
         before, after = self.predictor(carriers), self.predictor(edited)
         flipped = np.flatnonzero(self.predictor.chosen(after)[:, label])
         rate = len(flipped) / len(carriers)
-        return {
-            "word": candidate.phrase,
-            "label": self.class_names[label],
-            "flip_rate": rate,
-            "flip_interval": share_interval(len(flipped), len(carriers)),
-            "control_rate": control,
-            "texts": len(carriers),
-            "share_of_texts": candidate.share,
-            "rare": candidate.share < _RARE_SHARE,
-            "score": (rate - control) * candidate.rarity,
-            "examples": [
-                {
-                    "text": edited[i],
-                    "before": float(before[i, label]),
-                    "after": float(after[i, label]),
-                }
+        return Shortcut(
+            word=candidate.phrase,
+            label=self.class_names[label],
+            flip_rate=rate,
+            flip_interval=share_interval(len(flipped), len(carriers)),
+            control_rate=control,
+            texts=len(carriers),
+            share_of_texts=candidate.share,
+            rare=candidate.share < _RARE_SHARE,
+            score=(rate - control) * candidate.rarity,
+            examples=[
+                FlippedText(edited[i], float(before[i, label]), float(after[i, label]))
                 for i in sorted(flipped, key=lambda i: len(edited[i]))[:2]
             ],
-        }
+        )
 
 
 def _log_odds(probabilities: np.ndarray) -> np.ndarray:

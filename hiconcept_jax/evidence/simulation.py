@@ -1,10 +1,11 @@
-"""Scores a forward-simulation study: how well people guess a model's predictions."""
+"""A forward-simulation study (section 5.5): how well people guess a model's predictions."""
 
+import dataclasses
 import itertools
+import random
 import statistics
-from collections import Counter
-from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from hiconcept_jax.evidence.statistics import share_interval
 
@@ -18,32 +19,103 @@ class Answer(NamedTuple):
     seconds: float
 
 
+@dataclasses.dataclass(frozen=True)
+class Item:
+    text: str
+    predicted: int  # Among the options.
+
+
+@dataclasses.dataclass(frozen=True)
+class StudyKey:
+    """What participants must not see."""
+
+    id: str
+    conditions: list[str]
+    options: list[str]
+    items: list[Item]
+
+    def allows(self, answer: Answer) -> bool:
+        """Says whether the study's page can have written the answer."""
+        return (
+            all(isinstance(n, int) for n in (answer.item, answer.choice))
+            and answer.item in range(len(self.items))
+            and answer.condition
+            == condition_of(answer.participant, answer.item, len(self.conditions))
+            and answer.choice in range(len(self.options))
+            and answer.confidence in range(1, 6)
+            and 0 <= answer.seconds < float("inf")
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class ConditionScore:
+    name: str
+    answers: int
+    accuracy: float | None
+    accuracy_interval: tuple[float, float] | None
+    confidence: float | None
+    seconds: float | None
+    kappa_with_model: float | None
+    kappa_between_participants: float | None
+
+
+@dataclasses.dataclass(frozen=True)
+class StudyResults:
+    participants: int
+    unfinished: list[int]
+    conditions: list[ConditionScore]
+
+
 def condition_of(participant: int, item: int, condition_count: int) -> int:
     """A Latin square: consecutive participants see each text under every condition in turn."""
     return (participant + item) % condition_count
 
 
-def cohen_kappa(first: Sequence[Hashable], second: Sequence[Hashable]) -> float | None:
-    """Agreement beyond chance. None where chance alone would give full agreement."""
-    total, counts = len(first), Counter(second)
-    by_chance = sum(counts[choice] for choice in first)
-    agreed = sum(a == b for a, b in zip(first, second, strict=True))
-    return None if by_chance == total**2 else (agreed * total - by_chance) / (total**2 - by_chance)
+def cohen_kappa(first: Sequence[int], second: Sequence[int]) -> float | None:
+    """Returns the agreement beyond chance, or None where chance alone gives full agreement."""
+    from sklearn.metrics import cohen_kappa_score
+
+    return float(cohen_kappa_score(first, second)) if len({*first, *second}) > 1 else None
 
 
-def score_condition(answers: Sequence[Answer], predicted: Sequence[int]) -> dict[str, Any]:
-    """`answers` are those of one condition; `predicted` is the model's choice for each item."""
+def balanced_sample(pool: dict[str, str], count: int, generator: random.Random) -> list[str]:
+    """Draws equally many texts of each prediction, so that one guess cannot score well."""
+    by_prediction: dict[str, list[str]] = {}
+    for text in generator.sample(sorted(pool), len(pool)):
+        by_prediction.setdefault(pool[text], []).append(text)
+    rounds = itertools.zip_longest(*by_prediction.values())
+    chosen = [text for texts in rounds for text in texts if text is not None][:count]
+    generator.shuffle(chosen)  # A text's place must not tell its prediction.
+    return chosen
+
+
+def score_study(key: StudyKey, sheets: Mapping[int, Sequence[Answer]]) -> StudyResults:
+    """Scores each condition, from each participant's answers."""
+    answers = [answer for sheet in sheets.values() for answer in sheet]
+    predicted = [item.predicted for item in key.items]
+    unfinished = sorted(p for p, sheet in sheets.items() if len(sheet) < len(predicted))
+    conditions = [
+        _score_condition(name, [a for a in answers if a.condition == i], predicted)
+        for i, name in enumerate(key.conditions)
+    ]
+    return StudyResults(len(sheets), unfinished, conditions)
+
+
+def _score_condition(
+    name: str, answers: Sequence[Answer], predicted: Sequence[int]
+) -> ConditionScore:
     choices, truth = [a.choice for a in answers], [predicted[a.item] for a in answers]
     right = sum(a == b for a, b in zip(choices, truth, strict=True))
-    return {
-        "answers": len(answers),
-        "accuracy": right / len(answers) if answers else None,
-        "accuracy_interval": share_interval(right, len(answers)) if answers else None,
-        "confidence": _mean([a.confidence for a in answers]),
-        "seconds": _mean([a.seconds for a in answers]),
-        "kappa_with_model": cohen_kappa(choices, truth),
-        "kappa_between_participants": _mean_pairwise_kappa(answers),
-    }
+    return ConditionScore(
+        name=name,
+        answers=len(answers),
+        accuracy=right / len(answers) if answers else None,
+        accuracy_interval=share_interval(right, len(answers)) if answers else None,
+        confidence=_mean([a.confidence for a in answers]),
+        seconds=_mean([a.seconds for a in answers]),
+        kappa_with_model=cohen_kappa(choices, truth),
+        kappa_between_participants=_mean_pairwise_kappa(answers),
+    )
 
 
 def _mean_pairwise_kappa(answers: Sequence[Answer]) -> float | None:

@@ -71,6 +71,10 @@ class Classifier(abc.ABC):
     def logits(self, batch: Batch) -> Float[Array, "B L"]:
         """The whole model, without the shortcuts that φ takes, so that it can check ψ∘φ."""
 
+    def name(self, decisions: Int[np.ndarray, " G"]) -> str:
+        """Names one row's class, or its labels."""
+        return self.output.name_decisions(decisions, self.class_names)
+
     def can(self, ability: Ability) -> bool:
         return ability in self.abilities
 
@@ -83,3 +87,8 @@ class Classifier(abc.ABC):
             f"model.layer is {layer}, but this model has no split there. Use 0 to "
             f"{self.depth - 1}, or -1 for the vector that feeds the last linear layer.",
         )
+
+
+def word_layer(depth: int) -> int:
+    """Picks a layer late enough for a word's sense, and early enough that it stays in the word."""
+    return min(max(1, round(depth / 3)), depth - 1)

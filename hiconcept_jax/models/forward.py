@@ -36,7 +36,7 @@ def batch_positions() -> int:
 
 
 def activations_of(classifier: Classifier, layer: int, texts: Sequence[str]) -> ActivationSet:
-    """For texts that are not in a store. The result is held in memory."""
+    """Runs the classifier on texts that are in no store, and holds the result in memory."""
     return activation_set(list(run_batches(classifier, classifier.prepare(texts), layer)))
 
 

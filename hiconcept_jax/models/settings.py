@@ -1,8 +1,10 @@
 """Settings under `model.` and `finetune.`."""
 
 import dataclasses
+import functools
+import math
 
-from hiconcept_jax.core.errors import require, require_choice
+from hiconcept_jax.core.errors import require, require_between, require_choice
 
 LAST_LAYER = -1
 PLACEHOLDER = "{text}"
@@ -61,8 +63,7 @@ class Sizes:
     canvas: int = 32  # A toy picture's side, in pixels.
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            require(value >= 1, f"finetune.sizes.{name} must be 1 or more, not {value}.")
+        require_between("finetune.sizes.", self, 1, math.inf, *vars(self))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,16 +88,12 @@ class FinetuneSettings:
             not (self.base and self.architecture),
             "finetune.base and finetune.architecture are both set. Empty one of them.",
         )
-        rules = {
-            "seed": (0 <= self.seed < 2**31, f"from 0 to {2**31 - 1}"),
-            "max_rows": (self.max_rows >= 0, "0 or more"),
-            "epochs": (self.epochs > 0, "above 0"),
-            "batch_size": (self.batch_size >= 1, "1 or more"),
-            "learning_rate": (self.learning_rate > 0, "above 0"),
-            "warmup_share": (0 <= self.warmup_share < 1, "0 or more, and below 1"),
-            "final_rate_share": (0 <= self.final_rate_share <= 1, "from 0 to 1"),
-            "clip_norm": (self.clip_norm >= 0, "0 or more"),
-            "dropout": (0 <= self.dropout < 1, "0 or more, and below 1"),
-        }
-        for name, (holds, wanted) in rules.items():
-            require(holds, f"finetune.{name} must be {wanted}, not {getattr(self, name)}.")
+        between = functools.partial(require_between, "finetune.", self)
+        between(0, 2**31 - 1, "seed")
+        between(0, math.inf, "max_rows", "clip_norm")
+        between(1, math.inf, "batch_size")
+        between(0, 1, "warmup_share", "final_rate_share", "dropout")
+        for name in ("epochs", "learning_rate"):
+            require(getattr(self, name) > 0, f"finetune.{name} must be above 0.")
+        for name in ("warmup_share", "dropout"):
+            require(getattr(self, name) < 1, f"finetune.{name} must be below 1.")

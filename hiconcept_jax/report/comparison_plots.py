@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from hiconcept_jax.report.comparison_tables import HEADINGS, Group, Result, groups_of
+from hiconcept_jax.report.comparison_tables import HEADINGS, CellResult, Group, groups_of
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS: tuple[str, ...] = (
@@ -41,7 +41,7 @@ _CURVES = {
 Styles = dict[str, dict[str, Any]]
 
 
-def comparison_plots(results: Sequence[Result], sweep: str) -> dict[str, bytes]:
+def comparison_plots(results: Sequence[CellResult], sweep: str) -> dict[str, bytes]:
     groups = groups_of(results)
     methods = dict.fromkeys(group.method for group in groups)
     styles = {method: _style(method, number) for number, method in enumerate(methods)}
@@ -70,7 +70,7 @@ def _curves(groups: list[Group], name: str, styles: Styles) -> Figure:
     figure, panels = _panels(len(cases))
     for group in groups:
         curves, panel = np.array(group.values(name)), panels[cases.index(group.case)]
-        steps = group.metrics[0].get(f"{name}_at") or np.arange(1, curves.shape[1] + 1)
+        steps = getattr(group.metrics[0], f"{name}_at", None) or np.arange(1, curves.shape[1] + 1)
         style = styles[group.method]
         panel.plot(steps, curves.mean(axis=0), markevery=max(1, len(steps) // 10), **style)
         low, high = curves.min(axis=0), curves.max(axis=0)

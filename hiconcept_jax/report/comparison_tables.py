@@ -1,13 +1,16 @@
 """A comparison as Markdown, CSV and LaTeX: each metric's mean and spread over seeds."""
 
+import dataclasses
 import re
 import statistics
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from hiconcept_jax.data.csv_writing import csv_bytes
+from msgspec import UNSET, UnsetType
 
-Result = dict[str, Any]
+from hiconcept_jax.attribution.phrases.faithfulness import PhraseScores
+from hiconcept_jax.data.csv_writing import csv_bytes
+from hiconcept_jax.describe.evaluation import CellMetrics
 
 HEADINGS = {
     "recovering_accuracy": "Recovering acc.",
@@ -32,16 +35,28 @@ HEADINGS = {
 }
 
 
+@dataclasses.dataclass(frozen=True)
+class CellResult:
+    """One method with one seed in one case. It has either metrics or an error."""
+
+    case: str
+    swept: str
+    method: str
+    seed: str
+    metrics: CellMetrics | PhraseScores | UnsetType = UNSET
+    error: str | UnsetType = UNSET
+
+
 class Group(NamedTuple):
     """One method in one case, over its seeds."""
 
     case: str
     swept: str
     method: str
-    metrics: list[dict[str, Any]]
+    metrics: list[CellMetrics | PhraseScores]
 
     def values(self, name: str) -> list[Any]:
-        return [metrics[name] for metrics in self.metrics if metrics.get(name) is not None]
+        return [value for own in self.metrics if (value := _figure(own, name)) is not None]
 
     def summary(self, name: str) -> tuple[float | None, float | None]:
         """The mean, and the sample standard deviation."""
@@ -50,22 +65,22 @@ class Group(NamedTuple):
         return statistics.fmean(values) if values else None, spread
 
 
-def groups_of(results: Sequence[Result]) -> list[Group]:
-    grouped: dict[tuple[str, str, str], list[dict[str, Any]]] = {}
+def groups_of(results: Sequence[CellResult]) -> list[Group]:
+    grouped: dict[tuple[str, str, str], list[CellMetrics | PhraseScores]] = {}
     for result in results:
-        if "metrics" in result:
-            key = (result["case"], result["swept"], result["method"])
-            grouped.setdefault(key, []).append(result["metrics"])
+        if result.metrics is not UNSET:
+            key = (result.case, result.swept, result.method)
+            grouped.setdefault(key, []).append(result.metrics)
     return [Group(*key, metrics) for key, metrics in grouped.items()]
 
 
-def comparison_tables(results: Sequence[Result]) -> dict[str, bytes]:
+def comparison_tables(results: Sequence[CellResult]) -> dict[str, bytes]:
     groups = groups_of(results)
     numbers = dict.fromkeys(
         name
         for group in groups
         for metrics in group.metrics
-        for name, value in metrics.items()
+        for name, value in vars(metrics).items()
         if isinstance(value, int | float)
     )
     shown = [name for name in HEADINGS if name in numbers]
@@ -89,21 +104,25 @@ def comparison_tables(results: Sequence[Result]) -> dict[str, bytes]:
         ["case", "method", "seed", *numbers, "error"],
         (
             [
-                r["case"],
-                r["method"],
-                int(r["seed"]),
-                *map(r.get("metrics", {}).get, numbers),
-                r.get("error"),
+                r.case,
+                r.method,
+                int(r.seed),
+                *(_figure(r.metrics, name) for name in numbers),
+                r.error or None,
             ]
             for r in results
         ),
     )
     return {
-        "results.md": _markdown(table, [r for r in results if "error" in r]).encode(),
+        "results.md": _markdown(table, [r for r in results if r.error]).encode(),
         "results.tex": _latex(table).encode(),
         "results.csv": summary,
         "cells.csv": cells,
     }
+
+
+def _figure(metrics: object, name: str) -> Any:
+    return None if (value := getattr(metrics, name, None)) is UNSET else value
 
 
 def _cell(group: Group, name: str) -> str:
@@ -114,7 +133,7 @@ def _cell(group: Group, name: str) -> str:
     return f"{mean:.{digits}f}" + ("" if spread is None else f" ± {spread:.{digits}f}")
 
 
-def _markdown(table: list[list[str]], failed: Sequence[Result]) -> str:
+def _markdown(table: list[list[str]], failed: Sequence[CellResult]) -> str:
     def escape(text: str) -> str:
         return re.sub(r"[|<*\\`\[]", r"\\\g<0>", " ".join(text.split()))
 
@@ -122,7 +141,7 @@ def _markdown(table: list[list[str]], failed: Sequence[Result]) -> str:
     lines.insert(1, "|---" * len(table[0]) + "|")
     lines += ["", "Mean ± standard deviation over seeds, on the test rows."]
     for r in failed:
-        lines.append(escape(f"- Failed: {r['case']} {r['method']}, seed {r['seed']}: {r['error']}"))
+        lines.append(escape(f"- Failed: {r.case} {r.method}, seed {r.seed}: {r.error}"))
     return "\n".join(lines) + "\n"
 
 

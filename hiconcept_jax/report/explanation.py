@@ -1,44 +1,20 @@
-"""One text's explanation, and its forms as JSON and HTML."""
+"""Lays out one text's explanation, by concepts or by words and phrases."""
 
-import dataclasses
-import json
+import itertools
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
+from hiconcept_jax.attribution.phrases.explaining import WordExplanation
+from hiconcept_jax.attribution.phrases.game import Span
+from hiconcept_jax.describe.explaining import Explanation
+from hiconcept_jax.report.pages import render_fragment
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 
-_KEYWORDS_SHOWN, _WORDS_SHOWN, _CLASSES_SHOWN = 5, 4, 4
+_WORDS_SHOWN, _CLASSES_SHOWN = 4, 4
 
 
-@dataclasses.dataclass(frozen=True)
-class PresentConcept:
-    id: int
-    name: str | None  # Model-labelled.
-    keywords: list[str]
-    score: float  # Its code in this text.
-    effect: float  # How far its removal lowers the probability of the prediction.
-    scores: list[float]  # Each word's relevance to it, from 0 to 1.
-
-    @property
-    def label(self) -> str:
-        keywords = ", ".join(self.keywords[:_KEYWORDS_SHOWN])
-        return f"{self.name} (model-labelled): {keywords}" if self.name else keywords
-
-
-@dataclasses.dataclass(frozen=True)
-class Explanation:
-    text: str
-    predicted: str
-    probabilities: dict[str, float]
-    words: list[str]
-    offsets: list[tuple[int, int]]  # Each word's characters in `text`.
-    scores: list[float]  # Each word's highlight, from 0 to 1.
-    concepts: list[PresentConcept]  # By falling effect.
-    recovered: bool  # Whether the concepts alone give the classifier's prediction.
-    truncated: bool
-    notes: list[str]
-
-    def to_json(self) -> str:
-        return json.dumps(dataclasses.asdict(self))
+class ExplanationView(Explanation):
+    """An `Explanation` that lays itself out for a page, a terminal or a notebook."""
 
     def pieces(self, scores: Sequence[float]) -> Iterator[tuple[str, float]]:
         """The whole text in order: each word with its score, and what lies between with 0."""
@@ -61,8 +37,8 @@ class Explanation:
         return render_html([self], whole_page=False)
 
 
-def render_html(explanations: Sequence[Explanation], whole_page: bool = True) -> str:
-    return render_template("explanation.html", explanations=explanations, whole_page=whole_page)
+def render_html(explanations: Sequence[ExplanationView], whole_page: bool = True) -> str:
+    return render_fragment("explanation.html", explanations=explanations, whole_page=whole_page)
 
 
 def likeliest_classes(probabilities: dict[str, float]) -> str:
@@ -70,8 +46,84 @@ def likeliest_classes(probabilities: dict[str, float]) -> str:
     return ", ".join(f"{name} {p:.3f}" for name, p in ranked[:_CLASSES_SHOWN])
 
 
-def render_template(name: str, **values: object) -> str:
-    import jinja2
+_WIDEST_PICTURE = 30  # In words.
+_PHRASES_SHOWN, _LONGEST_SHOWN = 3, 6
 
-    loader = jinja2.PackageLoader("hiconcept_jax.report")
-    return jinja2.Environment(loader=loader, autoescape=True).get_template(name).render(values)
+
+class WordExplanationView(WordExplanation):
+    """A `WordExplanation` that lays itself out for a page, a terminal or a notebook."""
+
+    def quote(self, span: Span) -> str:
+        return " ".join(self.words[span.start : span.end])
+
+    @property
+    def heat(self) -> list[tuple[str, float, float]]:
+        """Each word, its score, and that score as a share of the largest."""
+        largest = max(map(abs, self.scores), default=0) or 1
+        return [(w, s, s / largest) for w, s in zip(self.words, self.scores, strict=True)]
+
+    @property
+    def layers(self) -> list[list[Span]]:
+        """The hierarchy by depth, or a long text's strongest part. A leaf repeats below itself."""
+        spans = sorted(self.spans or [], key=lambda span: span.start - span.end)
+        fitting = [span for span in spans if span.end - span.start <= _WIDEST_PICTURE]
+        outermost = [span for span in fitting if sum(_holds(o, span) for o in fitting) == 1]
+        if not outermost:
+            return []
+        divided = [root for root in outermost if sum(_holds(root, span) for span in fitting) > 1]
+        root = max(divided or outermost, key=lambda span: span.score)
+        chains = [
+            [span for span in fitting if span.start <= word < span.end]
+            for word in range(root.start, root.end)
+        ]
+        return [
+            list(dict.fromkeys(chain[min(depth, len(chain) - 1)] for chain in chains))
+            for depth in range(max(map(len, chains)))
+        ]
+
+    @property
+    def span_scale(self) -> float:
+        return max((abs(span.score) for span in itertools.chain(*self.layers)), default=0) or 1
+
+    @property
+    def strongest_phrases(self) -> list[Span]:
+        """The short phrases that speak most for the target and against it, without overlaps."""
+        found = self.phrases or self.spans or []
+        short = [span for span in found if 1 < span.end - span.start <= _LONGEST_SHOWN]
+        shown: list[Span] = []
+        for sign in (1, -1):
+            side: list[Span] = []
+            for span in sorted(short, key=lambda span: -sign * span.score):
+                apart = all(span.end <= other.start or other.end <= span.start for other in side)
+                if apart and sign * span.score > 0 and len(side) < _PHRASES_SHOWN:
+                    side.append(span)
+            shown += side
+        return shown
+
+    def _repr_html_(self) -> str:
+        return SideBySide([self])._repr_html_()
+
+
+class SideBySide(NamedTuple):
+    """Several methods' explanations of one text."""
+
+    explanations: list[WordExplanationView]
+
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(note for one in self.explanations for note in one.notes))
+
+    @property
+    def likeliest(self) -> str:
+        return likeliest_classes(self.explanations[0].probabilities)
+
+    def _repr_html_(self) -> str:
+        return render_words([self], whole_page=False)
+
+
+def render_words(texts: Sequence[SideBySide], whole_page: bool = True) -> str:
+    return render_fragment("words.html", texts=texts, whole_page=whole_page)
+
+
+def _holds(outer: Span, inner: Span) -> bool:
+    return outer.start <= inner.start and inner.end <= outer.end

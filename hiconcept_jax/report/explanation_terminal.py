@@ -1,32 +1,28 @@
-"""An explanation, coloured in the terminal."""
+"""Explanations of one text in the terminal. Numbers repeat what the colours say."""
 
-import re
-
-from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from hiconcept_jax.report.explanation import Explanation
-from hiconcept_jax.report.terminal import console
+from hiconcept_jax.attribution.phrases.game import Span
+from hiconcept_jax.report.explanation import ExplanationView, SideBySide, WordExplanationView
+from hiconcept_jax.report.terminal import console, plain_table, printable
 
-_SHADES = ((0.7, "bold black on #ffaf00"), (0.4, "black on #ffd75f"), (0.2, "black on #ffffaf"))
-# Control characters could move the cursor, and direction overrides could reorder the line.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_HIGHLIGHTS = ((0.7, "bold black on #ffaf00"), (0.4, "black on #ffd75f"), (0.2, "black on #ffffaf"))
 
 
-def print_explanation(explanation: Explanation) -> None:
+def print_explanation(explanation: ExplanationView) -> None:
     screen = console()
     text = Text()
     for piece, score in explanation.pieces(explanation.scores):
         text.append(
-            printable(piece), next((style for least, style in _SHADES if score >= least), "")
+            printable(piece), next((style for least, style in _HIGHLIGHTS if score >= least), "")
         )
     screen.print(text)
     predicted = (printable(explanation.predicted or "no label"), "bold")
     screen.print(Text.assemble("Predicted ", predicted, f" ({printable(explanation.likeliest)})"))
     for note in explanation.notes:
         screen.print(Text(printable(note), "yellow"))
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table = plain_table()
     table.add_column("Concept", justify="right")
     table.add_column("Effect", justify="right")
     table.add_column("Keywords")
@@ -38,5 +34,67 @@ def print_explanation(explanation: Explanation) -> None:
     screen.print(table if explanation.concepts else "")
 
 
-def printable(text: str) -> str:
-    return _UNSAFE.sub("\ufffd", text.replace("\r\n", "\n"))
+# Amber speaks for the target and blue against it, from these shares of the largest score on.
+_SHADES = ((0.7, "#ffaf00", "#5fafff"), (0.4, "#ffd75f", "#87d7ff"), (0.15, "#ffffaf", "#d7ffff"))
+_WORDS_SHOWN = 5
+
+
+def print_side_by_side(text: SideBySide) -> None:
+    screen, first = console(), text.explanations[0]
+    predicted = (printable(first.predicted or "no label"), "bold")
+    rest = printable(f" ({text.likeliest}). Positive scores speak for {first.target}.")
+    screen.print(Text.assemble("Predicted ", predicted, rest))
+    maps = Table.grid(padding=(0, 2))
+    for one in text.explanations:
+        words = [Text(printable(word), _style(share)) for word, _, share in one.heat]
+        ranked = sorted(one.heat, key=lambda entry: -abs(entry[1]))[:_WORDS_SHOWN]
+        numbers = printable(", ".join(f"{word} {score:+.2g}" for word, score, _ in ranked))
+        maps.add_row(one.method, Text.assemble(Text(" ").join(words), "\n", (numbers, "dim")))
+    screen.print(maps)
+    for note in text.notes:
+        screen.print(Text(printable(note), "yellow"))
+    for one in text.explanations:
+        if one.spans or one.strongest_phrases:
+            phrases = [f'"{one.quote(span)}" {span.score:+.2f}' for span in one.strongest_phrases]
+            screen.print(
+                Text.assemble("\n", (one.method, "bold"), "  ", printable(", ".join(phrases)))
+            )
+            lines = _layers(one)
+            for line in _outline(one) if any(x.cell_len > screen.width for x in lines) else lines:
+                screen.print(line)
+    screen.print()
+
+
+def _layers(one: WordExplanationView) -> list[Text]:
+    """Words keep their columns. Each line ends with the scores of the spans that are new in it."""
+    lines, scale = [], one.span_scale
+    above: set[Span] = set()
+    for layer in one.layers:
+        line = Text()
+        for span in layer:
+            words = printable("  ".join(one.words[span.start : span.end]))
+            line.append(f"[{words}]", _style(span.score / scale))
+        new = " ".join(f"{span.score:+.2f}" for span in layer if span not in above)
+        lines.append(line.append(f"  {new}", "dim"))
+        above |= set(layer)
+    return lines
+
+
+def _outline(one: WordExplanationView) -> list[Text]:
+    """For a screen too narrow for layers: each span below the one that holds it."""
+    depths: dict[Span, int] = {}
+    for depth, layer in enumerate(one.layers):
+        depths = dict.fromkeys(layer, depth) | depths
+    scale = one.span_scale
+    return [
+        Text.assemble(
+            (f"{span.score:+.2f} {'· ' * depths[span]}", "dim"),
+            (printable(one.quote(span)), _style(span.score / scale)),
+        )
+        for span in sorted(depths, key=lambda span: (span.start, -span.end))
+    ]
+
+
+def _style(share: float) -> str:
+    colours = (warm if share > 0 else cold for least, warm, cold in _SHADES if abs(share) >= least)
+    return next((f"black on {colour}" for colour in colours), "")

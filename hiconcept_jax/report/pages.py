@@ -3,21 +3,15 @@
 import base64
 import functools
 import hashlib
-import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
-from hiconcept_jax.text.pairs import PAIR_SEPARATOR
+from hiconcept_jax.text.excerpts import clip, readable
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_LINE_BREAKS = re.compile(r"(?:<br\s*/?>)+")
-_LEVELS = 3
-
-Segment = tuple[str, int]  # A stretch of text, and its highlight from 0 (none) to 3.
 
 
 def render_page(page: str, /, **values: Any) -> bytes:
@@ -32,23 +26,9 @@ def render_page(page: str, /, **values: Any) -> bytes:
     return html.encode(errors="replace")
 
 
-def segments(text: str, spans: Sequence[tuple[int, int]], scores: Sequence[float]) -> list[Segment]:
-    """The whole text, in stretches. Highlights are relative to its highest score."""
-    top, done = max(scores, default=0), 0
-    found: list[Segment] = []
-    for (start, end), score in zip(spans, scores, strict=True):
-        if score > 0 and (level := min(int((_LEVELS + 1) * score / top), _LEVELS)):
-            found += [(text[done:start], 0), (text[start:end], level)]
-            done = end
-    return [(readable(part), level) for part, level in [*found, (text[done:], 0)] if part]
-
-
-def readable(text: str) -> str:
-    return _LINE_BREAKS.sub(" ", text).replace(PAIR_SEPARATOR, " ‖ ")
-
-
-def clip(text: str, length: int = 48) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
+def render_fragment(name: str, **values: Any) -> str:
+    """Renders a template that brings its own styles, and so can stand in a notebook."""
+    return _environment().get_template(name).render(values)
 
 
 def _percent(share: float) -> str:

@@ -1,40 +1,104 @@
-"""`report.html`, from a run's saved files alone."""
+"""`report.html`: a run's records as one page."""
 
 import base64
-from pathlib import Path
+import dataclasses
+import io
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from hiconcept_jax.report import charts
+import numpy as np
+from jaxtyping import UInt8
+
+from hiconcept_jax.core.descent import LossCurves
+from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.describe.concept_effects import ConceptRecords
+from hiconcept_jax.describe.evaluation import RunMetrics
+from hiconcept_jax.describe.report_content import MOST_CARDS, ROW_CHARACTERS, ReportContent
+from hiconcept_jax.evidence.verification import Verification
 from hiconcept_jax.report.pages import render_page
-from hiconcept_jax.storage import files
-
-PAGE, CONTENT, VERIFICATION = "report.html", "report.json", "verify.json"
-
-# With the templates' clipping of names and words, these keep any page under 5 MB.
-MOST_CARDS = 40
-MOST_CLASSES = 12
-MOST_ROWS = 600
-ROW_CHARACTERS = 600
 
 
-def write_report(run: Path) -> Path:
-    found, patches = files.read_json(run / "concepts.json"), run / "patches.png"
-    cards = found["concepts"][:MOST_CARDS]
-    verified = files.read_json(run / VERIFICATION) if (run / VERIFICATION).exists() else None
-    page = render_page(
+@dataclasses.dataclass(frozen=True)
+class Heading:
+    """What was fitted, and to what."""
+
+    class_names: Sequence[str]
+    output: Output
+    method: str
+    seed: int
+    layer: int
+
+
+@dataclasses.dataclass(frozen=True)
+class RunReport:
+    """All that the page shows."""
+
+    heading: Heading
+    metrics: RunMetrics
+    concepts: ConceptRecords
+    content: ReportContent
+    phases: list[LossCurves]
+    patches: bytes = b""  # A PNG file, for a model of pictures.
+    verification: Verification | None = None
+
+
+def render_report(report: RunReport) -> bytes:
+    cards, verified = report.concepts.concepts[:MOST_CARDS], report.verification
+    return render_page(
         "report",
-        run=files.read_json(run / "settings.json"),
-        metrics=files.read_json(run / "metrics.json"),
-        phases=files.read_json(run / "losses.json")["phases"],
-        content=files.read_json(run / CONTENT),
-        live=found["concepts"],
-        hidden=found["hidden"],
+        run=report.heading,
+        metrics=report.metrics,
+        phases=report.phases,
+        content=report.content,
+        live=report.concepts.concepts,
+        hidden=report.concepts.hidden,
         cards=cards,
         verified=verified,
-        tested={concept["id"]: concept for concept in verified["concepts"]} if verified else {},
-        carded={concept["id"]: concept for concept in cards},
-        patches=base64.b64encode(patches.read_bytes()).decode() if patches.exists() else "",
+        tested={concept.id: concept for concept in verified.concepts} if verified else {},
+        carded={concept.id: concept for concept in cards},
+        patches=base64.b64encode(report.patches).decode(),
         row_characters=ROW_CHARACTERS,
-        line=charts.line,
+        line=line,
     )
-    files.write_bytes(run / PAGE, page)
-    return run / PAGE
+
+
+_MOST_POINTS = 100
+
+
+class Line(NamedTuple):
+    points: list[tuple[float, float]]  # In a square of side 100, from the top left.
+    low: float
+    high: float
+
+
+def line(values: Sequence[float], limits: tuple[float, float] | None = None) -> Line:
+    """Places a line chart's points, which the template draws as SVG."""
+    low, high = limits or (min(values), max(values))
+    kept = np.linspace(0, len(values) - 1, min(len(values), _MOST_POINTS)).round().astype(int)
+    across = kept / max(len(values) - 1, 1)
+    down = (high - np.asarray(values)[kept]) / (high - low) if high > low else kept * 0 + 0.5
+    points = zip((100 * across).round(1).tolist(), (100 * down).round(1).tolist(), strict=True)
+    return Line(list(points), low, high)
+
+
+_TILE, _GAP = 72, 6  # In pixels.
+
+
+def patches_png(patches: UInt8[np.ndarray, "K n h w 3"], labels: Sequence[str]) -> bytes:
+    """One row of patches for each concept, after its label."""
+    from PIL import Image, ImageDraw, ImageFont
+
+    rows, columns = patches.shape[:2]
+    font, pitch = ImageFont.load_default(14), _TILE + _GAP
+    margin = 2 * _GAP + int(max(map(font.getlength, labels), default=0))
+    sheet = Image.new("RGB", (margin + columns * pitch, _GAP + rows * pitch), "white")
+    pen = ImageDraw.Draw(sheet)
+    for row, (label, tiles) in enumerate(zip(labels, patches, strict=True)):
+        top = _GAP + row * pitch
+        pen.text((_GAP, top + _TILE // 2), label, fill="black", font=font, anchor="lm")
+        for column, tile in enumerate(tiles):
+            enlarged = Image.fromarray(tile).resize((_TILE, _TILE), Image.Resampling.NEAREST)
+            sheet.paste(enlarged, (margin + column * pitch, top))
+    content = io.BytesIO()
+    sheet.save(content, "PNG")
+    return content.getvalue()

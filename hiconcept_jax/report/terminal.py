@@ -1,17 +1,24 @@
-"""A run as a table in the terminal."""
+"""The results of `train`, `verify` and `study` as tables in the terminal."""
 
+import re
 import sys
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from hiconcept_jax.storage import files
+from hiconcept_jax.describe.concept_effects import ConceptRecord
+from hiconcept_jax.describe.evaluation import RunMetrics
+from hiconcept_jax.evidence.simulation import StudyResults
+from hiconcept_jax.evidence.statistics import Effect
+from hiconcept_jax.evidence.verification import Verification, WordTest
+from hiconcept_jax.report.run_page import RunReport
 
 _KEYWORDS_SHOWN = 7
+# Control characters could move the cursor, and direction overrides could reorder the line.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def console() -> Console:
@@ -20,56 +27,139 @@ def console() -> Console:
     return Console(markup=False, emoji=False, highlight=False, width=width)
 
 
-def print_run(run: Path) -> None:
-    metrics = files.read_json(run / "metrics.json")
-    found = files.read_json(run / "concepts.json")
-    rows, screen = metrics["test_rows"], console()
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+def plain_table(*headings: str) -> Table:
+    return Table(*headings, box=box.SIMPLE_HEAD, pad_edge=False)
+
+
+def printable(text: str) -> str:
+    return _UNSAFE.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def print_run(report: RunReport) -> None:
+    metrics, found = report.metrics, report.concepts
+    rows, screen = metrics.test_rows, console()
+    table = plain_table()
     table.add_column("Concept", justify="right")
     table.add_column("Keywords")
     table.add_column("Pushes toward")
     table.add_column(f"Flips of {rows}", justify="right")
     table.add_column("CACE", justify="right")
     table.add_column("Erasure", justify="right")
-    for concept in found["concepts"]:
+    for concept in found.concepts:
         table.add_row(
-            str(concept["id"]),
-            Text(", ".join(concept["keywords"][:_KEYWORDS_SHOWN])),
-            Text((concept["pushes_toward"] or "-") + " ?" * _doubtful(concept)),
-            str(concept["flips"]),
-            f"{concept['cace']:.3f}",
-            f"{concept['erasure']:.3f}",
+            str(concept.id),
+            Text(", ".join(concept.keywords[:_KEYWORDS_SHOWN])),
+            Text((concept.pushes_toward or "-") + " ?" * concept.doubtful),
+            str(concept.flips),
+            f"{concept.cace:.3f}",
+            f"{concept.erasure:.3f}",
         )
     screen.print(table)
-    if any(map(_doubtful, found["concepts"])):
+    if any(concept.doubtful for concept in found.concepts):
         screen.print("? The real model or the concept's own top texts disagree. See the report.")
-    for line in (*_hidden_lines(found["hidden"]), *_metric_lines(metrics)):
+    for line in (*_hidden_lines(found.hidden), *_metric_lines(metrics)):
         screen.print(line)
-    screen.print(f"Saved in {run}. Open {run / 'report.html'}", soft_wrap=True)
 
 
-def _doubtful(concept: dict[str, Any]) -> bool:
-    return bool(concept["at_odds_with"]) or not (concept["backed"] and concept["class_backed"])
-
-
-def _hidden_lines(hidden: list[dict[str, Any]]) -> list[str]:
+def _hidden_lines(hidden: list[ConceptRecord]) -> list[str]:
     notes = [
-        f"the context concept, whose removal flips {concept['flips']}"
+        f"the context concept, whose removal flips {concept.flips}"
         for concept in hidden
-        if concept["status"] == "context"
+        if concept.status == "context"
     ]
-    if dead := sum(concept["status"] == "dead" for concept in hidden):
+    if dead := sum(concept.status == "dead" for concept in hidden):
         notes.append(f"{dead} without impact")
     return [f"Not shown: {'; '.join(notes)}."] if notes else []
 
 
-def _metric_lines(metrics: dict[str, Any]) -> list[str]:
+def _metric_lines(metrics: RunMetrics) -> list[str]:
     lines = [
-        f"The concepts recover {metrics['recovering_accuracy']:.1%} of the test predictions and "
-        f"{metrics['explained_variance']:.0%} of the activations' variance.",
-        f"Mean over concepts: CACE {metrics['cace']:.3f}, ΔAcc {metrics['delta_accuracy']:.3f}, "
-        f"erasure in the real model {metrics['erasure']:.3f}.",
+        f"The concepts recover {metrics.recovering_accuracy:.1%} of the test predictions and "
+        f"{metrics.explained_variance:.0%} of the activations' variance.",
+        f"Mean over concepts: CACE {metrics.cace:.3f}, ΔAcc {metrics.delta_accuracy:.3f}, "
+        f"erasure in the real model {metrics.erasure:.3f}.",
     ]
-    if metrics["classifier_accuracy"] is not None:
-        lines.append(f"The classifier matches {metrics['classifier_accuracy']:.1%} of gold labels.")
+    if metrics.classifier_accuracy is not None:
+        lines.append(f"The classifier matches {metrics.classifier_accuracy:.1%} of gold labels.")
     return lines
+
+
+_COLUMNS = {
+    "answers": ("Answers", "d"),
+    "accuracy": ("Accuracy", ".1%"),
+    "confidence": ("Confidence", ".2f"),
+    "seconds": ("Seconds", ".1f"),
+    "kappa_with_model": ("κ, model", ".2f"),
+    "kappa_between_participants": ("κ, each other", ".2f"),
+}
+
+
+def print_study(results: StudyResults) -> None:
+    screen = console()
+    table = plain_table("Condition")
+    for heading, _ in _COLUMNS.values():
+        table.add_column(heading, justify="right")
+    for row in results.conditions:
+        values = [(getattr(row, name), form) for name, (_, form) in _COLUMNS.items()]
+        cells = ["-" if value is None else format(value, form) for value, form in values]
+        table.add_row(Text(row.name, overflow="fold"), *cells)
+    screen.print(table)
+    screen.print(f"Participants: {results.participants} ({len(results.unfinished)} unfinished).")
+
+
+_SHORTCUTS_SHOWN = 10
+
+
+def print_verification(found: Verification, live: Sequence[ConceptRecord]) -> None:
+    screen, keywords = console(), {concept.id: concept.keywords for concept in live}
+    table = plain_table("Concept", "Words", "Taken out", "Put in", "Recurs", "Verdict")
+    rows: list[tuple[str, list[str], WordTest, float | None]] = [
+        *((str(own.id), keywords[own.id], own, own.recurs) for own in found.concepts),
+        *(("yours", own.words, own, None) for own in found.word_lists),
+    ]
+    for name, words, tested, recurs in rows:
+        table.add_row(
+            name,
+            Text(", ".join(words[:4])),
+            _effect(tested.removal),
+            _effect(tested.insertion),
+            "-" if recurs is None else f"{recurs:.0%}",
+            tested.verdict,
+        )
+    screen.print(table)
+    screen.print("Each effect is the mean change in probability; control words are in brackets.")
+    if found.agreement is not None:
+        screen.print(
+            f"Predicted and real effects agree with r = {found.agreement:.2f} in log-odds "
+            f"({found.agreement_in_probability or 0:.2f} in probability), over "
+            f"{found.agreement_cases} edits of {found.texts} texts."
+        )
+    if found.times_control is not None:
+        screen.print(
+            f"The leading concepts' words do {found.times_control:.1f} times what controls do."
+        )
+    if (pairs := found.pairs) and pairs.agreement is not None:
+        carriers = ", ".join(f"{c.id} ({c.share:.0%})" for c in pairs.carriers[:3])
+        screen.print(
+            f"On {pairs.pairs} pairs, the change in concepts predicts the change in output with "
+            f"r = {pairs.agreement:.2f}. Concepts {carriers} carry most of it."
+        )
+    if found.shortcuts:
+        table = plain_table("Inserting", "Flips to", "Flips", "Controls", "In training texts")
+        for shortcut in found.shortcuts[:_SHORTCUTS_SHOWN]:
+            low, high = shortcut.flip_interval
+            table.add_row(
+                Text(shortcut.word),
+                Text(shortcut.label),
+                f"{shortcut.flip_rate:.0%} ({low:.0%} to {high:.0%})",
+                f"{shortcut.control_rate:.0%}",
+                f"{shortcut.share_of_texts:.1%}",
+            )
+        screen.print(table)
+        screen.print("Ranked by flips times rarity: a rare word with such power is most suspect.")
+    elif found.settings.candidates:
+        screen.print("No word that was tried flips far more predictions than controls do.")
+
+
+def _effect(test: Effect) -> str:
+    return f"{test.effect:.3f} ({test.control:.3f})" if test.texts else "-"

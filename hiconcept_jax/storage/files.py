@@ -9,14 +9,16 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import filelock
+import msgspec
 
 from hiconcept_jax.core import sharding
 from hiconcept_jax.core.errors import UserError, require
 
 FORMAT_VERSION = 1
+Record = TypeVar("Record")
 
 logger = logging.getLogger(__name__)
 
@@ -76,6 +78,18 @@ def read_json(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is damaged ({error}). Restore it, or use a new folder.") from error
     require_known_version(document, path)
     return document
+
+
+def write_record(path: Path, record: Any) -> None:
+    """Writes a dataclass as versioned JSON. A field that is `UNSET` is left out."""
+    write_json(path, msgspec.to_builtins(record, enc_hook=lambda number: number.item()))
+
+
+def read_record(path: Path, kind: type[Record]) -> Record:
+    try:
+        return msgspec.convert(read_json(path), kind)
+    except msgspec.ValidationError as error:
+        raise UserError(f"{path} is damaged ({error}). Restore it, or use a new folder.") from error
 
 
 def require_known_version(document: Any, path: Path) -> None:

@@ -85,16 +85,16 @@ class Store:
         shards = sorted(self._shards)
         files.write_json(self._manifest, {**description, "rows": self.row_count, "shards": shards})
 
+    def description(self) -> dict[str, Any]:
+        """Returns what `seal` was given."""
+        return files.read_json(self._manifest)
+
+    @property
+    def shards(self) -> list[Shard]:
+        return list(self._shards.values())
+
     def activations(self) -> ActivationSet:
-        return activation_set(list(self._shards.values()))
-
-    def offsets(self) -> list[Int[np.ndarray, "positions 2"]]:
-        """Laid out as the shards of `activations()` are."""
-        return [shard.offsets for shard in self._shards.values()]
-
-    def read_until(self) -> Int[np.ndarray, " N"]:
-        shards = list(self._shards.values())
-        return _by_row(shards, [shard.read_until for shard in shards])
+        return activation_set(self.shards)
 
     def _open(self, name: str) -> Shard:
         with np.load(self.folder / f"{name}.index.npz") as index:
@@ -110,13 +110,14 @@ class Store:
 def activation_set(shards: Sequence[Shard]) -> ActivationSet:
     return ActivationSet(
         shards=[shard.values for shard in shards],
-        shard_of=_by_row(shards, [np.full(len(shard.rows), i) for i, shard in enumerate(shards)]),
-        starts=_by_row(shards, [np.cumsum(shard.lengths) - shard.lengths for shard in shards]),
-        lengths=_by_row(shards, [shard.lengths for shard in shards]),
-        probabilities=_by_row(shards, [shard.probabilities for shard in shards]),
+        shard_of=by_row(shards, [np.full(len(shard.rows), i) for i, shard in enumerate(shards)]),
+        starts=by_row(shards, [np.cumsum(shard.lengths) - shard.lengths for shard in shards]),
+        lengths=by_row(shards, [shard.lengths for shard in shards]),
+        probabilities=by_row(shards, [shard.probabilities for shard in shards]),
     )
 
 
-def _by_row(shards: Sequence[Shard], parts: list[np.ndarray]) -> np.ndarray:
+def by_row(shards: Sequence[Shard], parts: list[np.ndarray]) -> np.ndarray:
+    """Joins one array for each shard into one with an entry for each row, in row order."""
     rows = np.concatenate([shard.rows for shard in shards])
     return np.concatenate(parts)[np.unique(rows, return_index=True)[1]]

@@ -7,12 +7,10 @@ from jaxtyping import Bool, Int
 
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.outputs import Output
-from hiconcept_jax.data.examples import SPLITS, Examples
+from hiconcept_jax.data.examples import MIN_TEXTS, SPLITS, Examples, deal
 from hiconcept_jax.data.settings import DataSettings
-from hiconcept_jax.data.splitting import MIN_TEXTS, deal
 from hiconcept_jax.toy.scenes import CANVAS, COLOURS, GLYPH, SHAPES, SLOTS, Placed, describe
 
-SOURCE = "toy"
 ROW_COUNT = 60_000
 CAUSES = SHAPES[:5]
 CLASS_NAMES = tuple(f"y{number}" for number in range(1, 16))

@@ -3,14 +3,31 @@
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Array, Bool, Float
 
+from hiconcept_jax.core.activations import Activations, ActivationSet
+from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.toy.benchmark import CAUSES
 from hiconcept_jax.toy.scenes import parse
 
 _TRAIN_ROWS = 1000
 _THRESHOLDS = 11
+
+
+def concept_recovery(
+    concepts: ConceptModel,
+    train: ActivationSet,
+    train_texts: Sequence[str],
+    test: ActivationSet,
+    test_texts: Sequence[str],
+) -> float:
+    """Returns `recovery` for the concepts' strongest scores in each picture."""
+
+    def strongest(batch: Activations) -> Array:
+        return (batch.values @ concepts.directions.T).max(axis=1)
+
+    return recovery(train.map(strongest), train_texts, test.map(strongest), test_texts)
 
 
 def recovery(

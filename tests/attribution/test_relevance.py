@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from hiconcept_jax.attribution import lrp, relevance
-from hiconcept_jax.attribution.occlusion import cosines
 from hiconcept_jax.attribution.queries import pooled_vectors
+from hiconcept_jax.attribution.relevance import cosines
 from hiconcept_jax.attribution.rollout import rollout
 from hiconcept_jax.concepts.linear import Projection
 from hiconcept_jax.core.layers import Affine

@@ -9,6 +9,7 @@ import inspect
 from pathlib import Path
 
 import hiconcept_jax as hc
+from hiconcept_jax.attribution.phrases.explaining import WordExplanation
 from hiconcept_jax.attribution.phrases.game import Attribution, Span
 from hiconcept_jax.attribution.phrases.masking import MaskedText
 from hiconcept_jax.attribution.phrases.methods import PHRASE_METHODS
@@ -18,13 +19,12 @@ from hiconcept_jax.concepts.settings import REMOVALS
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import Scores
+from hiconcept_jax.describe.explaining import Explanation, PresentConcept
 from hiconcept_jax.models.scratch.classifier import ARCHITECTURES
-from hiconcept_jax.pipeline.config_files import presets
-from hiconcept_jax.pipeline.saved_run import Run
-from hiconcept_jax.pipeline.settings import Settings
-from hiconcept_jax.pipeline.word_explainer import Explainer
-from hiconcept_jax.report.explanation import Explanation, PresentConcept
-from hiconcept_jax.report.word_explanation import SideBySide, WordExplanation
+from hiconcept_jax.report.explanation import SideBySide
+from hiconcept_jax.runs.config_files import presets
+from hiconcept_jax.runs.settings import Settings
+from hiconcept_jax.stages.explaining import Explainer, Run
 
 PROMISED = Path(__file__).with_name("promised.txt")
 # What public functions return. These classes are not public by name.

@@ -13,7 +13,7 @@ import hiconcept_jax as hc
 from hiconcept_jax.concepts.methods import stored_classes
 from hiconcept_jax.core import descent
 from hiconcept_jax.describe import coherence
-from hiconcept_jax.pipeline import extraction, fitting
+from hiconcept_jax.stages import extraction, training
 from hiconcept_jax.storage.checkpoints import load_module
 from hiconcept_jax.storage.files import FORMAT_VERSION
 from tests.compatibility.write_fixture import HERE, printed
@@ -59,7 +59,7 @@ def test_a_repeated_command_finds_its_work_done(expected, folder, monkeypatch):
     monkeypatch.setattr(descent, "_advance_lightly", None)
     monkeypatch.setattr(descent, "_advance_at_full_speed", None)
     if folder == "table":
-        monkeypatch.delattr(fitting, "fit")
+        monkeypatch.delattr(training, "fit")
     printed(*expected["commands"][folder], f"--workdir={folder}")
     assert paths
     assert_holds(list(map(read_json, paths)), before)

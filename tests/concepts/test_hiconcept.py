@@ -7,13 +7,13 @@ import pytest
 
 import hiconcept_jax as hc
 from hiconcept_jax.concepts.bottleneck.objective import (
+    REMOVALS,
     Fixed,
     FrozenDecoder,
     Objective,
     Weights,
     with_frozen_targets,
 )
-from hiconcept_jax.concepts.bottleneck.removals import REMOVALS
 from hiconcept_jax.concepts.training import TrainingBatch
 from hiconcept_jax.core.arrays import as_head
 from tests.support.arrays import clustered, random_bottleneck

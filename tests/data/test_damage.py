@@ -14,7 +14,7 @@ import safetensors.numpy
 
 from hiconcept_jax.core.errors import UserError
 from hiconcept_jax.data.load import read_texts
-from hiconcept_jax.pipeline.study_conditions import read_highlights
+from hiconcept_jax.stages.studying import read_highlights
 from hiconcept_jax.storage.array_files import read_arrays
 
 FRAME = pd.DataFrame({"text": ["a fine café", "so very dull"], "label": [1, 0]})

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from hiconcept_jax.core.errors import UserError
 from hiconcept_jax.data.csv_writing import csv_bytes
-from hiconcept_jax.data.load import read_texts
+from hiconcept_jax.data.load import read_pairs, read_texts
 from hiconcept_jax.data.readers import limits, unpacking
 from hiconcept_jax.data.readers.local import read_table
 from hiconcept_jax.data.settings import DataSettings
@@ -167,6 +167,72 @@ def test_other_encodings_must_be_named(tmp_path):
     assert columns(path, encoding="cp1251") == [["отличный фильм"]]
 
 
+UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+WESTERN = ["café", "don’t", "Größe, süß", "¿Qué pasó?", "It’s “great” — really…", "ÉTÉ À PARIS"]
+
+
+@pytest.mark.parametrize("encoding", [*UNICODE, "cp1252"])
+@pytest.mark.parametrize("before", [3, 5000])
+def test_a_few_accents_are_read_rightly_wherever_they_come(tmp_path, caplog, encoding, before):
+    for text in WESTERN:
+        texts = ["so very dull"] * before + [text]
+        content = "\n".join(["text", *texts, ""]).encode(encoding)
+        assert read_texts(write(tmp_path, "a.txt", content)) == texts
+    assert ("data.encoding" in caplog.text) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "text", ["¯\\_(ツ)_/¯", "😀🎉" * 99, "电影很好" * 99, "so \x85 \x96", "charset=cp1252 é"]
+)
+def test_unicode_is_read_rightly_however_odd_and_wherever_the_sample_ends(tmp_path, encoding, text):
+    for shifted in (text, f"a{text}", f"ab{text}", f"abc{text}"):
+        path = write(tmp_path, "a.txt", f"text\n{shifted}\n".encode(encoding))
+        assert read_texts(path) == [shifted]
+
+
+def test_utf8_that_looks_like_noise_is_still_read(tmp_path):
+    texts = ["👨\u200d👩\u200d👧\u200b\xad\x92"] * 20
+    assert read_texts(write(tmp_path, "a.txt", "\n".join(texts))) == texts
+
+
+EDITS = [(1, "good film"), (1, "zły film"), (2, "so fine"), (2, "so dull"), (2, "so slow")]
+EDITS_CSV = as_csv([("pair_id", "text"), *EDITS])
+LAYOUTS = {
+    "encoding": (EDITS_CSV.encode("cp1250"), "cp1250"),
+    "delimiter": (EDITS_CSV.replace(",", "~"), "~"),
+    "header_line": ("text,label\n" + EDITS_CSV, 2),
+    "text_column": (as_csv([("pair_id", "said", "text"), *((*e, "x") for e in EDITS)]), "said"),
+    "sheet": (None, "Edits"),
+}
+
+
+@pytest.mark.parametrize("setting", LAYOUTS)
+def test_texts_and_pairs_honour_each_layout_setting(tmp_path, setting):
+    content, value = LAYOUTS[setting]
+    path = write(tmp_path, "a.csv", content) if content else tmp_path / "a.xlsx"
+    if not content:
+        with pd.ExcelWriter(path) as book:
+            FRAME[:2].to_excel(book, sheet_name="Reviews")
+            pd.DataFrame(EDITS, columns=["pair_id", "text"]).to_excel(book, sheet_name="Edits")
+    chosen = DataSettings(**{setting: value}, source="other.csv", max_rows=1)
+    assert read_texts(path, chosen) == [text for _, text in EDITS]
+    expected = [("good film", "zły film"), ("so fine", "so dull"), ("so fine", "so slow")]
+    assert read_pairs(path, chosen) == expected
+
+
+def test_texts_and_pairs_honour_the_pair_column(tmp_path):
+    rows = [("pair_id", "text", "reply"), *((key, "Well?", text) for key, text in EDITS)]
+    path, chosen = write(tmp_path, "a.csv", as_csv(rows)), DataSettings(pair_column="reply")
+    assert read_texts(path, chosen)[0] == "Well?\x1fgood film"
+    assert read_pairs(path, chosen)[0] == ("Well?\x1fgood film", "Well?\x1fzły film")
+
+
+def test_json_as_python_writes_it_with_a_missing_cell_and_a_long_id(tmp_path):
+    path = write(tmp_path, "a.jsonl", json.dumps({"text": "a", "label": np.nan, "id": 2**70}))
+    np.testing.assert_equal(columns(path), [["a"], [np.nan], [2**70]])
+
+
 REFUSED = {
     "spill.csv": ('text,label\n"a\nb",1\ngood, really,1\n', "line 4, has more cells"),
     "one_column.csv": ("text\ngood, really\nbad, sadly\n", "line 2, has more cells"),
@@ -311,3 +377,9 @@ def test_written_csv_keeps_formulas_as_text_and_numbers_as_numbers():
     assert content.startswith(b"\xef\xbb\xbf")
     assert list(frame["text"]) == ["'=1+1", "'- é,\nb", "'@a", "ok"]
     np.testing.assert_array_equal(frame["'+p"], [-0.5, 0.25, 2, np.nan])
+
+
+def test_the_first_accent_may_come_after_the_first_megabyte(tmp_path):
+    texts = ["so very dull." * 100] * 1000 + ["un café"]
+    for encoding in ("utf-8", "cp1252"):
+        assert read_texts(write(tmp_path, "a.txt", "\n".join(texts).encode(encoding))) == texts

@@ -2,8 +2,8 @@ import http.server
 import json
 import threading
 
-from hiconcept_jax.describe.naming import name_concepts
-from hiconcept_jax.pipeline.settings import Settings
+from hiconcept_jax.describe.naming import NamingSettings, name_concepts
+from hiconcept_jax.runs.settings import Settings
 
 
 def test_names_come_from_an_endpoint_and_its_failure_is_harmless(monkeypatch):
@@ -29,3 +29,29 @@ def test_names_come_from_an_endpoint_and_its_failure_is_harmless(monkeypatch):
     assert names == ["Football", None, None]
     assert requests == [("/v1/chat/completions", "Bearer made-up", "small")] * 2
     assert name_concepts(Settings().naming, [["goal"]]) == [None]
+
+
+def test_neither_the_hub_token_nor_a_redirected_key_is_sent(monkeypatch):
+    requests = []
+
+    class Endpoint(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"] or 0))
+            requests.append((self.path, self.headers["Authorization"]))
+            self.send_response(404 if self.path == "/moved" else 302)
+            self.send_header("Location", "/moved")
+            self.end_headers()
+
+        do_GET = do_POST
+
+    monkeypatch.setenv("HF_TOKEN", "hf_made_up")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with http.server.HTTPServer(("127.0.0.1", 0), Endpoint) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        naming = NamingSettings("small", f"http://127.0.0.1:{server.server_port}/openai")
+        for key in ("", "made-up"):
+            monkeypatch.setenv("HICONCEPT_NAMING_KEY", key)
+            name_concepts(naming, [["goal"]])
+        server.shutdown()
+    asked, moved = "/openai/chat/completions", ("/moved", None)
+    assert requests == [(asked, None), moved, (asked, "Bearer made-up"), moved]

@@ -7,18 +7,21 @@ from hypothesis import strategies as st
 
 from hiconcept_jax import UserError
 from hiconcept_jax.core.outputs import Output
-from hiconcept_jax.data.pairs import read_pairs
+from hiconcept_jax.data.load import read_pairs
 from hiconcept_jax.evidence import shortcuts
-from hiconcept_jax.evidence.controls import Lexicon
 from hiconcept_jax.evidence.pair_changes import AmountModel, explain_changes
 from hiconcept_jax.evidence.predictor import Predictor
-from hiconcept_jax.evidence.verdicts import paired_effect, verdicts
-from hiconcept_jax.evidence.word_tests import WordSet
+from hiconcept_jax.evidence.statistics import Effect, paired_effect, share_interval, verdicts
+from hiconcept_jax.evidence.word_tests import Lexicon, WordSet
 from hiconcept_jax.text.edits import first_words, insert_phrase, replace_words
 from hiconcept_jax.text.words import split_words, terms
 from tests.support.runs import random_texts, write_csv
 
-RNG = np.random.default_rng(0)
+
+@pytest.fixture(params=range(3))
+def rng(request):
+    """Gives each test a generator of its own, under several seeds."""
+    return np.random.default_rng(request.param)
 
 
 @given(
@@ -55,31 +58,52 @@ def test_replacing_and_inserting():
     ]
 
 
-def test_controls_match_in_count_and_frequency():
+def test_controls_match_in_count_and_frequency(rng):
     lexicon = Lexicon(["the " * 90 + "a " * 80 + "dire " * 2 + "plot " * 3 + "was " * 30])
     the, dire, *others = split_words("the dire plot was a")
-    assert [w.text for w in lexicon.matched_places([dire, the], others, RNG)] == ["plot", "a"]
+    assert [w.text for w in lexicon.matched_places([dire, the], others, rng)] == ["plot", "a"]
 
 
-def test_pairs_capitals_numbers_and_chinese():
+def test_pairs_capitals_numbers_and_chinese(rng):
     assert first_words("a b c\x1fd e f", 2) == "a b\x1fd e"
     assert insert_phrase("a b\x1fc", "x", 1) == "a b\x1fx c"
     assert insert_phrase("电影很好", "不", 0.6) == "电影不很好"
-    assert len(Lexicon(["电影很好"]).matched_phrase("难看", set(), RNG)) == 2
+    assert len(Lexicon(["电影很好"]).matched_phrase("难看", set(), rng)) == 2
     assert Lexicon(["By Spielberg by Spielberg, by"]).written("by spielberg") == "by Spielberg"
     [places] = WordSet.of_phrases(["1 star"], ["1 Star, not 5 star"]).places
     assert [word.text for word in places] == ["1", "Star"]
 
 
-def test_the_p_value_matches_all_sign_flips():
-    own, control = RNG.random((2, 10))
+@pytest.mark.parametrize("lead", [-0.2, 0.1, 0.3])
+def test_the_p_value_matches_all_sign_flips(rng, lead):
+    noise, control = rng.random((2, 10))
+    own = control + noise - noise.mean() + lead
     totals = [np.dot(signs, own - control) for signs in itertools.product((1, -1), repeat=10)]
     exact = np.mean(np.array(totals) >= totals[0] - 1e-12)
-    assert paired_effect(own, control).p_value == pytest.approx(exact, abs=0.015)
+    four_deviations = 4 * np.sqrt(exact * (1 - exact) / 9999)
+    assert paired_effect(own, control).p_value == pytest.approx(exact, abs=four_deviations + 2e-4)
 
 
-def test_verdicts():
-    noise = RNG.random((4, 60))
+def test_the_intervals_match_normal_theory_and_keep_texts_paired(rng):
+    control, excess = rng.normal(size=400), rng.normal(0.5, 0.1, 400)
+    own = control + excess
+    effect = paired_effect(own, control)
+    for interval, values in ((effect.interval, own), (effect.excess_interval, excess)):
+        deviations = (np.array(interval) - values.mean()) / (values.std() / 20)
+        assert deviations == pytest.approx([-1.96, 1.96], abs=0.25)
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_text_or_no_difference_is_no_evidence():
+    one = paired_effect(np.float32([0.75]), np.float32([0.25]))
+    assert (one.interval, one.excess_interval) == ((0.75, 0.75), (0.5, 0.5))
+    assert one.p_value == pytest.approx(0.5, abs=0.02)
+    assert paired_effect(np.ones(20), np.ones(20)).p_value == 1
+    assert share_interval(0, 0) == (0, 1)
+
+
+def test_verdicts(rng):
+    noise = rng.random((4, 60))
     strong = paired_effect(0.3 + noise[0] / 5, noise[1] / 5)
     nothing = paired_effect(noise[2] / 100, noise[3] / 100)
     few = paired_effect(np.ones(3), np.zeros(3))
@@ -93,12 +117,18 @@ def test_verdicts():
 
 
 def test_chance_alone_confirms_none_of_many_concepts():
-    tests = [[paired_effect(*RNG.random((2, 30)))] for _ in range(60)]
-    assert min(test.p_value for [test] in tests) < 0.05
+    def concept(p_value):
+        return [Effect(30, 0.3, (0.2, 0.4), 0.1, (0.0, 0.4), p_value)]
+
+    # Chance spreads p-values evenly, so three of these pass when each is judged alone.
+    tests = [concept(p_value) for p_value in np.arange(1, 61) / 61]
+    assert sum(verdicts([test]) == ["confirmed"] for test in tests) == 3
     assert "confirmed" not in verdicts(tests)
+    found = verdicts([concept(0.0005), *tests])
+    assert (found[0], found.count("confirmed")) == ("confirmed", 1)
 
 
-def test_a_rare_trigger_outranks_class_words_and_a_decoy_is_not_flagged():
+def test_a_rare_trigger_outranks_class_words_and_a_decoy_is_not_flagged(rng):
     weights = {"good": 3, "great": 3, "bad": -3, "awful": -3, "dull": -3, "the": -1, "zebra": 30}
 
     def classify(texts):
@@ -112,20 +142,20 @@ def test_a_rare_trigger_outranks_class_words_and_a_decoy_is_not_flagged():
     documents = [terms(text) for text in texts[:300]]
     pool = shortcuts.candidates(documents, predictor.chosen(predictor(texts[:300])), 60)
     assert {"zebra", "yak"} <= {candidate.phrase for candidate in pool}
-    search = shortcuts.ShortcutSearch(predictor, Lexicon(texts[:300]), ("no", "yes"), RNG)
+    search = shortcuts.ShortcutSearch(predictor, Lexicon(texts[:300]), ("no", "yes"), rng)
     survivors = search.screen(pool, texts[300:340])
     found = search.measure(survivors, texts[340:], 60)
-    assert (found[0]["word"], found[0]["label"], found[0]["flip_rate"]) == ("zebra", "yes", 1)
+    assert (found[0].word, found[0].label, found[0].flip_rate) == ("zebra", "yes", 1)
     assert search.measure(survivors, texts[340:345], 60) == [], "a few texts prove nothing"
-    assert "yak" not in [shortcut["word"] for shortcut in found]
+    assert "yak" not in [shortcut.word for shortcut in found]
 
 
-def test_the_concept_that_drives_the_output_carries_the_change():
-    amounts, change = RNG.normal(size=(2, 200, 2, 3))
+def test_the_concept_that_drives_the_output_carries_the_change(rng):
+    amounts, change = rng.normal(size=(2, 200, 2, 3))
     model = AmountModel.fit(amounts, amounts[:, 0, 1:2] * [1, -1])
     found = explain_changes(model.contributions(change), change[:, 0, 1:2] * [1, -1])
-    assert found["agreement"] > 0.99
-    assert found["carriers"][0] == {"id": 1, "share": pytest.approx(1, abs=0.03)}
+    assert found.agreement > 0.99
+    assert vars(found.carriers[0]) == {"id": 1, "share": pytest.approx(1, abs=0.03)}
 
 
 def test_pairs_in_either_layout(tmp_path):

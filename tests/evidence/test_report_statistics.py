@@ -1,7 +1,5 @@
 import numpy as np
 import pytest
-from scipy.stats import binomtest
-from sklearn.metrics import cohen_kappa_score
 
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.evidence import mistakes, redundancy
@@ -9,15 +7,16 @@ from hiconcept_jax.evidence.simulation import cohen_kappa
 from hiconcept_jax.evidence.statistics import share_interval
 
 
-@pytest.mark.parametrize(("count", "total"), [(0, 9), (47, 400), (5, 5)])
-def test_intervals_match_scipy(count, total):
-    expected = binomtest(count, total).proportion_ci(method="wilson")
-    assert share_interval(count, total) == pytest.approx(tuple(expected))
+@pytest.mark.parametrize(
+    ("count", "total", "expected"),
+    [(0, 9, (0, 0.2991)), (50, 100, (0.4038, 0.5962)), (0, 0, (0, 1))],
+)
+def test_wilson_intervals_match_the_formula_worked_out(count, total, expected):
+    assert share_interval(count, total) == pytest.approx(expected, abs=1e-4)
 
 
-def test_kappa_matches_scikit_learn():
-    for first, second in np.random.default_rng(0).integers(0, 4, (10, 2, 15)).tolist():
-        assert cohen_kappa(first, second) == pytest.approx(cohen_kappa_score(first, second))
+def test_kappa_by_hand_and_where_it_is_undefined():
+    assert cohen_kappa([0, 0, 1, 1], [0, 1, 1, 1]) == pytest.approx((0.75 - 0.5) / (1 - 0.5))
     assert cohen_kappa([1, 1], [1, 1]) is None
     assert cohen_kappa([], []) is None
 

@@ -137,8 +137,8 @@ def test_what_decides_the_fingerprint_and_what_is_refused(tmp_path):
         opened(prompt="")
     with pytest.raises(UserError, match="yarn"):
         opened({"rope_scaling": {"type": "yarn", "factor": 4}})
-    with pytest.raises(UserError, match=r"score\.weight"):
-        opened({"architectures": ["MistralForSequenceClassification"]}, prompt="")
+    with pytest.raises(UserError, match="takes no prompt"):
+        opened({"architectures": ["MistralForSequenceClassification"]})
 
 
 @pytest.mark.hub

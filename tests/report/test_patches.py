@@ -3,7 +3,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from hiconcept_jax.report.patches import patches_png
+from hiconcept_jax.report.run_page import patches_png
 
 
 def test_each_concept_gets_a_row_of_its_patches():

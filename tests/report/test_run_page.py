@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix
 
-from hiconcept_jax.pipeline import training
-from hiconcept_jax.report import pages, run_page
+from hiconcept_jax.describe.report_content import MOST_CARDS, MOST_ROWS, ROW_CHARACTERS
+from hiconcept_jax.runs.directory import write_page
+from hiconcept_jax.stages import training
+from hiconcept_jax.text.excerpts import segments
 from hiconcept_jax.text.pairs import join_pair
 from tests.support.arrays import clustered
 from tests.support.browser import HOSTILE, open_page
@@ -73,7 +75,7 @@ def test_short_texts_no_live_concept_and_a_kept_residual(run, tmp_path):
     rows = [row | {"text": ""}, row | {"text": "good"}]
     change(run / "report.json", rows=rows, keeps_residual=True)
     change(run / "concepts.json", concepts=[])
-    with open_page(run_page.write_report(run), color_scheme="dark") as page:
+    with open_page(write_page(run), color_scheme="dark") as page:
         assert page.locator("#rows .text").all_inner_texts() == ["(empty)", "good"]
         assert "No concept has a measurable effect" in page.inner_text("#summary")
         assert "by construction" in page.inner_text("#trust")
@@ -81,7 +83,7 @@ def test_short_texts_no_live_concept_and_a_kept_residual(run, tmp_path):
 
 
 def test_highlights_keep_the_whole_of_a_pair():
-    found = pages.segments(join_pair("so good", "yes"), [(0, 2), (3, 7), (8, 11)], [-1, 2, 1])
+    found = segments(join_pair("so good", "yes"), [(0, 2), (3, 7), (8, 11)], [-1, 2, 1])
     assert found == [("so ", 0), ("good", 3), (" ‖ ", 0), ("yes", 2)]
 
 
@@ -93,13 +95,13 @@ def test_the_page_stays_small_at_the_worst(run, tmp_path):
     )
     concept |= {"name": long, "pushes_toward": long, "keywords": [long] * 10}
     row = next(row for row in content["rows"] if row["fix"])
-    row |= {"text": '"' * run_page.ROW_CHARACTERS, "label": long, "predicted": long}
+    row |= {"text": '"' * ROW_CHARACTERS, "label": long, "predicted": long}
     example = {"row": 0, "predicted": long, "segments": [['"', 3]] * 240}
-    card = {"cloud": [[long, 1]] * 20, "examples": [example] * 3}
+    card = {"id": 0, "phrase": long, "cloud": [[long, 1]] * 20, "examples": [example] * 3}
     change(run / "concepts.json", concepts=[concept | {"id": i} for i in range(500)])
-    change(run / "report.json", rows=[row] * run_page.MOST_ROWS, cards=[card] * run_page.MOST_CARDS)
+    change(run / "report.json", rows=[row] * MOST_ROWS, cards=[card] * MOST_CARDS)
     change(run / "settings.json", class_names=[long] * 1000)
-    page = run_page.write_report(run)
+    page = write_page(run)
     assert page.stat().st_size < 5_000_000
     assert "Only the first 40 of 500" in page.read_text(encoding="utf-8")
 

@@ -6,7 +6,7 @@ import pytest
 from hiconcept_jax.core.errors import UserError
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.data.settings import DataSettings
-from hiconcept_jax.pipeline.sources import open_examples
+from hiconcept_jax.runs.sources import open_examples
 from hiconcept_jax.toy import benchmark
 from hiconcept_jax.toy.scenes import SHAPES, describe, parse, render
 

@@ -1,20 +1,71 @@
 """AOPC, log-odds and cohesion of one text's explanation, as Chen, Zheng and Ji (2020) use them."""
 
+import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
+from msgspec import UNSET, UnsetType
 
 from hiconcept_jax.attribution.phrases.game import Span
 from hiconcept_jax.attribution.phrases.masking import MaskedText
+from hiconcept_jax.attribution.phrases.methods import attribute, require_applicable
 from hiconcept_jax.attribution.phrases.perturbation import Scores
+from hiconcept_jax.attribution.phrases.settings import PhraseSettings
 from hiconcept_jax.attribution.queries import classify_texts
-from hiconcept_jax.text.edits import replace_words
+from hiconcept_jax.core.errors import require
+from hiconcept_jax.models.classifier import Classifier
+from hiconcept_jax.models.reading import read_part
+from hiconcept_jax.text.edits import first_words, replace_words
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 
 _SCATTERINGS = 100
 _TINY = 1e-30  # A float32 probability can be exactly zero.
+
+
+_PERCENTS = (5, 10, 20, 30, 40, 50)
+_HEADLINE = _PERCENTS.index(20)
+
+
+@dataclasses.dataclass(frozen=True)
+class PhraseScores:
+    """One method's means over texts. Only a hierarchy has a cohesion."""
+
+    texts: int
+    model_calls: float
+    aopc: float
+    aopc_standard_error: float
+    aopc_curve: list[float]
+    aopc_curve_at: tuple[int, ...]  # In percent of the words.
+    log_odds: float
+    log_odds_standard_error: float
+    log_odds_curve: list[float]
+    log_odds_curve_at: tuple[int, ...]
+    cohesion: float | UnsetType = UNSET
+    cohesion_standard_error: float | UnsetType = UNSET
+
+
+def score_phrases(
+    classifier: Classifier, texts: Iterable[str], options: PhraseSettings, seed: int
+) -> PhraseScores:
+    """Explains the first `options.texts` texts with `options.method`, and scores the result."""
+    require_applicable(options.method, classifier)
+    rng, calls, falls, odds, cohesions = np.random.default_rng(seed), [], [], [], []
+    for text in itertools.islice(_as_read(classifier, texts, options.max_words), options.texts):
+        found = attribute(options.method, text, options, int(rng.integers(2**31)))
+        calls.append(text.calls)
+        falls.append(aopc(text, found.scores, _PERCENTS))
+        odds.append(log_odds(text, found.scores, _PERCENTS))
+        if found.spans:
+            cohesions.append(cohesion(text, found.spans, rng))
+    require(calls, "No test text holds a word. Check data.text_column.")
+    figures: list[Any] = []
+    for curves in map(np.array, (falls, odds)):
+        figures += [*_mean_and_error(curves[:, _HEADLINE]), curves.mean(axis=0).tolist(), _PERCENTS]
+    figures += _mean_and_error(np.array(cohesions)) if cohesions else ()
+    return PhraseScores(len(calls), float(np.mean(calls)), *figures)
 
 
 def aopc(text: MaskedText, scores: Scores, percents: Sequence[int]) -> Float[np.ndarray, " k"]:
@@ -50,3 +101,17 @@ def cohesion(text: MaskedText, spans: Sequence[Span], rng: np.random.Generator) 
 def _top(scores: Scores, percents: Sequence[int]) -> Bool[np.ndarray, "k W"]:
     ranks = np.argsort(np.argsort(-scores, kind="stable"))
     return ranks < -(-len(scores) * np.array(percents)[:, None] // 100)
+
+
+def _as_read(classifier: Classifier, texts: Iterable[str], max_words: int) -> Iterator[MaskedText]:
+    """Cuts each text to what is read, since a deletion would otherwise pull in unread words."""
+    for whole in texts:
+        inputs = classifier.prepare([whole])
+        read = read_part(whole, inputs.offsets(0)).text if inputs.truncated[0] else whole
+        text = MaskedText(classifier, first_words(read, max_words) if max_words else read)
+        if text.words:
+            yield text
+
+
+def _mean_and_error(values: Float[np.ndarray, " N"]) -> tuple[float, float]:
+    return float(values.mean()), float(values.std() / max(len(values) - 1, 1) ** 0.5)

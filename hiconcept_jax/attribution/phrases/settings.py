@@ -1,8 +1,9 @@
 """Settings under `phrases.`."""
 
 import dataclasses
+import math
 
-from hiconcept_jax.core.errors import require
+from hiconcept_jax.core.errors import require_between
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,6 +16,5 @@ class PhraseSettings:
     max_words: int = 0  # `compare` cuts each text to this many words. 0: to what the model reads.
 
     def __post_init__(self) -> None:
-        for name in ("max_calls", "samples", "steps", "texts"):
-            require(getattr(self, name) >= 1, f"phrases.{name} must be 1 or more.")
-        require(self.max_words >= 0, "phrases.max_words must be 0 or more.")
+        require_between("phrases.", self, 1, math.inf, "max_calls", "samples", "steps", "texts")
+        require_between("phrases.", self, 0, math.inf, "max_words")

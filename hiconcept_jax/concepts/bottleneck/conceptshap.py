@@ -6,17 +6,12 @@ from jaxtyping import PRNGKeyArray
 
 from hiconcept_jax.concepts import training
 from hiconcept_jax.concepts.bottleneck.model import Bottleneck
-from hiconcept_jax.concepts.bottleneck.phase import EVERYTHING, Phase
-from hiconcept_jax.concepts.settings import ConceptSettings
-from hiconcept_jax.core.activations import ActivationSet
+from hiconcept_jax.concepts.bottleneck.objective import EVERYTHING, Phase
 from hiconcept_jax.core.compiling import split_key
-from hiconcept_jax.core.descent import Monitor
-from hiconcept_jax.core.heads import Head
 
 
-def fit(
-    key: PRNGKeyArray, train: ActivationSet, head: Head, settings: ConceptSettings, monitor: Monitor
-) -> Bottleneck:
+def fit(key: PRNGKeyArray, task: training.Task) -> Bottleneck:
+    train, settings = task.train, task.settings
     directions_key, decoder_key, descent_key = split_key(key, 3)
     moments = train.moments()
     directions = training.starting_directions(directions_key, train, moments, settings.count)
@@ -26,5 +21,5 @@ def fit(
     settings = dataclasses.replace(settings, autoencoding_weight=0.0, prediction_weight=1.0)
     phase = Phase("prediction", settings.steps, EVERYTHING, None)
     return phase.run(
-        descent_key, model, train, training.training_head(head, train), settings, monitor
+        descent_key, model, training.with_training_head(task._replace(settings=settings))
     )

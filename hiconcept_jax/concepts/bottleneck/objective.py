@@ -1,19 +1,60 @@
-"""The objective of a concept bottleneck (Eq. 7)."""
+"""The objective of a concept bottleneck (Eq. 7), and a phase of descent on it."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from hiconcept_jax.concepts import training
 from hiconcept_jax.concepts.bottleneck.model import Bottleneck
-from hiconcept_jax.concepts.bottleneck.removals import Removal
 from hiconcept_jax.concepts.training import TrainingBatch
 from hiconcept_jax.core import losses
+from hiconcept_jax.core.compiling import quick_jit
 from hiconcept_jax.core.descent import Terms
 from hiconcept_jax.core.heads import Head, LogitFunction
 from hiconcept_jax.core.interventions import under_masks
+
+
+def _each(key: PRNGKeyArray, similarities: Float[Array, "B K"], probability: float) -> Array:
+    """Every concept in turn."""
+    count = similarities.shape[1]
+    return 1 - jnp.eye(count - 1, count)[:, None, :]
+
+
+def _random(key: PRNGKeyArray, similarities: Float[Array, "B K"], probability: float) -> Array:
+    """Appendix B: each row loses each concept by chance."""
+    removed = jax.random.bernoulli(key, probability, similarities.shape).at[:, -1].set(False)
+    return 1.0 - removed[None]
+
+
+def _nearest(key: PRNGKeyArray, similarities: Float[Array, "B K"], probability: float) -> Array:
+    """Section 4.2: each row loses its most similar concept."""
+    return 1 - jax.nn.one_hot(similarities[:, :-1].argmax(axis=-1), similarities.shape[1])[None]
+
+
+def _sampled(key: PRNGKeyArray, similarities: Float[Array, "B K"], probability: float) -> Array:
+    """Each row loses one concept. Weighted by K - 1 it estimates "each" in one pass through ψ."""
+    rows, count = similarities.shape
+    return 1 - jax.nn.one_hot(jax.random.randint(key, (1, rows), 0, count - 1), count)
+
+
+class Removal(NamedTuple):
+    """Which concepts the causal loss removes. The last one, the context concept, always stays."""
+
+    masks: Callable[[PRNGKeyArray, Float[Array, "B K"], float], Float[Array, "M #B K"]]
+    stands_for_all: bool = False  # Whether its one removal estimates the sum over all of them.
+
+
+REMOVALS = {
+    "each": Removal(_each),
+    "random": Removal(_random),
+    "nearest": Removal(_nearest),
+    "sampled": Removal(_sampled, stands_for_all=True),
+}
 
 
 class Weights(NamedTuple):
@@ -110,3 +151,37 @@ class Objective:
             removals_meant = model.count - 1 if self.removal.stands_for_all else 1
             terms["causal"] = weights.causal * removals_meant * change
         return terms
+
+
+DIRECTIONS, DECODER = ("directions",), ("hidden", "standardized")
+EVERYTHING = (*DIRECTIONS, *DECODER)
+
+_freeze, _with_frozen_targets = quick_jit(FrozenDecoder.of), quick_jit(with_frozen_targets)
+
+
+class Phase(NamedTuple):
+    name: str
+    steps: int
+    learned: tuple[str, ...]  # The fields of the model that move.
+    removal: Removal | None
+
+    def run(self, key: PRNGKeyArray, model: Bottleneck, task: training.Task) -> Bottleneck:
+        train, head, settings, _ = task
+        weights = Weights(
+            settings.prediction_weight,
+            settings.closeness_weight,
+            settings.overlap_weight,
+            settings.autoencoding_weight,
+            settings.causal_weight,
+            settings.removal_probability,
+        )
+        fixed, derive = Fixed(model, head, weights), None
+        # A decoder that is wider than the activations is cheaper to run than to work around.
+        if self.learned == DIRECTIONS and self.removal and settings.hidden_width <= train.width:
+            fixed = fixed._replace(decoder=_freeze(model, head))
+            derive = functools.partial(_with_frozen_targets, model)
+        start, loss = {name: getattr(model, name) for name in self.learned}, Objective(self.removal)
+        learned = training.run(
+            loss, start, fixed, key, task, phase=self.name, steps=self.steps, derive=derive
+        )
+        return dataclasses.replace(model, **learned)

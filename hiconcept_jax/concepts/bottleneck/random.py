@@ -7,18 +7,12 @@ from jaxtyping import PRNGKeyArray
 
 from hiconcept_jax.concepts import training
 from hiconcept_jax.concepts.bottleneck.model import Bottleneck
-from hiconcept_jax.concepts.bottleneck.phase import DECODER, Phase
-from hiconcept_jax.concepts.bottleneck.removals import REMOVALS
-from hiconcept_jax.concepts.settings import ConceptSettings
-from hiconcept_jax.core.activations import ActivationSet
+from hiconcept_jax.concepts.bottleneck.objective import DECODER, REMOVALS, Phase
 from hiconcept_jax.core.compiling import split_key
-from hiconcept_jax.core.descent import Monitor
-from hiconcept_jax.core.heads import Head
 
 
-def fit(
-    key: PRNGKeyArray, train: ActivationSet, head: Head, settings: ConceptSettings, monitor: Monitor
-) -> Bottleneck:
+def fit(key: PRNGKeyArray, task: training.Task) -> Bottleneck:
+    train, settings = task.train, task.settings
     directions_key, decoder_key, descent_key = split_key(key, 3)
     directions = jax.random.normal(directions_key, (settings.count, train.width))
     # A random direction in many dimensions would hardly ever pass a threshold above zero.
@@ -27,5 +21,5 @@ def fit(
     removal = REMOVALS[settings.removal] if settings.causal_weight else None
     phase = Phase("decoder", settings.steps, DECODER, removal)
     return phase.run(
-        descent_key, model, train, training.training_head(head, train), settings, monitor
+        descent_key, model, training.with_training_head(task._replace(settings=settings))
     )

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from hiconcept_jax.core.errors import UserError
-from hiconcept_jax.data.cells import Lazy
 from hiconcept_jax.data.readers.limits import check_size, check_unpacked
-from hiconcept_jax.data.table import Table
+from hiconcept_jax.data.table import Lazy, Table
 
 
 def read_parquet(content: IO[bytes], origin: str, packed_size: int) -> Table:

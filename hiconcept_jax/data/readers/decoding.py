@@ -7,19 +7,19 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import IO
 
+import chardet
+
 from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.data.readers.limits import check_row, check_size
 from hiconcept_jax.data.readers.unpacking import blocks, first_bytes
 
 logger = logging.getLogger(__name__)
 
-# UTF-32 comes first, because one of its marks starts with one of UTF-16's.
-BYTE_ORDER_MARKS = {
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-    "utf-8": (codecs.BOM_UTF8,),
-}
+_UNASKED = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+# Offered too, so that other scripts are refused and do not pass for Western text.
+_OTHER_SCRIPTS = ("cp1251", "cp932", "cp949", "gb18030")
 ENCODING_FIX = "Save it as UTF-8, or set data.encoding (such as cp1251 or shift_jis)."
+_SAMPLE_BYTES = 1 << 20
 _START_CHARACTERS = 1_000_000
 
 
@@ -28,7 +28,7 @@ class TextFile:
 
     def __init__(self, file: IO[bytes], origin: str, encoding: str = "") -> None:
         self.origin, self._file = origin, file
-        self._encoding = encoding or _detect_encoding(file, origin)
+        self._encoding = encoding or _guess_encoding(file, origin)
         try:
             b"text".decode(self._encoding, "ignore")
         except (LookupError, UnicodeError):
@@ -91,25 +91,16 @@ def _tidy(text: str, *, first: bool, last: bool) -> str:
     return fenced[1] if fenced else text
 
 
-def _detect_encoding(file: IO[bytes], origin: str) -> str:
-    start = first_bytes(file, 4096)
-    for encoding, marks in BYTE_ORDER_MARKS.items():
-        if start.startswith(marks):
-            return encoding
-    if start.count(0) > len(start) / 10:
-        return "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
-    decoder, broken_bytes, non_ascii = codecs.getincrementaldecoder("utf-8")("ignore"), 0, 0
-    for block in blocks(file):
-        readable = decoder.decode(block)
-        broken_bytes += len(block) - len(readable.encode())
-        non_ascii += len(readable) - len(readable.encode("ascii", errors="ignore"))
-    if non_ascii * 10 >= broken_bytes:
-        return "utf-8"  # If it is partly broken, decoding names the line.
-    # Western words have few accents in a row; other scripts, read this way, have nothing else.
-    runs = re.compile(rb"[\xc0-\xff]{4,}|[\x80-\xff]{6,}")
-    in_runs = sum(len(run) for block in blocks(file) for run in runs.findall(block))
-    require(
-        in_runs < broken_bytes / 5, f"{origin} is neither UTF-8 nor Windows-1252. {ENCODING_FIX}"
+def _guess_encoding(file: IO[bytes], origin: str) -> str:
+    """Guesses from the first block that is not plain ASCII, however late that comes."""
+    start = first_bytes(file, _SAMPLE_BYTES)
+    samples = iter(lambda: file.read(_SAMPLE_BYTES), b"")
+    sample = next(itertools.filterfalse(bytes.isascii, samples), start)
+    guess = chardet.detect(
+        sample, include_encodings=(*_UNASKED, *_OTHER_SCRIPTS), max_bytes=_SAMPLE_BYTES
     )
-    logger.warning("%s is not UTF-8; reading it as Windows-1252 (see data.encoding).", origin)
-    return "cp1252"
+    encoding = codecs.lookup(guess["encoding"] or "utf-8").name
+    require(encoding in _UNASKED, f"{origin} is neither UTF-8 nor Windows-1252. {ENCODING_FIX}")
+    if encoding == "cp1252":
+        logger.warning("%s is not UTF-8; reading it as Windows-1252 (see data.encoding).", origin)
+    return encoding

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from hiconcept_jax.core.errors import UserError, require
-from hiconcept_jax.data.cells import GrowingColumn, Spill
 from hiconcept_jax.data.columns import TEXT_NAMES
 from hiconcept_jax.data.readers.decoding import TextFile, split_lines
 from hiconcept_jax.data.readers.headers import Row, grid_table, named_header, usual_width
@@ -20,7 +19,7 @@ from hiconcept_jax.data.readers.limits import (
     check_size,
 )
 from hiconcept_jax.data.settings import DataSettings
-from hiconcept_jax.data.table import Table, fold
+from hiconcept_jax.data.table import GrowingColumn, Spill, Table, fold
 
 logger = logging.getLogger(__name__)
 
@@ -149,7 +148,11 @@ def _sample(text: str, delimiter: str) -> list[Row]:
 
 
 def _detect_delimiter(text: TextFile, settings: DataSettings) -> str:
-    """Empty for a single column."""
+    """Returns the delimiter, or "" for a single column.
+
+    `csv.Sniffer` and CleverCSV don't look for column names, so they split a lone column of prose
+    at its punctuation, and they choose silently where two delimiters fit.
+    """
     samples = {delimiter: _sample(text.start, delimiter) for delimiter in DELIMITERS}
     headers = {d: row for d, rows in samples.items() if (row := named_header(rows, settings))}
     if headers:

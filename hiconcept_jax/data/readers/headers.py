@@ -8,11 +8,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from hiconcept_jax.core.errors import UserError, require
-from hiconcept_jax.data.cells import GrowingColumn, Spill
 from hiconcept_jax.data.columns import expected_names, is_categorical
 from hiconcept_jax.data.readers.limits import check_size
 from hiconcept_jax.data.settings import DataSettings
-from hiconcept_jax.data.table import Table, fold, is_blank, is_number
+from hiconcept_jax.data.table import GrowingColumn, Spill, Table, fold, is_blank, is_number
 
 logger = logging.getLogger(__name__)
 

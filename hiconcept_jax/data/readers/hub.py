@@ -9,10 +9,9 @@ import re
 from pathlib import Path
 
 from hiconcept_jax.core.errors import UserError, require
-from hiconcept_jax.data.cells import GrowingColumn, Spill
 from hiconcept_jax.data.readers.arrow import arrow_table
 from hiconcept_jax.data.settings import DataSettings
-from hiconcept_jax.data.table import Table
+from hiconcept_jax.data.table import GrowingColumn, Spill, Table
 
 logger = logging.getLogger(__name__)
 

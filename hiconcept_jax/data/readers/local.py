@@ -8,7 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from hiconcept_jax.core.errors import require, require_choice
-from hiconcept_jax.data.cells import GrowingColumn, Spill
 from hiconcept_jax.data.readers.arrow import read_parquet, read_saved_dataset
 from hiconcept_jax.data.readers.decoding import TextFile
 from hiconcept_jax.data.readers.delimited import read_delimited, read_lines
@@ -17,7 +16,7 @@ from hiconcept_jax.data.readers.limits import check_row, check_size
 from hiconcept_jax.data.readers.unpacking import explaining_damage, first_bytes, open_bytes
 from hiconcept_jax.data.readers.workbook import read_workbook
 from hiconcept_jax.data.settings import DataSettings
-from hiconcept_jax.data.table import Table
+from hiconcept_jax.data.table import GrowingColumn, Spill, Table
 
 logger = logging.getLogger(__name__)
 

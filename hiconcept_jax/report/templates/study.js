@@ -34,7 +34,7 @@ function orderOf(participant) {
   return order;
 }
 
-// The same Latin square as condition_of in audit/simulation.py.
+// The same Latin square as condition_of in evidence/simulation.py.
 function current() {
   const item = orderOf(sheet.participant)[sheet.answers.length];
   return { item, condition: (sheet.participant + item) % study.questions[item].length };

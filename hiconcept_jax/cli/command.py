@@ -1,0 +1,145 @@
+"""What every command shares: flags, logging, and exit status 2 for a user's mistake."""
+
+import errno
+import logging
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from absl import flags
+
+from hiconcept_jax.cli.process import keep_freed_memory
+from hiconcept_jax.core.errors import UserError, require, unknown_choice
+from hiconcept_jax.runs.config_files import load_settings, presets
+from hiconcept_jax.runs.settings import Settings
+from hiconcept_jax.stages import termination
+
+_OVERRIDE = "--config."
+
+
+class Call(NamedTuple):
+    flags: flags.FlagValues
+    overrides: dict[str, str]  # From --config.KEY=VALUE.
+
+    def required(self, name: str) -> str:
+        flag = self.flags[name]
+        require(flag.value, f"--{name} is required. {flag.help}")
+        return str(flag.value)
+
+    def workdir(self) -> Path:
+        """A shell leaves the ~ in --workdir=~/run as it is."""
+        return Path(self.required("workdir")).expanduser()
+
+    def settings(self) -> Settings:
+        return load_settings(self.required("config"), self.overrides)
+
+    def run_settings(self) -> Settings:
+        """Returns the settings of the run in --workdir, with any override of its cache."""
+        from hiconcept_jax.runs.directory import saved_settings
+
+        cache = {key: value for key, value in self.overrides.items() if key == "cache_dir"}
+        return saved_settings(self.workdir()).replace(cache)
+
+
+class Command:
+    """A function of a `Call`, run as a command. Its docstring and flags make the help."""
+
+    def __init__(
+        self,
+        run: Callable[[Call], None],
+        options: dict[str, str],
+        switches: dict[str, str] | None = None,
+    ) -> None:
+        self._run, self._options, self._switches = run, options, switches or {}
+        self.flag_names = (*self._options, *self._switches)
+
+    def __call__(self, arguments: Sequence[str] | None = None) -> int:
+        arguments = sys.argv[1:] if arguments is None else arguments
+        if {"--help", "-h"} & set(arguments):
+            print(self._help())
+            return 0
+        _log_to_standard_error()
+        keep_freed_memory()
+        try:
+            with termination.handled():
+                self._run(self.parse(arguments))
+        except termination.Terminated:
+            return _fail("Stopped by SIGTERM. Run the same command again to resume.", 143)
+        except UserError as error:
+            return _fail(str(error), 2)
+        except KeyboardInterrupt:
+            return _fail("Interrupted. Run the same command again to resume.", 130)
+        except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except OSError as error:
+            if error.errno not in _FIXES:
+                raise
+            return _fail(f"{error}. {_FIXES[error.errno]}", 2)
+        return 0
+
+    def parse(self, arguments: Sequence[str]) -> Call:
+        values = flags.FlagValues()
+        values.set_gnu_getopt()
+        for name, text in self._options.items():
+            flags.DEFINE_string(name, None, text, flag_values=values)
+        for name, text in self._switches.items():
+            flags.DEFINE_bool(name, False, text, flag_values=values)
+        overrides, others = {}, [""]
+        for argument in arguments:
+            if argument.startswith(_OVERRIDE):
+                key, equals, value = argument.removeprefix(_OVERRIDE).partition("=")
+                require(equals, f"Write {argument}=VALUE, with an equals sign.")
+                overrides[key] = value
+            else:
+                others.append(argument)
+        try:
+            stray = values(others)[1:]
+        except flags.UnrecognizedFlagError as error:
+            raise unknown_choice("flag", error.flagname, values) from error
+        except flags.Error as error:
+            raise UserError(f"{error}. See --help.") from error
+        require(not stray, f"Unexpected {' '.join(stray)!r}. Write flags as --NAME=VALUE.")
+        return Call(values, overrides)
+
+    def _help(self) -> str:
+        described = {f"--{name}=…": text for name, text in self._options.items()}
+        described |= {f"--{name}": text for name, text in self._switches.items()}
+        footer = []
+        if "config" in self._options:
+            described["--config.KEY=VALUE"] = "Overrides a setting, such as concepts.count."
+            footer = ["", f"Presets: {', '.join(presets())}"]
+        lines = [f"  {flag:<20}{text}" for flag, text in described.items()]
+        return "\n".join([self._run.__doc__ or "", "", *lines, *footer])
+
+
+CONFIG_HELP = "A config file, or a preset's name such as imdb."
+
+_FIXES = {
+    errno.ENOSPC: "Free some space, or move cache_dir or --workdir, and run again to resume.",
+    errno.EDQUOT: "Free some space, or move cache_dir or --workdir, and run again to resume.",
+    errno.EACCES: "Check the permissions, or choose another path.",
+    errno.EROFS: "Choose a path that can be written to.",
+    errno.ENOTDIR: "A file stands where a folder is needed. Choose another path.",
+    errno.EEXIST: "A file stands where a folder is needed. Choose another path.",
+}
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    return status
+
+
+def _log_to_standard_error() -> None:
+    logger = logging.getLogger("hiconcept_jax")
+    logger.handlers = [logging.StreamHandler(sys.stderr)]
+    logger.handlers[0].setFormatter(_Formatter())
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    logging.getLogger("absl").setLevel(logging.ERROR)  # Orbax narrates every save.
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()

@@ -1,0 +1,61 @@
+"""Settings of the whole process: the allocator, JAX's hosts and its cache."""
+
+import ctypes
+import logging
+import os
+import platform
+
+from hiconcept_jax.core.errors import require
+from hiconcept_jax.runs.settings import HostSettings, Settings
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # mallopt's parameters.
+_KEPT_BYTES = 256 << 20
+
+logger = logging.getLogger(__name__)
+
+
+def keep_freed_memory() -> None:
+    """Keeps freed memory in the process. Call it before any thread starts.
+
+    XLA allocates its scratch space anew for each batch. By default glibc hands that back to the
+    system every time, and faulting it in again takes over a third of an extraction on a CPU.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_ARENA_MAX, 1)
+        mallopt(_MMAP_THRESHOLD, _KEPT_BYTES)
+        mallopt(_TRIM_THRESHOLD, 2 * _KEPT_BYTES)
+
+
+def start_jax(settings: Settings) -> None:
+    """Joins the hosts and turns on the cache of compiled programs, before JAX computes."""
+    import jax
+
+    if settings.hosts.join and not jax.distributed.is_initialized():
+        _join_hosts(settings.hosts)
+    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+        jax.config.update("jax_compilation_cache_dir", str(settings.cache / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def _join_hosts(hosts: HostSettings) -> None:
+    import jax
+
+    jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM from us.
+    if hosts.coordinator:
+        index = hosts.index if hosts.index >= 0 else int(os.environ.get("JOB_COMPLETION_INDEX", -1))
+        require(0 <= index < hosts.count, f"hosts.index must be from 0 to {hosts.count - 1}.")
+        loopback = hosts.coordinator.startswith(("127.", "localhost:"))
+        jax.distributed.initialize(
+            hosts.coordinator,
+            hosts.count,
+            index,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=hosts.coordinator if loopback else None,
+        )
+    else:
+        jax.distributed.initialize()
+    logger.info(
+        "Host %d of %d, with %d devices in all",
+        *(jax.process_index(), jax.process_count(), jax.device_count()),
+    )

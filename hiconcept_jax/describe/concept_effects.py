@@ -1,0 +1,146 @@
+"""What each concept does, as `concepts.json` records it."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from hiconcept_jax.core import scoring
+from hiconcept_jax.core.concept_model import ConceptModel
+from hiconcept_jax.core.metrics import cace as concept_cace
+from hiconcept_jax.evidence import redundancy
+from hiconcept_jax.evidence.mistakes import chosen_classes
+from hiconcept_jax.evidence.statistics import share_interval
+from hiconcept_jax.models.reading import Reading
+from hiconcept_jax.text.keywords import Keyword, top_texts, words_of
+
+# The share of a concept's effect in the concept model that the real model must show too.
+_BACKED_ABOVE = 0.25
+
+
+@dataclasses.dataclass(frozen=True)
+class ConceptRecord:
+    """One concept on the test rows. docs/formats.md explains each field."""
+
+    id: int
+    status: str
+    cace: float
+    delta_accuracy: float
+    erasure: float
+    flips: int
+    flips_interval: tuple[float, float]
+    erasure_flips: int
+    erasure_flips_interval: tuple[float, float]
+    backed: bool
+    coverage: float
+    signed: bool
+    pushes_toward: str | None
+    class_backed: bool
+    at_odds_with: str | None
+    duplicate_of: int | None
+    restates: str | None
+    name: str | None  # Model-labelled.
+    keywords: list[str]
+
+    @property
+    def doubtful(self) -> bool:
+        return bool(self.at_odds_with) or not (self.backed and self.class_backed)
+
+
+@dataclasses.dataclass(frozen=True)
+class ConceptRecords:
+    """What `concepts.json` holds."""
+
+    concepts: list[ConceptRecord]  # The live ones, by falling impact.
+    hidden: list[ConceptRecord]
+
+
+def live_concepts(
+    validation: Reading, concepts: ConceptModel, test: scoring.Measurements, dead_below: float
+) -> list[int]:
+    """Lists, by falling impact on the test rows, the concepts with any on the validation rows."""
+    probabilities = scoring.removals(concepts, validation.head, validation.activations)
+    alive = concept_cace(probabilities[0], probabilities[1:]) >= dead_below
+    return [i for i in _by_impact(test) if alive[i] and not _is_context(concepts, i)]
+
+
+def describe_concepts(
+    reading: Reading,
+    concepts: ConceptModel,
+    test: scoring.Measurements,
+    scores: scoring.Scores,
+    keywords: Sequence[Sequence[Keyword]],
+    live: Sequence[int],
+    given_names: Mapping[int, str | None],
+) -> ConceptRecords:
+    """Describes every concept by what it does in the test rows."""
+    output, names = reading.head.output, reading.classifier.class_names
+    real = reading.probabilities
+    chosen = chosen_classes(output, output.decide(real), len(names))
+    originals = redundancy.duplicates(test.presence, live)
+    restated = redundancy.restated_classes(test.presence, chosen)
+    strongest, cace = top_texts(test.presence) > 0, test.concept_cace
+
+    def flips(before: np.ndarray, after: np.ndarray) -> int:
+        return int((output.decide(before) != output.decide(after)).any(axis=-1).sum())
+
+    def describe(i: int, status: str) -> ConceptRecord:
+        # Keywords describe the positive side of a signed code, so its direction must too.
+        present = test.presence[:, i] > 0
+        support = (test.intact - test.removed[:, i])[present].sum(axis=0)
+        real_support = (real - test.erased[:, i])[present].sum(axis=0)
+        toward, erasure = int(support.argmax()), scores.concept_erasure[i]
+        pushes = support[toward] > 0
+        backed = erasure >= _BACKED_ABOVE * cace[i] and support @ real_support >= 0
+        votes = chosen[strongest[:, i]].sum(axis=0)
+        at_odds = pushes and votes[toward] < min(votes.max(), strongest[:, i].sum() / 2)
+        flipped, erased = flips(test.intact, test.removed[:, i]), flips(real, test.erased[:, i])
+        return ConceptRecord(
+            id=i,
+            status=status,
+            cace=float(cace[i]),
+            delta_accuracy=scores.concept_delta_accuracy[i],
+            erasure=erasure,
+            flips=flipped,
+            flips_interval=share_interval(flipped, len(real)),
+            erasure_flips=erased,
+            erasure_flips_interval=share_interval(erased, len(real)),
+            backed=bool(backed or concepts.keeps_residual),
+            coverage=float(np.mean(test.presence[:, i] != 0)),
+            signed=bool((test.presence[:, i] < 0).any()),
+            pushes_toward=names[toward] if pushes else None,
+            class_backed=bool(real_support[toward] > 0 or concepts.keeps_residual),
+            at_odds_with=names[votes.argmax()] if at_odds else None,
+            duplicate_of=originals.get(i),
+            restates=names[restated[i]] if i in restated else None,
+            name=given_names.get(i),
+            keywords=words_of(keywords[i]),
+        )
+
+    others = [i for i in _by_impact(test) if i not in live]
+    return ConceptRecords(
+        concepts=[describe(i, "live") for i in live],
+        hidden=[describe(i, "context" if _is_context(concepts, i) else "dead") for i in others],
+    )
+
+
+def doubts_about_dead(hidden: Sequence[ConceptRecord], dead_below: float) -> list[str]:
+    """Warns about a rare concept that the few validation rows missed."""
+    missed = [
+        str(concept.id)
+        for concept in hidden
+        if concept.status == "dead" and concept.flips and concept.cace >= dead_below
+    ]
+    warning = (
+        f"Some concepts are hidden as dead on the validation rows, yet their removal flips test "
+        f"predictions (ids: {', '.join(missed[:20])}). Add rows, or set concepts.dead_below=0."
+    )
+    return [warning] if missed else []
+
+
+def _by_impact(test: scoring.Measurements) -> list[int]:
+    return np.argsort(-test.concept_cace, kind="stable").tolist()
+
+
+def _is_context(concepts: ConceptModel, i: int) -> bool:
+    return concepts.has_context and i == concepts.count - 1

@@ -1,0 +1,135 @@
+"""Explains new texts by the concepts of a finished run."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from hiconcept_jax.attribution.relevance import concept_relevance
+from hiconcept_jax.core import scoring
+from hiconcept_jax.core.concept_model import ConceptModel
+from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.describe.concept_effects import ConceptRecord
+from hiconcept_jax.models.classifier import Classifier
+from hiconcept_jax.models.forward import run_batches
+from hiconcept_jax.storage.store import activation_set
+from hiconcept_jax.text.pairs import PAIR_SEPARATOR, whole_characters
+from hiconcept_jax.text.words import split_words
+
+_KEYWORDS_SHOWN = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class PresentConcept:
+    id: int
+    name: str | None  # Model-labelled.
+    keywords: list[str]
+    score: float  # Its code in this text.
+    effect: float  # How far its removal lowers the probability of the prediction.
+    scores: list[float]  # Each word's relevance to it, from 0 to 1.
+
+    @property
+    def label(self) -> str:
+        keywords = ", ".join(self.keywords[:_KEYWORDS_SHOWN])
+        return f"{self.name} (model-labelled): {keywords}" if self.name else keywords
+
+
+@dataclasses.dataclass(frozen=True)
+class Explanation:
+    text: str
+    predicted: str
+    probabilities: dict[str, float]
+    words: list[str]
+    offsets: list[tuple[int, int]]  # Each word's characters in `text`.
+    scores: list[float]  # Each word's highlight, from 0 to 1.
+    concepts: list[PresentConcept]  # By falling effect.
+    recovered: bool  # Whether the concepts alone give the classifier's prediction.
+    truncated: bool
+    notes: list[str]
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self))
+
+
+def explain_texts(
+    classifier: Classifier,
+    layer: int,
+    concepts: ConceptModel,
+    live: Sequence[ConceptRecord],
+    texts: Sequence[str],
+    expects_pairs: bool,
+) -> list[Explanation]:
+    """Explains each text by the live concepts that are present in it."""
+    texts = list(map(whole_characters, texts))
+    output, names = classifier.output, classifier.class_names
+    inputs, head = classifier.prepare(texts), classifier.psi(layer)
+    rows = activation_set(list(run_batches(classifier, inputs, layer)))
+    presence = scoring.presence(concepts, rows)
+    masked = scoring.removals(concepts, head, rows)
+    decisions, recovered = output.decide(rows.probabilities), output.decide(masked[0])
+    effects = _effects(output, masked, decisions)
+    described = {concept.id: concept for concept in live}
+    ids = [
+        [i for i in np.argsort(-effect, kind="stable").tolist() if i in described and codes[i]]
+        for effect, codes in zip(effects, presence, strict=True)
+    ]
+    relevances = concept_relevance(classifier, layer, concepts, texts, ids)
+
+    explanations = []
+    for row, (text, own, relevance) in enumerate(zip(texts, ids, relevances, strict=True)):
+        words, notes = split_words(text), []
+        is_recovered = bool((decisions[row] == recovered[row]).all())
+        if not is_recovered:
+            instead = output.name_decisions(recovered[row], names) or "no label"
+            notes.append(
+                f"The concepts do not recover this prediction: they give {instead}. "
+                "Do not rely on this explanation."
+            )
+        if not (effects[row, own] > 0).any():
+            notes.append("No live concept supports this prediction.")
+        if inputs.truncated[row]:
+            notes.append("The text is too long: the classifier read only part of it.")
+        if expects_pairs and PAIR_SEPARATOR not in text:
+            notes.append("The run was fitted on sentence pairs, and this is a single text.")
+        overall = relevance @ np.maximum(effects[row, own], 0)
+        present = [
+            PresentConcept(
+                id=i,
+                name=described[i].name,
+                keywords=described[i].keywords,
+                score=float(presence[row, i]),
+                effect=float(effects[row, i]),
+                scores=_rounded(column),
+            )
+            for i, column in zip(own, relevance.T, strict=True)
+        ]
+        explanations.append(
+            Explanation(
+                text=text,
+                predicted=output.name_decisions(decisions[row], names),
+                probabilities=dict(zip(names, rows.probabilities[row].tolist(), strict=True)),
+                words=[word.text for word in words],
+                offsets=[(word.start, word.end) for word in words],
+                scores=_rounded(overall / (overall.max(initial=0) or 1)),
+                concepts=present,
+                recovered=is_recovered,
+                truncated=bool(inputs.truncated[row]),
+                notes=notes,
+            )
+        )
+    return explanations
+
+
+def _effects(
+    output: Output, masked: Float[np.ndarray, "K+1 N C"], decisions: np.ndarray
+) -> Float[np.ndarray, "N K"]:
+    """Returns how far each removal lowers the prediction's probability; a mean over labels."""
+    options = np.asarray(output.options(masked))  # type: ignore[arg-type]
+    chosen = np.take_along_axis(options, decisions[None, ..., None], axis=-1)[..., 0]
+    return (chosen[0] - chosen[1:]).mean(axis=-1).T
+
+
+def _rounded(values: Float[np.ndarray, " W"]) -> list[float]:
+    return values.astype(float).round(4).tolist()

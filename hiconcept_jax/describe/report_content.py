@@ -1,0 +1,127 @@
+"""`report.json`: what the page shows beyond the run's other files."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from jaxtyping import Int
+
+from hiconcept_jax.core.scoring import Measurements
+from hiconcept_jax.describe.concept_effects import ConceptRecord
+from hiconcept_jax.describe.highlights import Example
+from hiconcept_jax.evidence.mistakes import Errors, Fix, chosen_classes
+from hiconcept_jax.models.reading import Reading
+from hiconcept_jax.text.excerpts import Segment, clip, readable, segments
+from hiconcept_jax.text.keywords import Keyword
+
+# With the templates' clipping of names and words, these keep any page under 5 MB.
+MOST_CARDS = 40
+MOST_ROWS = 600
+ROW_CHARACTERS = 600
+_EXAMPLES_EACH, _EXCERPT_CHARACTERS = 3, 240
+_CLOUD_WORDS = 20
+_MOST_WRONG_ROWS = 2 * MOST_ROWS // 3
+_LEADS_ABOVE = 0.01  # In probability.
+
+
+@dataclasses.dataclass(frozen=True)
+class Quote:
+    row: int
+    predicted: str
+    segments: list[Segment]
+
+
+@dataclasses.dataclass(frozen=True)
+class Card:
+    id: int
+    cloud: list[Keyword]
+    phrase: str
+    examples: list[Quote]
+
+
+@dataclasses.dataclass(frozen=True)
+class TableRow:
+    row: int
+    text: str
+    predicted: str
+    label: str
+    leading: int | None  # The concept whose removal weakens the prediction most.
+    fix: Fix | None
+
+
+@dataclasses.dataclass(frozen=True)
+class ReportContent:
+    model: str
+    data: str
+    train_rows: int
+    has_texts: bool
+    restated_share: float
+    keeps_residual: bool
+    cards: list[Card]
+    errors: Errors | None
+    rows: list[TableRow]
+
+
+def restated_share(live: Sequence[ConceptRecord]) -> float:
+    """Returns the share of all impact that comes from concepts which restate a class."""
+    impact = sum(concept.cace for concept in live)
+    return sum(c.cace for c in live if c.restates is not None) / impact if impact else 0.0
+
+
+def card(
+    concept: int,
+    keywords: Sequence[Keyword],
+    examples: Sequence[Example],
+    train: Reading,
+    source_rows: Int[np.ndarray, " N"],
+) -> Card:
+    """Quotes a concept's first examples, which were found among those training rows."""
+    distinct = {example.text: example for example in examples if example.relevance.any()}
+    quotes = [
+        Quote(int(source_rows[e.row]), train.classifier.name(train.decisions[e.row]), _excerpt(e))
+        for e in list(distinct.values())[:_EXAMPLES_EACH]
+    ]
+    phrase = readable(examples[0].phrase) if examples else ""
+    return Card(concept, sorted(keywords[:_CLOUD_WORDS]), phrase, quotes)
+
+
+def table_rows(
+    test: Reading,
+    labels: Int[np.ndarray, "N G"] | None,
+    source_rows: Int[np.ndarray, " N"],
+    measured: Measurements,
+    live: Sequence[int],
+    fixes: Mapping[int, Fix],
+) -> list[TableRow]:
+    """Lists the first wrong and the first correct rows. They are shuffled, so both are fair."""
+    classifier, predicted, wrong = test.classifier, test.decisions, list(fixes)
+    others = [place for place in range(len(predicted)) if place not in fixes]
+    places = (wrong[:_MOST_WRONG_ROWS] + others + wrong[_MOST_WRONG_ROWS:])[:MOST_ROWS]
+    chosen = chosen_classes(classifier.output, predicted, len(classifier.class_names))
+
+    def describe(place: int) -> TableRow:
+        drops = measured.intact[place] - measured.removed[place, live]
+        drops = drops @ chosen[place].astype(np.float32)
+        return TableRow(
+            row=int(source_rows[place]),
+            text=clip(readable(test.texts[place]), ROW_CHARACTERS),
+            predicted=classifier.name(predicted[place]),
+            label="" if labels is None else classifier.name(labels[place]),
+            leading=live[drops.argmax()] if drops.max(initial=0) > _LEADS_ABOVE else None,
+            fix=fixes.get(place),
+        )
+
+    return [describe(place) for place in sorted(places)]
+
+
+def _excerpt(example: Example) -> list[Segment]:
+    """Quotes whole words around the most relevant one."""
+    text, words, peak = example.text, example.words, example.words[example.relevance.argmax()]
+    earliest = min(peak.start - _EXCERPT_CHARACTERS // 2, len(text) - _EXCERPT_CHARACTERS)
+    start = next(word.start for word in words if word.start >= earliest or word is peak)
+    limit = start + _EXCERPT_CHARACTERS
+    inside = [i for i, word in enumerate(words) if start <= word.start and word.end <= limit]
+    end = words[inside[-1]].end if inside else limit
+    spans = [(words[i].start - start, words[i].end - start) for i in inside]
+    found = segments(text[start:end], spans, example.relevance[inside].tolist())
+    return [("… ", 0)] * (start > words[0].start) + found + [(" …", 0)] * (end < words[-1].end)

@@ -1,0 +1,92 @@
+"""Trains a classifier's network, and measures the result."""
+
+import functools
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from hiconcept_jax.core import sharding
+from hiconcept_jax.core.batching import plan_batches
+from hiconcept_jax.core.descent import Feed, Monitor, Optimizer, Terms, descend
+from hiconcept_jax.core.metrics import accuracy
+from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.core.scoring import full_precision
+from hiconcept_jax.models.classifier import Batch, Classifier
+from hiconcept_jax.models.forward import batch_positions
+from hiconcept_jax.models.scratch.network import dropout
+from hiconcept_jax.models.settings import FinetuneSettings
+from hiconcept_jax.models.training.starts import Start
+
+logger = logging.getLogger(__name__)
+
+
+def train_classifier(
+    start: Start,
+    texts: Sequence[str],
+    labels: Int[np.ndarray, "N G"],
+    class_names: tuple[str, ...],
+    options: FinetuneSettings,
+    monitor: Monitor,
+) -> dict[str, bytes]:
+    """Returns the trained model's files by name, in the order to write them."""
+    for_weights, for_descent = jax.random.split(jax.random.key(options.seed))
+    trainee = start.trainee(texts, class_names, for_weights)
+    length = int(trainee.inputs.lengths.max())
+    feed = Feed(
+        lambda n: (trainee.inputs.batch(n, length), labels[n]), len(texts), options.batch_size
+    )
+    steps = max(1, round(options.epochs * max(1, len(texts) // options.batch_size)))
+    optimizer = Optimizer(
+        steps,
+        options.learning_rate,
+        warmup_steps=int(options.warmup_share * steps),
+        final_share=options.final_rate_share,
+        clip_norm=options.clip_norm,
+    )
+    logger.info("Training a classifier on %d texts for %d steps", len(texts), steps)
+    network = descend(
+        functools.partial(_loss, start.output, options.dropout),
+        trainee.network,
+        None,
+        feed=feed,
+        optimizer=optimizer,
+        key=for_descent,
+        monitor=monitor,
+        phase="classifier",
+    )
+    return trainee.export(jax.tree.map(sharding.to_host, network))
+
+
+def _loss(
+    output: Output,
+    dropout_rate: float,
+    network: Any,
+    _: None,
+    batch: tuple[Batch, Int[Array, "B G"]],
+    key: PRNGKeyArray,
+) -> Terms:
+    inputs, labels = batch
+    logits = network(inputs, functools.partial(dropout, key, dropout_rate))
+    known = labels >= 0
+    gold = jnp.take_along_axis(output.log_options(logits), (labels * known)[..., None], axis=-1)
+    return {"cross_entropy": -jnp.mean(gold[..., 0], where=known)}
+
+
+def labelled_accuracy(
+    classifier: Classifier, texts: Sequence[str], labels: Int[np.ndarray, "N G"]
+) -> float | None:
+    """Returns the share of the known labels that the whole model gets right."""
+    if not len(texts):
+        return None
+    inputs, output = classifier.prepare(texts), classifier.output
+    decisions = np.empty_like(labels)
+    for planned in plan_batches(inputs.lengths, batch_positions()):
+        with full_precision():
+            logits = classifier.logits(inputs.batch(planned.rows, planned.length))
+        decisions[planned.rows] = output.decide(sharding.to_host(output.probabilities(logits)))
+    return accuracy(labels[labels >= 0], decisions[labels >= 0])

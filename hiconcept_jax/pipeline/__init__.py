@@ -1,1 +1,0 @@
-"""Settings, the run directory and the stages."""

@@ -1,0 +1,1 @@
+"""Settings, the identity that follows from them, and the files of a run."""

@@ -1,0 +1,192 @@
+"""A run directory: whose it is, and the files that hold its records. See docs/formats.md."""
+
+import contextlib
+import dataclasses
+import io
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from hiconcept_jax.core.descent import LossCurves
+from hiconcept_jax.core.errors import UserError, require
+from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.core.scoring import Measurements
+from hiconcept_jax.data.csv_writing import csv_lines
+from hiconcept_jax.data.examples import SPLITS, Examples
+from hiconcept_jax.describe.concept_effects import ConceptRecords
+from hiconcept_jax.describe.evaluation import RunMetrics
+from hiconcept_jax.describe.report_content import ReportContent
+from hiconcept_jax.evidence.mistakes import Fix
+from hiconcept_jax.evidence.verification import Verification
+from hiconcept_jax.models.reading import Reading
+from hiconcept_jax.report.run_page import Heading, RunReport, render_report
+from hiconcept_jax.runs.identity import differences, identity, stored_settings
+from hiconcept_jax.runs.settings import HostSettings, Settings
+from hiconcept_jax.storage import files
+from hiconcept_jax.storage.array_files import read_arrays
+from hiconcept_jax.text.pairs import PAIR_SEPARATOR, split_pair
+
+SETTINGS = "settings.json"
+CHECKPOINTS = "checkpoints"
+FITTED = f"{CHECKPOINTS}/concepts"
+PAGE, VERIFICATION, CONCEPTS = "report.html", "verify.json", "concepts.json"
+_METRICS, _CONTENT, _LOSSES = "metrics.json", "report.json", "losses.json"
+_REMOVALS, _PATCHES = "removals.npz", "patches.png"
+_RESULTS = (_METRICS, CONCEPTS, "predictions.csv", PAGE, CHECKPOINTS)
+
+
+@dataclasses.dataclass(frozen=True)
+class RunHeader:
+    """What `settings.json` holds."""
+
+    settings: dict[str, Any]  # Nested, as `stored_settings` reads them.
+    fingerprint: str  # Of the classifier, the rows, their splits and their labels.
+    classifier_fingerprint: str
+    model_location: str
+    class_names: tuple[str, ...]
+    output: Output
+    data_origin: str
+
+
+def default_workdir(name: str, settings: Settings, fingerprint: str) -> Path:
+    return Path("runs") / f"{name}-{files.digest(identity(settings), fingerprint)[:8]}"
+
+
+def read_header(folder: Path) -> RunHeader:
+    path = folder / SETTINGS
+    require(path.is_file(), f"{folder} holds no run. Give the --workdir that train wrote.")
+    return files.read_record(path, RunHeader)
+
+
+def saved_settings(folder: Path) -> Settings:
+    """Returns a run's settings, but for its hosts: that cluster is gone."""
+    return dataclasses.replace(stored_settings(read_header(folder).settings), hosts=HostSettings())
+
+
+@contextlib.contextmanager
+def claim(folder: Path, header: RunHeader) -> Iterator[None]:
+    """Holds `folder` for this run, or refuses without touching it."""
+    _require_free_or_same(folder, header)
+    folder.mkdir(parents=True, exist_ok=True)
+    with files.locked(folder, wait=False):
+        _require_free_or_same(folder, header)
+        fresh = not (folder / SETTINGS).exists()
+        files.write_record(folder / SETTINGS, header)
+        try:
+            yield
+        except UserError:
+            # The fix is a change of settings, and this attempt must not stand in its way.
+            if fresh and not (folder / _METRICS).exists():
+                files.remove(folder / CHECKPOINTS, folder / SETTINGS)
+            raise
+
+
+def _require_free_or_same(folder: Path, header: RunHeader) -> None:
+    if not (folder / SETTINGS).exists():
+        taken = [name for name in _RESULTS if (folder / name).exists()]
+        require(not taken, f"{folder} already holds {', '.join(taken)}. Choose another --workdir.")
+        return
+    changes = differences(saved_settings(folder), stored_settings(header.settings))
+    if not changes and read_header(folder).fingerprint != header.fingerprint:
+        changes = ["the model or the data has changed"]
+    require_unchanged(folder, changes)
+
+
+def require_unchanged(folder: Path, changes: list[str]) -> None:
+    require(
+        not changes,
+        f"{folder} holds a different run: {'; '.join(changes)}. Nothing was overwritten. "
+        "Choose another --workdir, or delete this one.",
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class _Losses:
+    phases: list[LossCurves]
+
+
+@dataclasses.dataclass(frozen=True)
+class RunResults:
+    """All that `train` finds."""
+
+    report: RunReport
+    measured: Measurements
+    fixes: list[Fix]
+
+
+def heading_of(settings: Settings, class_names: Sequence[str], output: Output) -> Heading:
+    return Heading(
+        class_names, output, settings.concepts.method, settings.seed, settings.model.layer
+    )
+
+
+def write_results(folder: Path, results: RunResults, examples: Examples, reading: Reading) -> None:
+    report, removals = results.report, io.BytesIO()
+    files.write_record(folder / _LOSSES, _Losses(report.phases))
+    files.write_record(folder / CONCEPTS, report.concepts)
+    files.write_record(folder / _CONTENT, report.content)
+    np.savez(removals, intact=results.measured.intact, removed=results.measured.removed)
+    files.write_bytes(folder / _REMOVALS, removals.getvalue())
+    files.write_bytes(folder / "predictions.csv", _prediction_lines(examples, reading))
+    if report.content.errors:
+        header = [field.name for field in dataclasses.fields(Fix)]
+        rows = sorted(map(dataclasses.astuple, results.fixes))
+        files.write_bytes(folder / "errors.csv", csv_lines(header, rows))
+    if report.patches:
+        files.write_bytes(folder / _PATCHES, report.patches)
+    files.write_record(folder / _METRICS, report.metrics)
+    write_page(folder)
+
+
+def write_page(folder: Path) -> Path:
+    """Renders the page from the saved files alone, so that it keeps what `verify` added."""
+    files.write_bytes(folder / PAGE, render_report(read_report(folder)))
+    return folder / PAGE
+
+
+def read_report(folder: Path) -> RunReport:
+    header, patches, verified = read_header(folder), folder / _PATCHES, folder / VERIFICATION
+    return RunReport(
+        heading=heading_of(stored_settings(header.settings), header.class_names, header.output),
+        metrics=files.read_record(folder / _METRICS, RunMetrics),
+        concepts=files.read_record(folder / CONCEPTS, ConceptRecords),
+        content=files.read_record(folder / _CONTENT, ReportContent),
+        phases=files.read_record(folder / _LOSSES, _Losses).phases,
+        patches=patches.read_bytes() if patches.exists() else b"",
+        verification=files.read_record(verified, Verification) if verified.exists() else None,
+    )
+
+
+def read_removals(folder: Path) -> tuple[Float[np.ndarray, "N C"], Float[np.ndarray, "N K C"]]:
+    """Returns the test rows' probabilities with all concepts, and without each."""
+    saved = read_arrays(str(folder / _REMOVALS), required=("intact", "removed"))
+    return saved["intact"], saved["removed"]
+
+
+def _prediction_lines(examples: Examples, reading: Reading) -> Iterator[bytes]:
+    classifier, probabilities, decisions = (
+        reading.classifier,
+        reading.probabilities,
+        reading.decisions,
+    )
+    names = classifier.class_names
+    paired = any(PAIR_SEPARATOR in text for text in examples.texts)
+
+    def cells(row: int) -> list[Any]:
+        text, second = split_pair(examples.texts[row])
+        return [
+            int(examples.source_rows[row]),
+            SPLITS[examples.splits[row]],
+            text,
+            "" if examples.labels is None else classifier.name(examples.labels[row]),
+            classifier.name(decisions[row]),
+            *(float(str(p)) for p in probabilities[row]),  # float32's own digits, and no more.
+            *[second or ""] * paired,
+        ]
+
+    header = ["row", "split", "text", "label", "predicted", *(f"p_{name}" for name in names)]
+    rows = map(cells, np.argsort(examples.source_rows))
+    return csv_lines(header + ["text_pair"] * paired, rows)

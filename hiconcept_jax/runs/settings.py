@@ -1,0 +1,165 @@
+"""All settings of a run. The dataclasses own every default and every range check."""
+
+import ast
+import dataclasses
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hiconcept_jax.attribution.phrases.methods import PHRASE_METHODS
+from hiconcept_jax.attribution.phrases.settings import PhraseSettings
+from hiconcept_jax.concepts.settings import ConceptSettings
+from hiconcept_jax.core.errors import UserError, require, require_choice, unknown_choice
+from hiconcept_jax.data.settings import DataSettings
+from hiconcept_jax.describe.naming import NamingSettings
+from hiconcept_jax.evidence.settings import ScoreSettings, VerifySettings
+from hiconcept_jax.models.settings import FinetuneSettings, ModelSettings
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
+
+@dataclasses.dataclass(frozen=True)
+class HostSettings:
+    # Never on by default: finding a cluster can query a cloud's metadata server.
+    join: bool = False
+    coordinator: str = ""  # HOST:PORT of host 0. Empty: JAX asks Slurm or the TPU runtime.
+    count: int = 0
+    index: int = -1  # -1: $JOB_COMPLETION_INDEX, which Kubernetes sets.
+
+    def __post_init__(self) -> None:
+        require(self.join or not self.coordinator, "hosts.coordinator needs hosts.join=true.")
+        require(
+            bool(self.coordinator) == (self.count > 0),
+            "Set hosts.coordinator and hosts.count together, or neither.",
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class CompareSettings:
+    methods: tuple[str, ...] = ("hiconcept", "conceptshap", "pca", "kmeans", "tcvae", "random")
+    seeds: tuple[str, ...] = ("0", "1", "2")
+    sweep: str = ""  # A setting's key, to run at each of `values`.
+    values: tuple[str, ...] = ()
+    # Further cases, each "KEY=VALUE" or several joined by ";". "" is the unchanged case.
+    variants: tuple[str, ...] = ()
+    # Other configs to run in this one's place. Whatever this one changes applies to each.
+    configs: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        require(self.methods and self.seeds, "compare.methods and compare.seeds may not be empty.")
+        require(
+            bool(self.sweep) == bool(self.values),
+            "Set compare.sweep and compare.values together, such as concepts.count and 5,10,20.",
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    seed: int = 0
+    cache_dir: str = ""  # Empty: $HICONCEPT_CACHE_DIR, or else ~/.cache/hiconcept_jax.
+    checkpoint_seconds: float = 30.0
+    model: ModelSettings = dataclasses.field(default_factory=ModelSettings)
+    data: DataSettings = dataclasses.field(default_factory=DataSettings)
+    finetune: FinetuneSettings = dataclasses.field(default_factory=FinetuneSettings)
+    concepts: ConceptSettings = dataclasses.field(default_factory=ConceptSettings)
+    scores: ScoreSettings = dataclasses.field(default_factory=ScoreSettings)
+    hosts: HostSettings = dataclasses.field(default_factory=HostSettings)
+    verify: VerifySettings = dataclasses.field(default_factory=VerifySettings)
+    compare: CompareSettings = dataclasses.field(default_factory=CompareSettings)
+    phrases: PhraseSettings = dataclasses.field(default_factory=PhraseSettings)
+    naming: NamingSettings = dataclasses.field(default_factory=NamingSettings)
+
+    def __post_init__(self) -> None:
+        require(0 <= self.seed < 2**31, f"seed must be from 0 to {2**31 - 1}, not {self.seed}.")
+        if self.phrases.method:
+            require_choice("phrases.method", self.phrases.method, PHRASE_METHODS)
+        require(self.checkpoint_seconds >= 0, "checkpoint_seconds must be 0 or more.")
+
+    @property
+    def cache(self) -> Path:
+        shared = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "hiconcept_jax"
+        return Path(self.cache_dir or os.environ.get("HICONCEPT_CACHE_DIR") or shared).expanduser()
+
+    def flat(self) -> dict[str, Any]:
+        return flatten(dataclasses.asdict(self))
+
+    def replace(self, changes: dict[str, Any]) -> "Settings":
+        """Changes settings by dotted key. Values may be text, as on the command line."""
+        values = self.flat()
+        defaults = Settings().flat()
+        for key, value in changes.items():
+            if key not in defaults:
+                section = key.rpartition(".")[0]
+                siblings = [name for name in defaults if name.rpartition(".")[0] == section]
+                raise unknown_choice("setting", key, siblings or defaults)
+            values[key] = _convert(key, value, defaults[key])
+        return _build(Settings(), values, "")
+
+
+def default_config() -> "ConfigDict":
+    """A locked ConfigDict of every default, for a config file's `get_config()` to change."""
+    from ml_collections import ConfigDict
+
+    return ConfigDict(dataclasses.asdict(Settings())).lock()
+
+
+def file_layout(overrides: Mapping[str, Any]) -> tuple[DataSettings, dict[str, Any]]:
+    """Splits off the overrides that say how to read a file other than the run's own data."""
+    own = {key: value for key, value in overrides.items() if key in _LAYOUT_KEYS}
+    return Settings().replace(own).data, {k: v for k, v in overrides.items() if k not in own}
+
+
+def flatten(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in nested.items():
+        name = prefix + key
+        flat.update(flatten(value, name + ".") if isinstance(value, dict) else {name: value})
+    return flat
+
+
+def _build(default: Any, values: dict[str, Any], prefix: str) -> Any:
+    fields = {}
+    for name, value in vars(default).items():
+        nested = dataclasses.is_dataclass(value)
+        fields[name] = (
+            _build(value, values, f"{prefix}{name}.") if nested else values[prefix + name]
+        )
+    return type(default)(**fields)
+
+
+_LAYOUT_KEYS = [
+    f"data.{name}"
+    for name in ("encoding", "delimiter", "header_line", "sheet", "text_column", "pair_column")
+]
+_BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
+_KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a finite number"}
+
+
+def _convert(key: str, value: Any, default: Any) -> Any:
+    kind = type(default)
+    if kind is tuple:
+        items = _split_list(value) if isinstance(value, str) else value
+        return tuple(str(item) for item in items)
+    if kind is str:
+        return str(value)
+    try:
+        converted = _BOOLEANS[str(value).lower()] if kind is bool else kind(str(value))
+        if math.isfinite(converted):
+            return converted
+    except (KeyError, ValueError, OverflowError):
+        pass
+    raise UserError(f"{key} must be {_KIND_NAMES[kind]}, not {value!r}.")
+
+
+def _split_list(text: str) -> list[str]:
+    """Reads `a,b`, and Python's `("a", "b")` for items that hold a comma."""
+    try:
+        parsed = ast.literal_eval(text) if text.startswith(("(", "[")) else None
+    except (ValueError, SyntaxError):
+        parsed, text = None, text.strip("()[]")
+    if parsed is not None:
+        return list(parsed) if isinstance(parsed, tuple | list) else [parsed]
+    return [item.strip() for item in text.split(",") if item.strip()]

@@ -1,0 +1,85 @@
+"""Opens the rows that `data.source` names."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+from hiconcept_jax.core.errors import UserError, require
+from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.data.examples import Examples
+from hiconcept_jax.data.load import load_examples, table_examples
+from hiconcept_jax.data.settings import DataSettings
+from hiconcept_jax.data.table import Table
+from hiconcept_jax.models.saved_arrays import ArrayClassifier
+from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.runs.settings import Settings
+from hiconcept_jax.storage.array_files import is_array_file, read_arrays
+from hiconcept_jax.toy.benchmark import toy_examples
+from hiconcept_jax.toy.recovery import concept_recovery
+
+Rows = TypeVar("Rows")
+
+
+class Source(NamedTuple):
+    # With no class names, as before a classifier is trained, the classes come from the data.
+    load: Callable[[DataSettings, Sequence[str], Output], Examples]
+    # Where the causes of the labels are known, it scores how well concepts detect them.
+    recovery: Callable[..., float] | None = None
+
+
+_GENERATED = {"toy": Source(toy_examples, concept_recovery)}
+
+
+def source_of(settings: DataSettings) -> Source:
+    return _GENERATED.get(settings.source, Source(load_examples))
+
+
+def open_examples(settings: DataSettings, class_names: Sequence[str], output: Output) -> Examples:
+    return source_of(settings).load(settings, class_names, output)
+
+
+def open_arrays(settings: Settings) -> tuple[ArrayClassifier, Examples]:
+    """Opens a user's saved activations and head as a classifier and its examples."""
+    source = settings.data.source
+    head_file = settings.model.name or source
+    require(
+        is_array_file(source) and is_array_file(head_file) and settings.model.layer == LAST_LAYER,
+        "Saved arrays need data.source (activations) and model.name (weight and bias) both to be "
+        ".npz or .safetensors files, and no model.layer. Give a Hugging Face model as a folder.",
+    )
+    classifier = ArrayClassifier(head_file, source, settings.cache)
+    count, names = len(classifier.rows), classifier.class_names
+    extras = read_arrays(source, required=(), optional=("texts", "labels"))
+    for name, array in extras.items():
+        require(array.shape[:1] == (count,), f"{name} in {source} must have {count} rows.")
+    texts = extras["texts"].tolist() if "texts" in extras else [f"#{row}" for row in range(count)]
+    columns, declared = {"text": texts}, {}
+    if (labels := extras.get("labels")) is not None and labels.ndim == 1:
+        columns["label"] = labels.tolist()
+        declared = {"label": list(names)} if labels.dtype.kind in "iu" else {}
+    elif labels is not None:
+        require(labels.shape == (count, len(names)), f"labels must be [N] or [N, {len(names)}].")
+        columns |= dict(zip(names, labels.T.tolist(), strict=True))
+    table = Table(source, list(columns), list(columns.values()), label_names=declared)
+    return classifier, table_examples(table, settings.data, names, classifier.output)
+
+
+def read_other(
+    read: Callable[[str, DataSettings], Rows], path: str, given: DataSettings, own: DataSettings
+) -> Rows:
+    """Reads a file that is not the run's data, laid out as `given` says.
+
+    Where that is silent, the run's `own` text column and encoding are used if they fit the file.
+    """
+    columns = dict.fromkeys([given.text_column or own.text_column, given.text_column])
+    encodings = (
+        ["utf-8", own.encoding, ""] if own.encoding and not given.encoding else [given.encoding]
+    )
+    *tries, last = (
+        dataclasses.replace(given, text_column=c, encoding=e) for e in encodings for c in columns
+    )
+    for settings in tries:
+        with contextlib.suppress(UserError):
+            return read(path, settings)
+    return read(path, last)

@@ -1,0 +1,205 @@
+"""The second stage: runs the classifier over the rows once, into the store."""
+
+import dataclasses
+import functools
+import logging
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from hiconcept_jax.core import sharding
+from hiconcept_jax.core.activations import ActivationSet
+from hiconcept_jax.core.batching import padded_length, plan_batches, prefetched
+from hiconcept_jax.core.errors import require
+from hiconcept_jax.core.heads import margin_gradients
+from hiconcept_jax.core.scoring import classify, full_precision, only_words
+from hiconcept_jax.data.examples import Examples
+from hiconcept_jax.data.table import select
+from hiconcept_jax.evidence.mistakes import check_predictions
+from hiconcept_jax.models import forward
+from hiconcept_jax.models.classifier import Inputs
+from hiconcept_jax.models.reading import Reading
+from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.stages import resources, termination
+from hiconcept_jax.stages.opening import Workload
+from hiconcept_jax.stages.progress import announce, progress_bar
+from hiconcept_jax.storage import files
+from hiconcept_jax.storage.store import Shard, Store, by_row
+
+_BLOCK_ROWS = 16_384
+_CHECKED_ROWS = 4  # From the shortest text to the longest.
+_SHARD_BYTES = 64 << 20
+_SHARD_SECONDS = 30  # The most work that a killed job loses.
+# The largest gap in probability between ψ(stored) and the whole model.
+_TOLERANCE = {"float32": 1e-3, "bfloat16": 5e-2}
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Extracted:
+    """A workload's rows with their activations."""
+
+    examples: Examples
+    reading: Reading
+    store: Store
+
+    def split(self, name: str) -> Reading:
+        return self.reading.subset(self.examples.rows_of(name))
+
+    def labels(self, name: str) -> Int[np.ndarray, "n G"] | None:
+        labels = self.examples.labels
+        return None if labels is None else labels[self.examples.rows_of(name)]
+
+    def source_rows(self, name: str) -> Int[np.ndarray, " n"]:
+        return self.examples.source_rows[self.examples.rows_of(name)]
+
+    def check_predictions(self) -> list[str]:
+        """Refuses a classifier with nothing to explain. Logs and returns any doubts about it."""
+        model, probabilities = self.reading.classifier, self.reading.probabilities
+        labels = self.examples.labels
+        return announce(check_predictions(probabilities, labels, model.output, model.class_names))
+
+
+def extract(workload: Workload, cache: Path, with_gradients: bool = False) -> Extracted:
+    """Opens the workload's store, and fills it first where it is incomplete.
+
+    `with_gradients` says that the disk must have room for `training_gradients` too.
+    """
+    texts, model = workload.examples.texts, workload.model
+    store = Store(cache / "stores" / files.digest(workload.store_key)[:24], len(texts))
+    if store.complete:
+        logger.info("Reusing the activations in %s", store.folder)
+    else:
+        store.folder.mkdir(parents=True, exist_ok=True)
+        with files.locked(store.folder, wait=True):
+            store.refresh()
+            if not store.complete:
+                _complete(store, workload, copies=1 + with_gradients)
+    reading = Reading.of(workload.classifier, model.layer, texts, store.shards)
+    if reading.truncated.any():
+        logger.info(
+            "%d of %d texts were too long and lost their end (model.max_length=%d)",
+            *(reading.truncated.sum(), len(texts), model.max_length),
+        )
+    return Extracted(workload.examples, reading, store)
+
+
+def training_gradients(extracted: Extracted) -> ActivationSet:
+    """Returns the gradients of the training rows' words, from a second store inside the first.
+
+    They come from ψ and the stored states, so φ never runs again.
+    """
+    rows, train = extracted.examples.rows_of("train"), extracted.split("train")
+    outer = extracted.store
+    store = Store(outer.folder / f"gradients-{files.digest(rows.tolist())[:12]}", len(rows))
+    if not store.complete:
+        store.folder.mkdir(exist_ok=True)
+        with files.locked(store.folder, wait=True):
+            store.refresh()
+            store.remove_leftovers()
+            missing, states = store.missing_rows(), train.activations
+            resources.require_disk(store.folder, int(states.lengths[missing].sum()), states.width)
+            cuts = by_row(outer.shards, [shard.read_until for shard in outer.shards])[rows]
+            fill(store, _gradient_batches(train, missing, cuts), "Gradients")
+            store.seal({"fingerprint": outer.description()["fingerprint"]})
+    return store.activations()
+
+
+def fill(store: Store, batches: Iterator[Shard], description: str) -> None:
+    """Gathers batches of the rows that the store lacks into shards."""
+    pending: list[Shard] = []
+    written_at = time.monotonic()
+    done = store.row_count - len(store.missing_rows())
+    termination.defer()
+    with progress_bar(description, store.row_count, "text", done) as bar:
+        for number, shard in enumerate(batches):
+            bar.update(len(shard.rows))
+            if number % jax.process_count() == jax.process_index():  # Each host writes its share.
+                pending.append(shard)
+            size = sum(part.values.nbytes for part in pending)
+            if size >= _SHARD_BYTES or (size and time.monotonic() - written_at >= _SHARD_SECONDS):
+                store.add(_join(pending))
+                pending, written_at = [], time.monotonic()
+            if termination.requested():
+                break
+    if pending:
+        store.add(_join(pending))
+    termination.resume()  # It also waits for the other hosts' shards.
+    store.refresh()
+
+
+def _complete(store: Store, workload: Workload, copies: int) -> None:
+    began = time.monotonic()
+    store.remove_leftovers()
+    logger.info("Extracting %d texts into %s", len(store.missing_rows()), store.folder)
+    resources.require_memory(workload.classifier.weight_bytes)
+    fill(store, _batches(store, workload, copies), "Extracting")
+    gap = _check_split(store, workload)
+    store.seal(
+        {"fingerprint": workload.store_key, "model": workload.model.name, "split_check_gap": gap}
+    )
+    logger.info("Extracted in %.0f s", time.monotonic() - began)
+
+
+def _batches(store: Store, workload: Workload, copies: int) -> Iterator[Shard]:
+    """Tokenises a block of texts while the one before it runs, so tokens never pile up."""
+    missing, layer = store.missing_rows(), workload.model.layer
+    blocks = [missing[i : i + _BLOCK_ROWS] for i in range(0, len(missing), _BLOCK_ROWS)]
+    for rows, inputs in zip(
+        blocks, prefetched(functools.partial(_prepare, workload), blocks), strict=True
+    ):
+        if rows is blocks[0]:  # The rows are shuffled, so the first block is a fair sample.
+            each = 1 if layer == LAST_LAYER else inputs.lengths.mean()
+            positions = int(copies * each * len(missing))
+            resources.require_disk(store.folder, positions, workload.classifier.width)
+        for shard in forward.run_batches(workload.classifier, inputs, layer):
+            yield shard._replace(rows=rows[shard.rows])
+
+
+def _prepare(workload: Workload, rows: Int[np.ndarray, " n"]) -> Inputs:
+    texts = select(workload.examples.texts, rows)
+    return workload.classifier.prepare_rows(texts, workload.examples.source_rows[rows])
+
+
+def _check_split(store: Store, workload: Workload) -> float:
+    """Confirms on a few rows that ψ of what was stored is the whole model."""
+    classifier, model = workload.classifier, workload.model
+    by_length = np.argsort([len(text) for text in workload.examples.texts], kind="stable")
+    rows = by_length[np.linspace(0, len(by_length) - 1, _CHECKED_ROWS).astype(int)]
+    inputs = _prepare(workload, rows)
+    batch = inputs.batch(np.arange(len(rows)), padded_length(int(inputs.lengths.max())))
+    with full_precision():
+        logits = classifier.logits(batch)
+    from_store, _ = classify(classifier.psi(model.layer), store.activations().take(rows))
+    gap = float(abs(classifier.output.probabilities(logits) - from_store).max())
+    require(
+        gap <= _TOLERANCE[model.dtype],
+        f"The stored activations do not reproduce the model: probabilities differ by "
+        f"{gap:.2g}, so any explanation would be wrong. Use model.dtype=float32, or delete "
+        f"{store.folder} and run again.",
+    )
+    return gap
+
+
+def _gradient_batches(
+    train: Reading, missing: Int[np.ndarray, " n"], cuts: Int[np.ndarray, " N"]
+) -> Iterator[Shard]:
+    for planned in plan_batches(train.activations.lengths[missing], forward.batch_positions()):
+        batch = train.activations.take(missing[planned.rows], planned.length)
+        gradients = sharding.to_host(margin_gradients(train.head, sharding.split_rows(batch)))
+        rows = missing[planned.rows[: planned.size]]
+        own, lengths = train.subset(rows), train.activations.lengths[rows]
+        unpadded = (row[:length] for row, length in zip(gradients, lengths, strict=False))
+        values = np.concatenate(only_words(unpadded, own.word_masks()))
+        yield Shard(
+            values, np.concatenate(own.offsets()), rows, lengths, own.probabilities, cuts[rows]
+        )
+
+
+def _join(shards: list[Shard]) -> Shard:
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *shards)

@@ -1,0 +1,88 @@
+"""The first stage: opens the classifier and the rows that the settings name."""
+
+import dataclasses
+import functools
+import logging
+from pathlib import Path
+from typing import Any
+
+from hiconcept_jax.core.errors import require
+from hiconcept_jax.data.examples import Examples
+from hiconcept_jax.models.classifier import Classifier, word_layer
+from hiconcept_jax.models.loading.dispatch import load_classifier
+from hiconcept_jax.models.settings import LAST_LAYER, ModelSettings
+from hiconcept_jax.runs.identity import STORE, identity
+from hiconcept_jax.runs.settings import Settings
+from hiconcept_jax.runs.sources import open_arrays, open_examples
+from hiconcept_jax.stages.finetuning import cached_classifier
+from hiconcept_jax.storage import files
+from hiconcept_jax.storage.array_files import is_array_file
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    """One classifier, split at one layer, and one set of rows. Nothing has run yet."""
+
+    classifier: Classifier
+    examples: Examples
+    model: ModelSettings  # With the layer that the method chose.
+    location: str  # Where `explain` will find the classifier.
+
+    @functools.cached_property
+    def store_key(self) -> dict[str, Any]:
+        """All that decides the activations, and nothing else."""
+        content = {
+            "classifier": self.classifier.fingerprint,
+            "texts": files.digest(self.examples.texts),
+        }
+        return content | identity(Settings(model=self.model), STORE)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        labels = [] if self.examples.labels is None else self.examples.labels.tolist()
+        return files.digest(self.store_key, self.examples.splits.tolist(), labels)
+
+
+def open_workload(settings: Settings) -> Workload:
+    require(settings.data.source, "Set --config.data.source to a file of texts or a Hub data set.")
+    if is_array_file(settings.data.source) or is_array_file(settings.model.name):
+        return Workload(*open_arrays(settings), settings.model, "")
+    location = locate_model(settings)
+    return workload_of(settings, open_classifier(settings, location), location)
+
+
+def workload_of(settings: Settings, classifier: Classifier, location: str = "") -> Workload:
+    """Reads the rows for a classifier that is already open."""
+    examples = open_examples(settings.data, classifier.class_names, classifier.output)
+    model = settings.model
+    if chooses_layer(settings):
+        require(
+            classifier.depth,
+            f"concepts.method={settings.concepts.method} needs token states, and this model offers "
+            "only its last vector. Choose another method.",
+        )
+        model = dataclasses.replace(model, layer=word_layer(classifier.depth))
+        logger.info("Using the token states after block %d of %d", model.layer, classifier.depth)
+    return Workload(classifier, examples, model, location)
+
+
+def chooses_layer(settings: Settings) -> bool:
+    return settings.concepts.needs_gradients and settings.model.layer == LAST_LAYER
+
+
+def locate_model(settings: Settings) -> str:
+    """Returns a Hub id or an absolute folder. It first trains what `finetune.` describes."""
+    model, finetune = settings.model, settings.finetune
+    require(
+        model.name or finetune.base or finetune.architecture,
+        "Set --config.model.name to a Hub id or a model's folder.",
+    )
+    folder = Path(model.name).expanduser() if model.name else cached_classifier(settings)
+    return str(folder.absolute()) if folder.is_dir() else model.name
+
+
+def open_classifier(settings: Settings, location: str = "") -> Classifier:
+    model = dataclasses.replace(settings.model, name=location or locate_model(settings))
+    return load_classifier(model, settings.cache)

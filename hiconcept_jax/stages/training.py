@@ -1,0 +1,182 @@
+"""`train`, the main job: open, extract, fit, score, describe, write."""
+
+import dataclasses
+import logging
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+
+from hiconcept_jax.concepts.floors import fit_above_floors
+from hiconcept_jax.core import scoring
+from hiconcept_jax.core.concept_model import ConceptModel
+from hiconcept_jax.core.descent import LossCurves
+from hiconcept_jax.describe import highlights, report_content
+from hiconcept_jax.describe.concept_effects import (
+    describe_concepts,
+    doubts_about_dead,
+    live_concepts,
+)
+from hiconcept_jax.describe.evaluation import Metrics, RunMetrics, evaluate
+from hiconcept_jax.describe.naming import name_concepts
+from hiconcept_jax.describe.report_content import (
+    MOST_CARDS,
+    ReportContent,
+    restated_share,
+    table_rows,
+)
+from hiconcept_jax.describe.wording import Wording
+from hiconcept_jax.evidence.mistakes import analyse_errors
+from hiconcept_jax.report.run_page import RunReport, patches_png
+from hiconcept_jax.runs.directory import (
+    CHECKPOINTS,
+    FITTED,
+    RunHeader,
+    RunResults,
+    claim,
+    default_workdir,
+    heading_of,
+    write_results,
+)
+from hiconcept_jax.runs.settings import Settings
+from hiconcept_jax.runs.sources import source_of
+from hiconcept_jax.stages.extraction import Extracted, extract, training_gradients
+from hiconcept_jax.stages.opening import open_workload
+from hiconcept_jax.stages.progress import CheckpointMonitor, ProgressMonitor, announce
+from hiconcept_jax.storage import checkpoints
+from hiconcept_jax.text.keywords import Keyword, words_of
+
+logger = logging.getLogger(__name__)
+
+
+class Fitted(NamedTuple):
+    concepts: ConceptModel
+    causal_weight: float
+    warnings: list[str]
+    curves: list[LossCurves]
+    seconds: float
+
+
+def train(settings: Settings, folder: Path | None, name: str) -> tuple[Path, RunReport]:
+    """Writes a run directory. Without `folder`, it is named after `name`."""
+    workload = open_workload(settings)
+    settings, classifier = dataclasses.replace(settings, model=workload.model), workload.classifier
+    folder = folder or default_workdir(name, settings, workload.fingerprint)
+    header = RunHeader(
+        settings=dataclasses.asdict(settings),
+        fingerprint=workload.fingerprint,
+        classifier_fingerprint=classifier.fingerprint,
+        model_location=workload.location,
+        class_names=classifier.class_names,
+        output=classifier.output,
+        data_origin=workload.examples.origin,
+    )
+    with claim(folder, header):
+        extracted = extract(workload, settings.cache, settings.concepts.needs_gradients)
+        warnings = extracted.check_predictions()
+        fitted = fit(extracted, settings, folder / CHECKPOINTS)
+        logger.info("Fitted %d concepts in %.1f s", fitted.concepts.count, fitted.seconds)
+        checkpoints.save_module(folder / FITTED, fitted.concepts)
+        results = describe(extracted, fitted, settings, warnings + announce(fitted.warnings))
+        write_results(folder, results, extracted.examples, extracted.reading)
+    return folder, results.report
+
+
+def fit(extracted: Extracted, settings: Settings, saved_in: Path | None) -> Fitted:
+    """Fits the concepts under a progress bar, with checkpoints if there is a folder for them."""
+    reading, monitors = extracted.reading, []
+    rows, validation = (extracted.split(name).activations for name in ("train", "validation"))
+    if settings.concepts.needs_gradients and reading.token_level:
+        rows = dataclasses.replace(rows, gradients=training_gradients(extracted))
+
+    def monitor_for(attempt: str) -> ProgressMonitor:
+        seconds = settings.checkpoint_seconds
+        monitors.append(
+            CheckpointMonitor(saved_in / attempt, seconds) if saved_in else ProgressMonitor()
+        )
+        return monitors[-1]
+
+    began, key = time.monotonic(), jax.random.key(settings.seed)
+    found = fit_above_floors(key, rows, validation, reading.head, settings.concepts, monitor_for)
+    return Fitted(*found, monitors[-1].curves, time.monotonic() - began)
+
+
+def score(
+    extracted: Extracted, concepts: ConceptModel, wording: Wording, settings: Settings
+) -> tuple[Metrics, scoring.Measurements, list[list[Keyword]]]:
+    """Measures the concepts on the test rows. The keywords are those of every method alike."""
+    train, test = extracted.split("train"), extracted.split("test")
+    measured, keywords = (
+        scoring.measure(concepts, test.head, test.activations),
+        wording.keywords(concepts),
+    )
+    labels = extracted.labels("test")
+    metrics = evaluate(test, labels, concepts, measured, wording, keywords, settings.scores)
+    if recovery := source_of(settings.data).recovery:
+        found = recovery(concepts, train.activations, train.texts, test.activations, test.texts)
+        metrics = dataclasses.replace(metrics, recovery=found)
+    return metrics, measured, keywords
+
+
+def describe(
+    extracted: Extracted, fitted: Fitted, settings: Settings, warnings: list[str]
+) -> RunResults:
+    """Computes all that a run reports. It writes nothing."""
+    concepts, examples, dead_below = (
+        fitted.concepts,
+        extracted.examples,
+        settings.concepts.dead_below,
+    )
+    wording, test = Wording(extracted.split("train")), extracted.split("test")
+    metrics, measured, _ = score(extracted, concepts, wording, settings)
+    live = live_concepts(extracted.split("validation"), concepts, measured, dead_below)
+    carded = live[:MOST_CARDS]
+    quoted = highlights.top_examples(wording.rows, concepts, carded, len(examples.texts))
+    keywords = wording.keywords(concepts, highlights.boosts(quoted, concepts.count))
+    names = name_concepts(settings.naming, [words_of(keywords[i]) for i in carded])
+    records = describe_concepts(
+        test, concepts, measured, metrics, keywords, live, dict(zip(carded, names, strict=True))
+    )
+    warnings = warnings + announce(doubts_about_dead(records.hidden, dead_below))
+
+    test_rows = test, extracted.labels("test"), extracted.source_rows("test"), measured, live
+    errors, fixes = analyse_errors(*test_rows)
+    train_rows = extracted.source_rows("train")
+    content = ReportContent(
+        model=_model_title(settings),
+        data=_without_folders(examples.origin),
+        train_rows=len(train_rows),
+        # Saved arrays without texts get their row numbers in place of them.
+        has_texts=any(text[:1] != "#" or not text[1:].isdigit() for text in examples.texts),
+        restated_share=restated_share(records.concepts),
+        keeps_residual=concepts.keeps_residual,
+        cards=[
+            report_content.card(i, keywords[i], quoted[i], wording.rows, train_rows) for i in carded
+        ],
+        errors=errors,
+        rows=table_rows(*test_rows, fixes),
+    )
+    patches = highlights.top_patches(test, concepts, carded)
+    report = RunReport(
+        heading_of(settings, test.classifier.class_names, test.classifier.output),
+        RunMetrics(**vars(metrics), causal_weight=fitted.causal_weight, warnings=warnings),
+        records,
+        content,
+        fitted.curves,
+        b"" if patches is None else patches_png(patches, [f"Concept {i}" for i in carded]),
+    )
+    return RunResults(report, measured, list(fixes.values()))
+
+
+def _model_title(settings: Settings) -> str:
+    if settings.model.name:
+        return _without_folders(settings.model.name)
+    if start := settings.finetune.base or settings.finetune.architecture:
+        return f"{_without_folders(start)}, trained for this run"
+    return f"The head in {_without_folders(settings.data.source)}"
+
+
+def _without_folders(name: str) -> str:
+    """Shortens a path to its name: the page is sent to others, who need not learn the rest."""
+    return Path(name).name if Path(name).is_absolute() else name

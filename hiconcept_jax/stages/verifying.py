@@ -1,0 +1,101 @@
+"""`verify`: tests a finished run against the real classifier, and adds that to its report."""
+
+import functools
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+
+from hiconcept_jax.core import scoring
+from hiconcept_jax.core.concept_model import ConceptModel
+from hiconcept_jax.core.errors import require
+from hiconcept_jax.data.load import read_pairs, read_texts
+from hiconcept_jax.describe.concept_effects import ConceptRecord
+from hiconcept_jax.describe.wording import Wording
+from hiconcept_jax.evidence.pair_changes import explain_pairs
+from hiconcept_jax.evidence.redundancy import recurrence
+from hiconcept_jax.evidence.verification import TextTests, Verification
+from hiconcept_jax.models.abilities import Ability
+from hiconcept_jax.runs.directory import VERIFICATION, read_header, read_removals, write_page
+from hiconcept_jax.runs.settings import Settings, file_layout
+from hiconcept_jax.runs.sources import read_other
+from hiconcept_jax.stages import training
+from hiconcept_jax.stages.explaining import load_run
+from hiconcept_jax.stages.extraction import Extracted, extract
+from hiconcept_jax.stages.opening import workload_of
+from hiconcept_jax.stages.progress import with_progress
+from hiconcept_jax.storage import files
+
+logger = logging.getLogger(__name__)
+
+
+def verify(
+    folder: Path,
+    overrides: dict[str, str],
+    word_lists: Sequence[Sequence[str]] = (),
+    examples: str | None = None,
+    pairs: str | None = None,
+) -> tuple[Verification, list[ConceptRecord]]:
+    """Returns what it found, and the run's concepts. `examples` and `pairs` name files."""
+    layout, overrides = file_layout(overrides)
+    own = {
+        key: value for key, value in overrides.items() if key.startswith(("verify.", "data.source"))
+    }
+    run = load_run(folder, {key: value for key, value in overrides.items() if key not in own})
+    settings = run.settings.replace(own)
+    pairs = pairs or settings.verify.pairs
+    pair_texts = read_other(read_pairs, pairs, layout, settings.data) if pairs else []
+    example_texts = read_other(read_texts, examples, layout, settings.data) if examples else []
+    workload = workload_of(settings, run.classifier)
+    require(
+        workload.fingerprint == read_header(folder).fingerprint,
+        f"{settings.data.source} no longer holds the rows of the run in {folder}. Point "
+        "--config.data.source to the original.",
+    )
+    run.classifier.require(Ability.WORDS, "verify")
+    extracted = extract(workload, settings.cache)
+    wording = Wording(train := extracted.split("train"))
+    tests = text_tests(extracted, wording, settings)
+    if example_texts:
+        word_lists = [*word_lists, wording.distinctive_words(example_texts)]
+    with files.locked(folder, wait=False):
+        pair_texts = pair_texts[: settings.verify.max_pairs]
+        changes = explain_pairs(train, run.concepts, pair_texts) if pair_texts else None
+        keywords = {concept.id: concept.keywords for concept in run.live}
+        removals, recurs = read_removals(folder), _refit(extracted, run.concepts, settings)
+        result = Verification(
+            **vars(tests.concepts(run.concepts, keywords, *removals, recurs)),
+            pairs=changes,
+            word_lists=tests.word_lists(word_lists),
+            shortcuts=tests.shortcuts(
+                wording.documents, wording.rows.probabilities, extracted.split("validation")
+            ),
+            settings=settings.verify,
+        )
+        files.write_record(folder / VERIFICATION, result)
+        write_page(folder)
+    return result, run.live
+
+
+def text_tests(extracted: Extracted, wording: Wording, settings: Settings) -> TextTests:
+    progress = functools.partial(with_progress, "Editing texts", "concept")
+    test = extracted.split("test")
+    return TextTests(test, wording.texts_as_read, settings.verify, settings.seed, progress)
+
+
+def _refit(
+    extracted: Extracted, concepts: ConceptModel, settings: Settings
+) -> Float[np.ndarray, " K"] | None:
+    """Fits with other seeds, and returns the share of those fits that find each concept again."""
+    if not settings.verify.seeds:
+        return None
+
+    def codes(model: ConceptModel) -> Float[np.ndarray, "positions K"]:
+        return np.concatenate(scoring.token_codes(model, extracted.split("test").activations))
+
+    logger.info("Fitting with %d other seeds", settings.verify.seeds)
+    seeds = ((settings.seed + step) % 2**31 for step in range(1, settings.verify.seeds + 1))
+    others = (training.fit(extracted, settings.replace({"seed": seed}), None) for seed in seeds)
+    return recurrence(codes(concepts), (codes(other.concepts) for other in others))

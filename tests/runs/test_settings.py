@@ -1,0 +1,61 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+from hiconcept_jax import UserError
+from hiconcept_jax.runs.config_files import load_settings, presets
+from tests.support.runs import command
+
+
+@pytest.mark.parametrize("name", presets())
+def test_presets_load_from_any_directory(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    by_name = load_settings(name, {"seed": "3"})
+    assert by_name.seed == 3
+    assert by_name == load_settings(f"configs/{name}.py", {"seed": "3"})
+
+
+def test_a_typo_in_a_config_file_is_located(tmp_path):
+    path = tmp_path / "mine.py"
+    path.write_text(
+        "import hiconcept_jax as hc\n"
+        "def get_config():\n"
+        "    config = hc.default_config()\n"
+        "    config.concepts.cont = 3\n"
+    )
+    with pytest.raises(UserError, match=r"line 4.*cont"):
+        load_settings(str(path), {})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "--config is required"),
+        (["--config=imbd"], "Did you mean 'imdb'"),
+        (["--config=imdb", "--workdri=x"], "Did you mean 'workdir'"),
+        (["--config=imdb", "--config.seed", "3"], "equals sign"),
+        (["--config=imdb", "extra"], "Unexpected 'extra'"),
+        (["--config=imdb", "--config.concepts.learning_rate=nan"], "finite"),
+    ],
+)
+def test_bad_flags(arguments, message, capsys):
+    assert command("train", *arguments) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_help_and_settings_errors_do_not_wait_for_jax():
+    program = (
+        "import sys; from hiconcept_jax import cli, train; cli.main();"
+        "train.main(['--config=imdb', '--config.seed=-1']); sys.exit('jax' in sys.modules)"
+    )
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert result.returncode == 0
+    assert "extract" in result.stdout and "seed must be" in result.stderr
+
+
+@pytest.mark.parametrize("name", presets())
+def test_a_preset_imports_only_public_names(name):
+    imports = re.findall(r"^(?:from|import) (hiconcept_jax\S*)", presets()[name].read_text(), re.M)
+    assert set(imports) == {"hiconcept_jax"}
