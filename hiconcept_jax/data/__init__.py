@@ -1,1 +1,1 @@
-"""Reads texts and labels from files and from the Hub."""
+"""Reads texts and labels from files, from the Hub and from objects in memory."""

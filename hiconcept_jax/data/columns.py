@@ -23,7 +23,12 @@ LABEL_NAMES = (
 
 def expected_names(settings: DataSettings) -> set[str]:
     """Folded names that give a header away. Numbers don't: they name columns without one."""
-    chosen = (settings.text_column, settings.pair_column, settings.label_column)
+    chosen = (
+        settings.text_column,
+        settings.pair_column,
+        settings.label_column,
+        settings.split_column,
+    )
     named = {fold(name) for name in chosen if not is_number(name)} - {"", "none"}
     return {*TEXT_NAMES, *LABEL_NAMES, *named}
 
@@ -40,7 +45,8 @@ def find_column(table: Table, name: str, setting: str) -> int:
 def text_column(table: Table, settings: DataSettings) -> int:
     if settings.text_column:
         return find_column(table, settings.text_column, "data.text_column")
-    taken = {fold(settings.pair_column), fold(settings.label_column), *LABEL_NAMES} - {""}
+    others = (settings.pair_column, settings.label_column, settings.split_column)
+    taken = {*map(fold, others), *LABEL_NAMES} - {""}
     free = [i for i, name in enumerate(table.names) if fold(name) not in taken]
     words = [i for i in free if _mostly(table.columns[i], _is_words)]
     prose = [i for i in words if _mostly(table.columns[i], _is_prose)]
@@ -60,7 +66,8 @@ def text_column(table: Table, settings: DataSettings) -> int:
 def label_column(table: Table, settings: DataSettings, text_index: int) -> int | None:
     if settings.label_column:
         return find_column(table, settings.label_column, "data.label_column")
-    free = [i for i in range(len(table.names)) if i != text_index]
+    split = {fold(settings.split_column)} - {""}
+    free = [i for i, name in enumerate(table.names) if i != text_index and fold(name) not in split]
     if table.has_header:
         found = _usual(table, LABEL_NAMES, free)
     else:

@@ -5,17 +5,17 @@ import dataclasses
 import hashlib
 import logging
 import unicodedata
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.data.settings import DataSettings
 
 SPLITS = ("train", "validation", "test")
-UNLABELLED = -1
+UNLABELLED = NO_SPLIT = -1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Examples:
     origin: str  # Where the rows really came from, in words, for the run's record.
     # The classes that `labels` refers to: the classifier's or, before there is one, the data's.
     class_names: tuple[str, ...]
+    # The source's other columns, in the order of `texts` and read on demand. A blank cell is None.
+    columns: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
 
     def rows_of(self, split: str) -> Int[np.ndarray, " n"]:
         return np.flatnonzero(self.splits == SPLITS.index(split))
@@ -39,23 +41,30 @@ MIN_TEXTS = 30
 
 
 class Dealt(NamedTuple):
-    usable: Int[np.ndarray, " U"]  # The rows with a text, in order.
+    usable: Int[np.ndarray, " U"]  # The rows that a run may use, in order.
     rows: Int[np.ndarray, " N"]  # Those that the run uses. A lower max_rows gives a prefix.
     splits: Int[np.ndarray, " N"]
 
 
-def shuffle_and_split(texts: Sequence[str], settings: DataSettings) -> Dealt:
-    usable, keys = array.array("q"), array.array("Q")
+def shuffle_and_split(
+    texts: Sequence[str], settings: DataSettings, given: Int[np.ndarray, " rows"] | None = None
+) -> Dealt:
+    """Shuffles the rows that have a text, and deals them, unless `given` says each row's split."""
+    filled, keys = array.array("q"), array.array("Q")
     for row, text in enumerate(texts):
         if text:
-            usable.append(row)
+            filled.append(row)
             keys.append(_key(text))
-    if len(usable) < len(texts):
-        logger.warning("Skipped %d rows with an empty text.", len(texts) - len(usable))
+    if len(filled) < len(texts):
+        logger.warning("Skipped %d rows with an empty text.", len(texts) - len(filled))
+    usable = np.array(filled, np.int64)
     _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
     # Unlike Generator, RandomState promises the same order in every version of NumPy.
     shuffle = np.random.RandomState(settings.split_seed % 2**32).permutation(len(firsts))
     ranks = np.argsort(np.argsort(firsts)[shuffle])[groups]
+    if given is not None:
+        kept = _in_one_split(given[usable], ranks)
+        usable, ranks = usable[kept], np.unique(ranks[kept], return_inverse=True)[1]
     places = np.argsort(ranks, kind="stable")[: settings.max_rows or None]
     distinct = int(ranks[places].max(initial=-1)) + 1
     fix = "Raise data.max_rows" if len(places) < len(usable) else "Add rows"
@@ -63,13 +72,45 @@ def shuffle_and_split(texts: Sequence[str], settings: DataSettings) -> Dealt:
         distinct >= MIN_TEXTS,
         f"Too few rows: {distinct} different texts, but at least {MIN_TEXTS} are needed. {fix}.",
     )
-    splits = deal(distinct, settings)
-    require(
-        len(np.unique(splits)) == len(SPLITS),
-        f"{distinct} texts leave a split empty. {fix}, or change data.validation_share and "
-        "data.test_share.",
+    splits = (
+        deal(distinct, settings) if given is None else _completed(given[usable], ranks, settings)
     )
-    return Dealt(np.array(usable), np.array(usable)[places], splits[ranks[places]])
+    other = "data.validation_share and data.test_share" if given is None else "data.split_column"
+    require(
+        len(np.unique(splits[:distinct])) == len(SPLITS),
+        f"{distinct} texts leave a split empty. {fix}, or change {other}.",
+    )
+    return Dealt(usable, usable[places], splits[ranks[places]])
+
+
+def _in_one_split(
+    given: Int[np.ndarray, " U"], ranks: Int[np.ndarray, " U"]
+) -> Bool[np.ndarray, " U"]:
+    """Returns which rows stay. A text in several splits stays in the last, so that none leaks."""
+    last = np.full(len(ranks), NO_SPLIT)
+    np.maximum.at(last, ranks, given)
+    blank, copies = given == NO_SPLIT, given < last[ranks]
+    if blank.any():
+        logger.warning("Skipped %d rows with no split in data.split_column.", blank.sum())
+    if count := (copies & ~blank).sum():
+        logger.warning("Skipped %d rows whose text is also in a held-out split.", count)
+    return ~(blank | copies)
+
+
+def _completed(
+    given: Int[np.ndarray, " U"], ranks: Int[np.ndarray, " U"], settings: DataSettings
+) -> Int[np.ndarray, " texts"]:
+    """Returns each text's split, by rank. A split that is not given takes a share of train."""
+    splits = np.empty(ranks.max() + 1, np.int32)
+    splits[ranks] = given
+    train, missing = splits == 0, np.setdiff1d(np.arange(len(SPLITS)), given)
+    require(train.any(), "data.split_column marks no text as train. Mark some, or leave it unset.")
+    for split in missing:
+        logger.warning("data.split_column has no %s rows. Taking them from train.", SPLITS[split])
+    if len(missing):
+        dealt = deal(int(train.sum()), settings)
+        splits[train] = np.where(np.isin(dealt, missing), dealt, 0)
+    return splits
 
 
 def deal(count: int, settings: DataSettings) -> Int[np.ndarray, " count"]:

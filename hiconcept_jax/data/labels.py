@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -19,21 +19,29 @@ from hiconcept_jax.data.table import Lazy, Table, fold, is_blank
 FLAGS = {"0": 0, "1": 1} | TRUTH | dict.fromkeys(MISSING, UNLABELLED)
 
 
+class Labels(NamedTuple):
+    gold: Int[np.ndarray, "N G"] | None
+    classes: Sequence[str]
+    columns: Sequence[int] = ()  # The table's columns that held them.
+
+
 def read_labels(
     table: Table, settings: DataSettings, text_index: int, classes: Sequence[str], output: Output
-) -> tuple[Int[np.ndarray, "N G"] | None, Sequence[str]]:
-    """The labels, if any, and their classes, which come from the data if `classes` is empty."""
+) -> Labels:
+    """Returns the labels, if any, and their classes: the data's if `classes` is empty."""
     if settings.label_column.lower() == "none":
-        return None, classes
+        return Labels(None, classes)
     if output is Output.MULTI_LABEL and (names := _flag_columns(table, settings, classes)):
-        columns = [table.columns[find_column(table, name, "class column")] for name in names]
-        return _flags(columns, names), classes or names
+        found = [find_column(table, name, "class column") for name in names]
+        return Labels(_flags([table.columns[i] for i in found], names), classes or names, found)
     index = label_column(table, settings, text_index)
     if index is None:
-        return None, classes
+        return Labels(None, classes)
     declared = table.label_names.get(table.names[index], [])
     if output is Output.MULTI_LABEL:
-        return _label_sets(table.columns[index], classes, declared, settings.label_map)
+        return Labels(
+            *_label_sets(table.columns[index], classes, declared, settings.label_map), [index]
+        )
     cells = table.columns[index]
     labels = Lazy(lambda row: _named(cells[row], declared), len(cells))
     if classes:
@@ -44,7 +52,7 @@ def read_labels(
     present = set(keys) - (MISSING - set(map(label_key, classes)))
     _require_variety(len(present))
     matched = match_classes(set(keys), gold_classes, declared, settings.label_map)
-    return np.array([matched[key] for key in keys], np.int32)[:, None], classes
+    return Labels(np.array([matched[key] for key in keys], np.int32)[:, None], classes, [index])
 
 
 def require_several_classes(labels: Int[np.ndarray, "N G"]) -> None:

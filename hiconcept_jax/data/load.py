@@ -4,7 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,11 +13,13 @@ from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.data import columns
 from hiconcept_jax.data.columns import text_column
 from hiconcept_jax.data.examples import UNLABELLED, Examples, shuffle_and_split
+from hiconcept_jax.data.given_splits import given_splits
 from hiconcept_jax.data.labels import read_labels, require_several_classes
 from hiconcept_jax.data.readers.decoding import unify_line_endings
 from hiconcept_jax.data.readers.hub import is_hub_id, read_hub
 from hiconcept_jax.data.readers.limits import MAX_CELL_CHARACTERS
 from hiconcept_jax.data.readers.local import read_table
+from hiconcept_jax.data.readers.objects import is_list, items_of, read_object
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.data.table import Lazy, Table, fold, is_blank, select
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR, join_pair, whole_characters
@@ -25,11 +27,20 @@ from hiconcept_jax.text.pairs import PAIR_SEPARATOR, join_pair, whole_characters
 logger = logging.getLogger(__name__)
 
 
-def load_examples(settings: DataSettings, class_names: Sequence[str], output: Output) -> Examples:
-    """With no `class_names`, as before a classifier is trained, the classes come from the data."""
-    require(settings.source, "Set data.source to a file or to the id of a data set on the Hub.")
-    from_hub = is_hub_id(settings.source)
-    table = read_hub(settings) if from_hub else read_table(settings.source, settings)
+def load_examples(
+    settings: DataSettings, class_names: Sequence[str], output: Output, data: Any = None
+) -> Examples:
+    """Reads `data`, such as a DataFrame, or else the source that the settings name.
+
+    With no `class_names`, as before a classifier is trained, the classes come from the data.
+    """
+    if data is not None:
+        table = read_object(data, settings)
+        require(table.columns and table.columns[0], f"There are no rows in {table.origin}.")
+    else:
+        require(settings.source, "Set data.source to a file or to the id of a data set on the Hub.")
+        from_hub = is_hub_id(settings.source)
+        table = read_hub(settings) if from_hub else read_table(settings.source, settings)
     return table_examples(table, settings, class_names, output)
 
 
@@ -39,11 +50,11 @@ def table_examples(
     text_index = columns.text_column(table, settings)
     texts = table_texts(table, text_index, settings.pair_column)
 
-    usable, rows, splits = shuffle_and_split(texts, settings)
+    usable, rows, splits = shuffle_and_split(texts, settings, given_splits(table, settings))
 
     # Labels are matched over all usable rows, so that max_rows can't change what they mean.
     kept = [select(column, usable) for column in table.columns]
-    labels, class_names = read_labels(
+    labels, class_names, label_columns = read_labels(
         dataclasses.replace(table, columns=kept), settings, text_index, class_names, output
     )
     require(class_names, f"Training needs labels. Set data.label_column for {table.origin}.")
@@ -57,7 +68,23 @@ def table_examples(
     logger.info(
         "Using %d texts, column %r of %s.", len(rows), table.names[text_index], table.origin
     )
-    return Examples(select(texts, rows), rows, splits, labels, table.origin, tuple(class_names))
+    others = _other_columns(table, settings, {text_index, *label_columns})
+    others = {name: select(cells, rows) for name, cells in others.items()}
+    return Examples(
+        select(texts, rows), rows, splits, labels, table.origin, tuple(class_names), others
+    )
+
+
+def _other_columns(
+    table: Table, settings: DataSettings, used: set[int]
+) -> dict[str, Sequence[Any]]:
+    """Returns the named columns that have no role. A name that repeats gets its column's number."""
+    roles = {"", fold(settings.pair_column), fold(settings.split_column)}
+    others: dict[str, Sequence[Any]] = {}
+    for index, name in enumerate(table.names):
+        if index not in used and fold(name) not in roles:
+            others[f"{name} ({index + 1})" if name in others else name] = table.cells(index)
+    return others
 
 
 def read_texts(path: str | Path, settings: DataSettings = DataSettings()) -> list[str]:  # noqa: B008
@@ -67,6 +94,35 @@ def read_texts(path: str | Path, settings: DataSettings = DataSettings()) -> lis
     """
     table = read_table(path, settings)
     return list(table_texts(table, columns.text_column(table, settings), settings.pair_column))
+
+
+def texts_in(data: Any, settings: DataSettings = DataSettings()) -> list[str]:  # noqa: B008
+    """Returns the text of every row of an object, such as a DataFrame, as `read_texts` does.
+
+    In a plain list, strings stay exactly as they are, and a tuple of two is a sentence pair.
+    """
+    if is_list(data):
+        data = items_of(data, f"the given {type(data).__name__}")
+        texts = [_listed_text(item, row) for row, item in enumerate(data)]
+        if None not in texts:
+            return cast(list[str], texts)
+    table = read_object(data, settings)
+    if not (table.columns and table.columns[0]):
+        return []
+    return list(table_texts(table, columns.text_column(table, settings), settings.pair_column))
+
+
+def _listed_text(item: Any, row: int) -> str | None:
+    """Returns a list's item as a text, or None if it is neither a text, a pair nor missing."""
+    if isinstance(item, str):
+        return item
+    item = item.tolist() if isinstance(item, np.ndarray) else item
+    if isinstance(item, list) and len(item) == 2:
+        if not all(isinstance(side, str) or is_blank(side) for side in item):
+            return None
+        first, second = (_text(side, row, "the given pairs") for side in item)
+        return join_pair(first, second) if first and second else ""
+    return "" if is_blank(item) else None
 
 
 def _column_texts(table: Table, index: int) -> Sequence[str]:

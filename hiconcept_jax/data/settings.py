@@ -26,6 +26,8 @@ class DataSettings:
     header_line: int = -1  # The line of the column names, counted from 1. 0: there are none.
     sheet: str = ""
     p_cor: float = 0.5  # For "toy": how often a shape's presence copies its partner's.
+    # The column that says train, validation or test. Empty: the rows are dealt by the shares.
+    split_column: str = ""
 
     def __post_init__(self) -> None:
         require(self.max_rows >= 0, f"data.max_rows must be 0 or more, not {self.max_rows}.")

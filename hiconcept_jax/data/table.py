@@ -22,6 +22,18 @@ class Table:
     # What the integers in a column stand for, where the source says so.
     label_names: dict[str, list[str]] = dataclasses.field(default_factory=dict)
 
+    def cells(self, index: int) -> Sequence[Any]:
+        """Returns a column with None for each blank cell, and classes by their names."""
+        column, names = self.columns[index], self.label_names.get(self.names[index], [])
+
+        def cell(row: int) -> Any:
+            found = column[row]
+            if names and isinstance(found, int) and found < len(names):
+                return names[found] if found >= 0 else None
+            return None if is_blank(found) else found
+
+        return Lazy(cell, len(column))
+
 
 def fold(name: str) -> str:
     """The form in which names are compared: 'Review Text ' equals 'review_text'."""

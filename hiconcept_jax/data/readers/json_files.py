@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from hiconcept_jax.core.errors import UserError, require
@@ -18,9 +18,14 @@ _MARGIN = 16  # This near the end of what was read, a number, word or escape may
 
 
 def read_json(text: TextFile, settings: DataSettings) -> Table:
-    origin, spill, kinds = text.origin, Spill(), set()
+    stream = _JsonStream(text.pieces(), text.origin)
+    return records_table(_rows(stream, text.origin, expected_names(settings)), text.origin)
+
+
+def records_table(records: Iterable[Any], origin: str) -> Table:
+    """Returns the table of rows that are all dicts, or all texts."""
+    spill, kinds = Spill(), set()
     columns: dict[str, GrowingColumn] = {}
-    records = _rows(_JsonStream(text.pieces(), origin), origin, expected_names(settings))
     for count, record in enumerate(records):
         kinds.add(isinstance(record, dict))
         if len(kinds) > 1 or not isinstance(record, dict | str | None):
