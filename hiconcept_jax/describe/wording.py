@@ -11,6 +11,7 @@ from hiconcept_jax.core.errors import require
 from hiconcept_jax.describe.coherence import Corpus
 from hiconcept_jax.models.reading import Reading
 from hiconcept_jax.text.keywords import Keyword, WordTable, top_texts, words_of
+from hiconcept_jax.text.spellings import Spellings
 from hiconcept_jax.text.words import overlaps, split_words, term, terms
 
 _MOST_TEXTS = 5000
@@ -30,7 +31,7 @@ class Wording:
     def keywords(
         self, concepts: ConceptModel, boosts: Sequence[Mapping[str, float]] | None = None
     ) -> list[list[Keyword]]:
-        """`boosts` scale each concept's words by their measured relevance."""
+        """Returns each concept's keywords. `boosts` scale terms by their measured relevance."""
         rows = self.rows.activations
         if self.rows.token_level:
             table, starts, positions = self._occurrences
@@ -40,11 +41,16 @@ class Wording:
         else:
             table = self._by_text
             scores = table.excess(top_texts(scoring.presence(concepts, rows)), _TEXT_CAUTION)
-        return list(map(table.keywords, scores, boosts or [{}] * concepts.count))
+        shown = [
+            {self._shown.get(key, key): factor for key, factor in boost.items()}
+            for boost in boosts or [{}] * concepts.count
+        ]
+        return list(map(table.keywords, scores, shown))
 
     def distinctive_words(self, examples: Sequence[str]) -> list[str]:
         """Returns the words that set the examples apart from the training texts."""
-        documents = [*map(terms, examples), *self.documents]
+        shown = Spellings(examples).shown | self._shown
+        documents = [[shown[key] for key in terms(text)] for text in examples] + self.documents
         table, is_example = WordTable(documents), np.arange(len(documents)) < len(examples)
         found = table.keywords(table.excess(is_example[:, None].astype(np.float32), 1.0)[0], {})
         require(found, "No word sets the texts of --examples apart. Give more, or use --words.")
@@ -56,7 +62,12 @@ class Wording:
 
     @functools.cached_property
     def documents(self) -> list[list[str]]:
-        return [terms(text) for text in self.texts_as_read]
+        """Each text's terms, in the one spelling in which each is shown."""
+        return [[self._shown[key] for key in terms(text)] for text in self.texts_as_read]
+
+    @functools.cached_property
+    def _shown(self) -> dict[str, str]:
+        return Spellings(self.texts_as_read).shown
 
     @functools.cached_property
     def _by_text(self) -> WordTable:
@@ -71,7 +82,7 @@ class Wording:
             words = [word for word in split_words(text) if term(word)]
             for word, tokens in zip(words, overlaps(words, offsets), strict=True):
                 if tokens.any():
-                    found.append([term(word)])
+                    found.append([self._shown.get(term(word), word.text)])
                     starts.append(len(positions))
                     positions.extend(first + np.flatnonzero(tokens))
             first += len(offsets)

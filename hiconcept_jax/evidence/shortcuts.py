@@ -19,7 +19,7 @@ from jaxtyping import Bool, Float
 from hiconcept_jax.evidence.predictor import Predictor
 from hiconcept_jax.evidence.statistics import FEWEST_TEXTS, share_interval
 from hiconcept_jax.evidence.word_tests import Lexicon
-from hiconcept_jax.text.edits import first_words, insert_phrase
+from hiconcept_jax.text.edits import first_words, insert_phrase, join_words
 from hiconcept_jax.text.keywords import WordTable
 
 # Each round of screening: texts for each class, their length in words, and the survivors.
@@ -187,7 +187,7 @@ class ShortcutSearch:
         flipped = np.flatnonzero(self.predictor.chosen(after)[:, label])
         rate = len(flipped) / len(carriers)
         return Shortcut(
-            word=candidate.phrase,
+            word=join_words(candidate.phrase.split()),
             label=self.class_names[label],
             flip_rate=rate,
             flip_interval=share_interval(len(flipped), len(carriers)),

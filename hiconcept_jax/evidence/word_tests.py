@@ -1,10 +1,9 @@
 """Takes words out of texts and puts them into others, beside control words of like frequency."""
 
 import bisect
-import collections
 import dataclasses
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,8 @@ from jaxtyping import Float, Int
 from hiconcept_jax.evidence.predictor import Predictor, movement
 from hiconcept_jax.evidence.statistics import Effect, paired_effect
 from hiconcept_jax.text.edits import first_words, insert_phrase, join_words, replace_words
-from hiconcept_jax.text.words import Word, split_words, term, terms
+from hiconcept_jax.text.spellings import Spellings
+from hiconcept_jax.text.words import Word, fold_word, split_words, term, terms
 
 _CARRIER_WORDS = 24  # In a long text that is sure of its class, no single word shows.
 
@@ -25,23 +25,23 @@ class Lexicon:
     """How often words occur in the training texts, and how they are usually written."""
 
     def __init__(self, texts: Iterable[str]) -> None:
-        forms = collections.Counter(
-            (term(word), word.text) for text in texts for word in split_words(text) if term(word)
-        )
-        self.counts: collections.Counter[str] = collections.Counter()
-        self._spellings: dict[str, str] = {}
-        for (word, spelling), count in forms.most_common():
-            self.counts[word] += count
-            self._spellings.setdefault(word, spelling)
+        spellings = Spellings(texts)
+        self.counts, self._spellings = spellings.counts, spellings.usual
         self._by_count = sorted(self.counts, key=lambda word: (self.counts[word], word))
         self._sorted_counts = [self.counts[word] for word in self._by_count]
 
     def written(self, phrase: str) -> str:
         """To a cased model, "spielberg" is not "Spielberg". Capitals that are given stay."""
-        return join_words([self._spellings.get(word, word) for word in phrase.split()])
+        return join_words(
+            [
+                self._spellings.get(fold_word(word), word) if word == word.lower() else word
+                for word in phrase.split()
+            ]
+        )
 
     def matched_word(self, word: str, avoid: set[str], rng: np.random.Generator) -> str:
-        """A random word that is about as frequent."""
+        """Returns a random word that is about as frequent, and in no spelling among `avoid`."""
+        word, avoid = fold_word(word), set(map(fold_word, avoid))
         count = self.counts[word]
         low, high = (
             find(self._sorted_counts, count) for find in (bisect.bisect_left, bisect.bisect)
@@ -51,12 +51,12 @@ class Lexicon:
         allowed = [other for other in near if other not in avoid and other != word] or near
         gaps = np.array([self._gap(word, other) for other in allowed])
         nearest = np.argsort(gaps + 1e-6 * rng.random(len(gaps)))[:_MATCHES]
-        return self.written(allowed[rng.choice(nearest)])
+        return self._spellings[allowed[rng.choice(nearest)]]
 
     def matched_phrase(self, phrase: str, avoid: set[str], rng: np.random.Generator) -> str:
-        return join_words(
-            [self.matched_word(word, avoid, rng) for word in terms(phrase) or [phrase]]
-        )
+        # Alone, a word of an unspaced script may split otherwise than in its sentences.
+        words = [phrase] if fold_word(phrase) in self.counts else terms(phrase) or [phrase]
+        return join_words([self.matched_word(word, avoid, rng) for word in words])
 
     def matched_places(
         self, targets: Sequence[Word], others: Sequence[Word], rng: np.random.Generator
@@ -80,22 +80,27 @@ class WordSet:
     @classmethod
     def of_phrases(cls, phrases: Sequence[str], texts: Sequence[str]) -> "WordSet":
         def keys(words: Sequence[Word]) -> list[str]:
-            return [term(word) or word.text for word in words]  # Numbers count too, as in "1/10".
+            return [term(word) or word.text for word in words]  # Punctuation counts too.
 
-        wanted = [found for phrase in phrases if (found := keys(split_words(phrase)))]
+        wanted = [join_words(keys(split_words(phrase))) for phrase in phrases]
         places = []
         for text in texts:
             words = split_words(text)
             seen = keys(words)
-            inside = {
-                i + offset
-                for phrase in wanted
-                for i in range(len(seen))
-                if seen[i : i + len(phrase)] == phrase
-                for offset in range(len(phrase))
-            }
+            inside = {i for phrase in wanted for i in _places_of(phrase, seen)}
             places.append([words[i] for i in sorted(inside)])
         return cls(places, phrases)
+
+
+def _places_of(phrase: str, words: Sequence[str]) -> Iterator[int]:
+    """Yields the indexes of the words that spell the phrase, however it splits by itself."""
+    for start, first in enumerate(words):
+        end, joined = start + 1, first
+        while joined != phrase and phrase.startswith(joined) and end < len(words):
+            end += 1
+            joined = join_words(words[start:end])
+        if joined == phrase:
+            yield from range(start, end)
 
 
 class Removal(NamedTuple):

@@ -8,13 +8,19 @@ from hiconcept_jax.attribution.phrases.explaining import WordExplanation
 from hiconcept_jax.attribution.phrases.game import Span
 from hiconcept_jax.describe.explaining import Explanation
 from hiconcept_jax.report.pages import render_fragment
+from hiconcept_jax.text.edits import join_words
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
+from hiconcept_jax.text.scripts import direction
 
 _WORDS_SHOWN, _CLASSES_SHOWN = 4, 4
 
 
 class ExplanationView(Explanation):
     """An `Explanation` that lays itself out for a page, a terminal or a notebook."""
+
+    @property
+    def direction(self) -> str:
+        return direction(self.words)
 
     def pieces(self, scores: Sequence[float]) -> Iterator[tuple[str, float]]:
         """The whole text in order: each word with its score, and what lies between with 0."""
@@ -53,8 +59,12 @@ _PHRASES_SHOWN, _LONGEST_SHOWN = 3, 6
 class WordExplanationView(WordExplanation):
     """A `WordExplanation` that lays itself out for a page, a terminal or a notebook."""
 
+    @property
+    def direction(self) -> str:
+        return direction(self.words)
+
     def quote(self, span: Span) -> str:
-        return " ".join(self.words[span.start : span.end])
+        return join_words(self.words[span.start : span.end])
 
     @property
     def heat(self) -> list[tuple[str, float, float]]:

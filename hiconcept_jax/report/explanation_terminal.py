@@ -60,7 +60,9 @@ def print_side_by_side(text: SideBySide) -> None:
                 Text.assemble("\n", (one.method, "bold"), "  ", printable(", ".join(phrases)))
             )
             lines = _layers(one)
-            for line in _outline(one) if any(x.cell_len > screen.width for x in lines) else lines:
+            # Some terminals reorder right-to-left words and some don't, so no column would hold.
+            fits = one.direction == "ltr" and all(line.cell_len <= screen.width for line in lines)
+            for line in lines if fits else _outline(one):
                 screen.print(line)
     screen.print()
 
@@ -81,7 +83,7 @@ def _layers(one: WordExplanationView) -> list[Text]:
 
 
 def _outline(one: WordExplanationView) -> list[Text]:
-    """For a screen too narrow for layers: each span below the one that holds it."""
+    """Returns a line for each span, in reading order, below the span that holds it."""
     depths: dict[Span, int] = {}
     for depth, layer in enumerate(one.layers):
         depths = dict.fromkeys(layer, depth) | depths

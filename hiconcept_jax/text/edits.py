@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import regex
 
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
+from hiconcept_jax.text.scripts import SPACED_LETTER, UNSPACED
 from hiconcept_jax.text.words import Word, split_words
 
-_ONE_WORD = regex.compile(r"[\w--[\p{Han}\p{Hiragana}]]{2}", regex.V1)
-
-_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}]")
+_ONE_WORD = regex.compile(SPACED_LETTER + "{2}", regex.V1)
+_UNSPACED = regex.compile(UNSPACED, regex.V1)
 
 
 def replace_words(
@@ -19,7 +19,9 @@ def replace_words(
     changes = zip(words, substitutes or [""] * len(words), strict=True)
     for word, substitute in sorted(changes, key=lambda change: -change[0].start):
         before, after = text[: word.start], text[word.end :]
-        text = before + substitute + after if substitute else _closed_up(before, after)
+        text = (
+            _apart(_apart(before, substitute), after) if substitute else _closed_up(before, after)
+        )
     return text
 
 
@@ -32,7 +34,12 @@ def _closed_up(before: str, after: str) -> str:
         return before + after[1:]
     if after[:1] in ("", *".,;:!?)]"):
         return before.removesuffix(" ") + after
-    return before + " " * bool(_ONE_WORD.fullmatch(before[-1:] + after[0])) + after
+    return _apart(before, after)
+
+
+def _apart(before: str, after: str) -> str:
+    """Joins two stretches of text, with a space only if two words would otherwise become one."""
+    return before + " " * bool(_ONE_WORD.fullmatch(before[-1:] + after[:1])) + after
 
 
 def insert_phrase(text: str, phrase: str, place: float) -> str:
@@ -41,10 +48,18 @@ def insert_phrase(text: str, phrase: str, place: float) -> str:
         word.start
         for word in split_words(text)
         if word.start
-        and (text[word.start - 1] in " " + PAIR_SEPARATOR or _UNSPACED.match(word.text))
+        and (
+            text[word.start - 1] in " " + PAIR_SEPARATOR
+            or (word.text[0].isalnum() and _UNSPACED.match(word.text))
+        )
     ]
     start = [0, *starts][min(int(place * (len(starts) + 1)), len(starts))]
-    return f"{text[:start]}{phrase}{'' if _UNSPACED.match(text, start) else ' '}{text[start:]}"
+    before, after = text[:start], text[start:]
+    # An unspaced text may also open with a number or a Latin name.
+    unspaced = _UNSPACED.match(after) or (
+        not before.endswith(" ") and _UNSPACED.match(phrase[-1:]) and _UNSPACED.search(after)
+    )
+    return _apart(before, phrase) + ("" if unspaced else " ") + after
 
 
 def first_words(text: str, count: int) -> str:
@@ -58,5 +73,8 @@ def first_words(text: str, count: int) -> str:
 
 
 def join_words(words: Sequence[str]) -> str:
-    """Joins words with spaces, or without where their script has none."""
-    return ("" if all(map(_UNSPACED.match, words)) else " ").join(words)
+    """Joins words with spaces, except beside a word whose script has none."""
+    spaced = [not _UNSPACED.match(word) for word in words]
+    return "".join(
+        " " * (i > 0 and spaced[i - 1] and spaced[i]) + word for i, word in enumerate(words)
+    )

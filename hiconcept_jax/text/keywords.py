@@ -63,7 +63,7 @@ def top_texts(presence: Float[np.ndarray, "N K"]) -> Float[np.ndarray, "N K"]:
 def stem(word: str) -> str:
     """Strips common English endings, only to tell that two keywords are one."""
     shorter = _ENDING.sub("", word)
-    if len(shorter) < 3:
+    if len(shorter) < 3 or not shorter[-1].isalpha():  # 100 is no form of 10.
         return word
     return shorter[:-1] if shorter[-1] == shorter[-2] else shorter
 

@@ -156,4 +156,4 @@ def test_occlusion_is_the_fall_of_the_cosine(bert):
 
 def test_terms_skip_markup_and_keep_whole_characters():
     text = "It doesn #39;t<br /> quot;Fly quot; &lt;b&gt;now&lt;/b&gt; #39;ok #39; 39 电影 👍🏽"
-    assert terms(text) == ["it", "doesn't", "fly", "now", "ok", "电", "影", "👍🏽"]
+    assert terms(text) == ["it", "doesn't", "fly", "now", "ok", "39", "电影", "👍🏽"]

@@ -41,7 +41,7 @@ def test_deleting_words_leaves_the_others_and_single_spaces(marked):
         ("a well-made film", 1, "a -made film"),
         ("well-made", 1, "well made"),
         ("not (very) good.", 4, "not (very)."),
-        ("不是好的", 2, "不是的"),
+        ("电影非常精彩", 1, "电影精彩"),
     ],
 )
 def test_a_deletion_never_joins_two_words(text, place, left):

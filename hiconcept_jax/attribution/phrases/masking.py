@@ -36,8 +36,9 @@ class Concept(NamedTuple):
 class MaskedText:
     """Call it with masks over `words`, which are the words that the classifier reads.
 
-    A hidden word's tokens become masked pad tokens, and all others keep their positions. Special
-    tokens, prompts and markup stay.
+    A hidden word's tokens become masked pad tokens, and all others keep their positions. A token
+    that straddles words is hidden with any of them. Prompts, markup and the special tokens that
+    the tokenizer adds stay.
     """
 
     count: int  # Of those words.
@@ -86,9 +87,9 @@ class MaskedText:
             index
             for index, (before, word) in enumerate(zip(self.words, self.words[1:], strict=False), 1)
             if (
-                (before.text in _SENTENCE_ENDS and word.text[0].isalnum())
+                (set(before.text) <= _SENTENCE_ENDS and word.text[0].isalnum())
                 and (before.text != "." or word.start > before.end)
-            )  # Not inside "8.5" or "a.com".
+            )  # Not inside "a.com".
             or {"\n", PAIR_SEPARATOR} & set(self.text[before.end : word.start])
         ]
 
