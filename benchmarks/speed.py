@@ -125,7 +125,7 @@ class Bench:
         from transformers import AutoModelForSequenceClassification
 
         settings = self.settings.replace({"model.dtype": dtype})
-        classifier = open_classifier(settings)
+        classifier = open_classifier(settings, settings.cache)
         inputs = classifier.prepare(self.texts)
         plan = forward.plan(inputs, may_pack=False)
         model = AutoModelForSequenceClassification.from_pretrained(settings.model.name, dtype=dtype)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from hiconcept_jax.core.heads import LinearHead
     from hiconcept_jax.runs.config_files import preset
     from hiconcept_jax.runs.settings import default_config
-    from hiconcept_jax.stages.explaining import load_explainer, load_run
+    from hiconcept_jax.stages.library import load_explainer, load_run, run_concepts
 
 __all__ = [
     "Activations",
@@ -27,6 +27,7 @@ __all__ = [
     "phrases",
     "preset",
     "removal_effects",
+    "run_concepts",
     "score",
 ]
 
@@ -37,10 +38,11 @@ _HOMES = {
     "UserError": "core.errors",
     "default_config": "runs.settings",
     "fit": "api",
-    "load_explainer": "stages.explaining",
-    "load_run": "stages.explaining",
+    "load_explainer": "stages.library",
+    "load_run": "stages.library",
     "preset": "runs.config_files",
     "removal_effects": "api",
+    "run_concepts": "stages.library",
     "score": "api",
 }
 _MODULES = {"losses": "core.losses", "metrics": "core.metrics", "phrases": "phrases"}

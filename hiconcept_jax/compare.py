@@ -2,7 +2,7 @@
 
 import sys
 
-from hiconcept_jax.cli.command import CONFIG_HELP, Call, Command
+from hiconcept_jax.cli.command import CONFIG_HELP, SOURCE_FLAGS, Call, Command
 from hiconcept_jax.cli.process import start_jax
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.runs.config_files import plan_cells
@@ -24,7 +24,9 @@ def _compare(call: Call) -> None:
     )
 
 
-main = Command(_compare, {"config": CONFIG_HELP, "workdir": "Where the tables and plots go."})
+main = Command(
+    _compare, {**SOURCE_FLAGS, "config": CONFIG_HELP, "workdir": "Where the tables and plots go."}
+)
 
 if __name__ == "__main__":
     sys.exit(main())

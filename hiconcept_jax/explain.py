@@ -15,9 +15,16 @@ from hiconcept_jax.runs.settings import file_layout
 
 
 def _explain(call: Call) -> None:
-    """Explains new texts, without refitting. If the model has moved: --config.model.name=FOLDER."""
+    """Explains new texts, without refitting. It needs a run, a model or a config."""
     flags = call.flags
-    require(bool(flags.workdir) != bool(flags.config), "Give either --workdir or --config.")
+    require(
+        not (flags.workdir and flags.config)
+        and (flags.workdir or flags.config or "model.name" in call.overrides),
+        "Give either --workdir, or --model or --config.",
+    )
+    if flags.data is not None:
+        require(flags.input is None, "--data is the same as --input. Give one.")
+        flags["input"].value = call.overrides.pop("data.source")
     require((flags.text is None) != (flags.input is None), "Give either --text or --input.")
     page = Path(flags.html).expanduser() if flags.html else None
     require(
@@ -43,7 +50,7 @@ def _explain(call: Call) -> None:
 def _by_concepts(call: Call, texts: list[str], page: Path | None) -> None:
     from hiconcept_jax.report.explanation import render_html
     from hiconcept_jax.report.explanation_terminal import print_explanation
-    from hiconcept_jax.stages.explaining import load_run
+    from hiconcept_jax.stages.library import load_run
 
     found = load_run(call.flags.workdir, call.overrides).explain_all(texts)
     show = (lambda one: _print_json([one])) if call.flags.json else print_explanation
@@ -54,10 +61,12 @@ def _by_words(call: Call, texts: list[str], methods: list[str], page: Path | Non
     flags = call.flags
     from hiconcept_jax.report.explanation import render_words
     from hiconcept_jax.report.explanation_terminal import print_side_by_side
-    from hiconcept_jax.stages.explaining import load_explainer
+    from hiconcept_jax.stages.library import load_explainer
 
     concept = None if flags.concept is None else int(flags.concept)
-    explainer = load_explainer(flags.config or None, call.overrides, workdir=flags.workdir or None)
+    explainer = load_explainer(
+        None if flags.workdir else call.config, call.overrides, workdir=flags.workdir or None
+    )
     found = (explainer.side_by_side(text, methods, concept) for text in texts)
     show = (lambda text: _print_json(text.explanations)) if flags.json else print_side_by_side
     _deliver(found, show, render_words, page)
@@ -102,6 +111,8 @@ main = Command(
     {
         "workdir": "The run directory that train wrote.",
         "config": f"In place of a run, for word methods. {CONFIG_HELP}",
+        "model": "A Hub id or a folder: the run's model if it has moved, or any for word methods.",
+        "data": "The same as --input.",
         "text": "One text to explain.",
         "input": "A file of texts, in any format that train reads.",
         "text_column": "The column of --input that holds the texts.",

@@ -2,7 +2,7 @@
 
 import sys
 
-from hiconcept_jax.cli.command import CONFIG_HELP, Call, Command
+from hiconcept_jax.cli.command import CONFIG_HELP, SOURCE_FLAGS, Call, Command
 from hiconcept_jax.cli.process import start_jax
 
 
@@ -13,10 +13,11 @@ def _extract(call: Call) -> None:
     from hiconcept_jax.stages.opening import open_workload
 
     workload = open_workload(settings)
-    print(extract(workload, settings.cache, settings.concepts.needs_gradients).store.folder)
+    store = extract(workload, settings.cache, settings.concepts.needs_gradients).store
+    print(store and store.folder)
 
 
-main = Command(_extract, {"config": CONFIG_HELP})
+main = Command(_extract, {**SOURCE_FLAGS, "config": CONFIG_HELP})
 
 if __name__ == "__main__":
     sys.exit(main())

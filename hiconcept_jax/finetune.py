@@ -2,7 +2,7 @@
 
 import sys
 
-from hiconcept_jax.cli.command import CONFIG_HELP, Call, Command
+from hiconcept_jax.cli.command import CONFIG_HELP, SOURCE_FLAGS, Call, Command
 from hiconcept_jax.cli.process import start_jax
 
 
@@ -15,7 +15,9 @@ def _finetune(call: Call) -> None:
     print(summary(folder, finetune(settings, folder)))
 
 
-main = Command(_finetune, {"config": CONFIG_HELP, "workdir": "The folder for the classifier."})
+main = Command(
+    _finetune, {**SOURCE_FLAGS, "config": CONFIG_HELP, "workdir": "The folder for the classifier."}
+)
 
 if __name__ == "__main__":
     sys.exit(main())

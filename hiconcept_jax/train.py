@@ -1,9 +1,10 @@
 """Finds the concepts that a classifier depends on."""
 
+import dataclasses
 import sys
 from pathlib import Path
 
-from hiconcept_jax.cli.command import CONFIG_HELP, Call, Command
+from hiconcept_jax.cli.command import CONFIG_HELP, SOURCE_FLAGS, Call, Command
 from hiconcept_jax.cli.process import start_jax
 
 
@@ -11,17 +12,28 @@ def _train(call: Call) -> None:
     """Extracts (cached), fits, scores and reports. Run again, it resumes."""
     start_jax(settings := call.settings())
     from hiconcept_jax.report.terminal import print_run
+    from hiconcept_jax.runs.directory import default_workdir
+    from hiconcept_jax.stages.opening import open_workload
     from hiconcept_jax.stages.training import train
 
-    folder = call.workdir() if call.flags.workdir else None
-    folder, report = train(settings, folder, Path(call.flags.config).stem)
-    print_run(report)
+    workload = open_workload(settings)
+    chosen, name = dataclasses.replace(settings, model=workload.model), Path(call.config).stem
+    folder = (
+        call.workdir()
+        if call.flags.workdir
+        else default_workdir(name, chosen, workload.fingerprint)
+    )
+    print_run(train(settings, workload, folder)[1])
     print(f"Saved in {folder}. Open {folder / 'report.html'}")
 
 
 main = Command(
     _train,
-    {"config": CONFIG_HELP, "workdir": "The run directory. Default: runs/<config>-<hash>."},
+    {
+        **SOURCE_FLAGS,
+        "config": CONFIG_HELP,
+        "workdir": "The run directory. Default: runs/<config>-<hash>.",
+    },
 )
 
 if __name__ == "__main__":

@@ -27,6 +27,8 @@ main = Command(
     _verify,
     {
         "workdir": "The directory that train wrote.",
+        "model": "The run's model, if it has moved.",
+        "data": "The run's data, if it has moved.",
         "pairs": "A file of original and edited texts.",
         "words": 'Your own word lists to test as concepts, such as "hot,warm;mess".',
         "examples": "A file of texts whose distinctive words to test as a concept.",

@@ -16,12 +16,12 @@ _WIDE = 512  # From this width on, padding costs more than compiling another sha
 
 
 def pooled_vectors(classifier: Classifier, texts: Sequence[str]) -> Float[np.ndarray, "N D"]:
-    return _read(classifier, texts, lambda batch: batch.values[:, 0]).astype(np.float32)
+    return read_vectors(classifier, texts, lambda batch: batch.values[:, 0]).astype(np.float32)
 
 
 def classify_texts(classifier: Classifier, texts: Sequence[str]) -> Float[np.ndarray, "N C"]:
     head = classifier.psi(LAST_LAYER)
-    return _read(classifier, texts, lambda batch: classify(head, batch)[0])
+    return read_vectors(classifier, texts, lambda batch: classify(head, batch)[0])
 
 
 def in_batches(
@@ -37,9 +37,10 @@ def in_batches(
     return found
 
 
-def _read(
+def read_vectors(
     classifier: Classifier, texts: Sequence[str], read: Callable[[Activations], Array]
 ) -> Float[np.ndarray, "N X"]:
+    """Applies `read` to the texts' last vectors, batch by batch."""
     inputs, phi = classifier.prepare(texts), classifier.phi(LAST_LAYER)
     return in_batches(
         lambda rows, length: read(Activations(*phi(inputs.batch(rows, length)))),

@@ -17,6 +17,11 @@ from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.stages import termination
 
 _OVERRIDE = "--config."
+_SHORT_FLAGS = {"model": "model.name", "data": "data.source"}
+SOURCE_FLAGS = {
+    "model": "A Hub id or a model's folder. Short for --config.model.name.",
+    "data": "A file of texts, or a Hub data set. Short for --config.data.source.",
+}
 
 
 class Call(NamedTuple):
@@ -32,8 +37,18 @@ class Call(NamedTuple):
         """A shell leaves the ~ in --workdir=~/run as it is."""
         return Path(self.required("workdir")).expanduser()
 
+    @property
+    def config(self) -> str:
+        """The config's name, which is "custom" where only a model or data was given."""
+        if not self.flags.config and self.overrides.keys() & _SHORT_FLAGS.values():
+            return "custom"
+        require(
+            self.flags.config, f"--config is required, or else --model and --data. {CONFIG_HELP}"
+        )
+        return self.flags.config
+
     def settings(self) -> Settings:
-        return load_settings(self.required("config"), self.overrides)
+        return load_settings(self.config, self.overrides)
 
     def run_settings(self) -> Settings:
         """Returns the settings of the run in --workdir, with any override of its cache."""
@@ -101,6 +116,12 @@ class Command:
         except flags.Error as error:
             raise UserError(f"{error}. See --help.") from error
         require(not stray, f"Unexpected {' '.join(stray)!r}. Write flags as --NAME=VALUE.")
+        for name, key in _SHORT_FLAGS.items():
+            if name in self._options and (given := values[name].value) is not None:
+                require(
+                    overrides.setdefault(key, given) == given,
+                    f"--{name} and --config.{key} differ. Give one.",
+                )
         return Call(values, overrides)
 
     def _help(self) -> str:

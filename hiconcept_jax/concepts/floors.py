@@ -16,6 +16,8 @@ from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.descent import Monitor
 from hiconcept_jax.core.heads import Head
 
+BELOW_FLOORS = "No fit kept your floors"
+
 logger = logging.getLogger(__name__)
 
 
@@ -46,7 +48,7 @@ def fit_above_floors(
         if not shortfall:
             break
         logger.info("With causal_weight=%g, %s", weight, shortfall)
-    warnings = [f"No fit kept your floors: at best, {shortfall}."] if shortfall else []
+    warnings = [f"{BELOW_FLOORS}: at best, {shortfall}."] if shortfall else []
     return Fit(jax.block_until_ready(concepts), weight, warnings)
 
 

@@ -1,5 +1,6 @@
 """What the methods share: the gradient loop's inputs, samples and starting points."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from hiconcept_jax.core.compiling import quick_jit, seed_from
 from hiconcept_jax.core.descent import Feed, Loss, Monitor, Optimizer, Params, descend
 from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.layers import unit
+from hiconcept_jax.core.outputs import Output
 
 _HEAD_SAMPLE_ROWS = 512
 _FEWEST_ROWS = 4
@@ -71,11 +73,15 @@ def run(
 
 
 def with_training_head(task: Task) -> Task:
-    """Swaps the head for its cheaper stand-in, where it has one."""
-    train = task.train
+    """Swaps the head for its cheaper stand-in, and gives a regression's values a unit spread."""
+    train, head = task.train, task.head
+    if head.output is Output.REGRESSION:
+        spread = float(train.probabilities[:, 1].std()) or 1.0
+        train = dataclasses.replace(train, probabilities=train.probabilities / spread)
+        head = head.standardized(0, spread)
     count = min(len(train), max(32, _HEAD_SAMPLE_ROWS // train.longest))
     sample = train.take(np.linspace(0, len(train) - 1, count).astype(int))
-    return task._replace(head=task.head.for_training(jax.device_put(sample.values)))
+    return task._replace(train=train, head=head.for_training(jax.device_put(sample.values)))
 
 
 def starting_directions(

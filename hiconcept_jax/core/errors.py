@@ -3,6 +3,10 @@
 import difflib
 import math
 from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 class UserError(ValueError):
@@ -33,3 +37,26 @@ def unknown_choice(what: str, value: str, choices: Iterable[str]) -> UserError:
     close = difflib.get_close_matches(value, choices, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     return UserError(f"Unknown {what} {value!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def as_scores(result: Any, count: int, source: str, unit: str) -> "np.ndarray":
+    """Turns what a user's function returned into [count, C] finite numbers, or says why not."""
+    import numpy as np
+
+    wanted = f"{source} must give one row of finite numbers for each {unit}"
+    result = result.detach().float().cpu() if hasattr(result, "detach") else result
+    try:
+        rows = np.asarray(result)
+        if rows.dtype.kind in "US":
+            raise ValueError  # The class names "0" and "1" must not pass for numbers.
+        rows = rows.astype(float)
+    except (TypeError, ValueError):
+        raise UserError(
+            f"{wanted}, such as class probabilities, but it gave {str(result)[:60]}. In "
+            "scikit-learn, that is predict_proba and not predict."
+        ) from None
+    require(
+        rows.ndim in (1, 2) and len(rows) == count and np.isfinite(rows).all(),
+        f"{wanted}. For {count} it gave NaN, infinity or the wrong shape: {rows.shape}.",
+    )
+    return rows.reshape(count, -1)

@@ -34,12 +34,29 @@ class Head(nnx.Module):
         """A cheaper stand-in that is close on rows like `sample`. Scores never use it."""
         return self
 
+    def standardized(self, centre: float, spread: float = 1.0) -> "Head":
+        """Returns the head whose logits are (these - centre) / spread."""
+        return _Standardized(self, jnp.float32(centre), jnp.float32(spread), self.output)
+
+
+@nnx.dataclass
+class _Standardized(Head):
+    head: Head = nnx.data()
+    centre: Float[Array, ""] = nnx.data()
+    spread: Float[Array, ""] = nnx.data()
+    output: Output = nnx.static()
+
+    def __call__(
+        self, values: Float[Array, "B P D"], mask: Bool[Array, "B P"]
+    ) -> Float[Array, "B L"]:
+        return (self.head(values, mask) - self.centre) / self.spread
+
 
 class LinearHead(Head):
     """A last linear layer: `logits = activations @ weight + bias`.
 
-    `output` is "softmax", "one_logit" or "multi_label". Left out, it is "one_logit" for a single
-    column and "softmax" otherwise. Activations with several positions are averaged first.
+    `output` is "softmax", "one_logit", "multi_label" or "regression". Left out, it is "one_logit"
+    for a single column and "softmax" otherwise. Several positions are averaged first.
     """
 
     def __init__(
@@ -70,6 +87,9 @@ class LinearHead(Head):
         folded = readout.then(Affine(self.weight, self.bias))
         return Partial(_of_mean, folded)
 
+    def standardized(self, centre: float, spread: float = 1.0) -> Head:
+        return LinearHead(self.weight / spread, (self.bias - centre) / spread, self.output)
+
 
 def _in_turn(
     readout: Affine, head: Head, features: Float[Array, "B P H"], mask: Bool[Array, "B P"]
@@ -90,7 +110,7 @@ def output_kind(name: str | None, logit_count: int) -> Output:
     output = Output(name)
     if output is not Output.MULTI_LABEL:
         require(
-            (logit_count == 1) == (output is Output.ONE_LOGIT),
+            (logit_count == 1) == output.has_one_logit,
             f"output={str(name)!r} does not fit a head with {logit_count} logit(s).",
         )
     return output

@@ -11,8 +11,13 @@ from hiconcept_jax.core.outputs import Output
 def prediction_loss(
     logits: Float[Array, "B L"], target: Float[Array, "B C"], output: str = "softmax"
 ) -> Float[Array, ""]:
-    """Eq. 1: the cross-entropy of `logits` against the probabilities in `target`."""
+    """Eq. 1: the cross-entropy of `logits` against the probabilities in `target`.
+
+    For a regression it is the squared error.
+    """
     kind = Output(output)
+    if kind is Output.REGRESSION:
+        return jnp.mean((logits - target[..., 1:]) ** 2)
     return -jnp.mean(jnp.sum(kind.options(target) * kind.log_options(logits), axis=-1))
 
 

@@ -19,15 +19,24 @@ class Output(enum.StrEnum):
     ONE_LOGIT = "one_logit"  # The log-odds of the second of two classes.
     MULTI_LABEL = "multi_label"
     LABEL_WORDS = "label_words"  # A softmax whose last class, "Other", is never a gold label.
+    # One value v. Its "probabilities" are -v and v, so that every effect is in the value's units,
+    # and its decision is the sign. A run subtracts the median first.
+    REGRESSION = "regression"
+
+    @property
+    def has_one_logit(self) -> bool:
+        return self in (Output.ONE_LOGIT, Output.REGRESSION)
 
     def probabilities(self, logits: Float[Array, "*rows L"]) -> Float[Array, "*rows C"]:
         if self is Output.MULTI_LABEL:
             return jax.nn.sigmoid(logits)
+        if self is Output.REGRESSION:
+            return jnp.concatenate([-logits, logits], axis=-1)
         return jnp.exp(self.log_options(logits))[..., 0, :]
 
     def log_options(self, logits: Float[Array, "*rows L"]) -> Float[Array, "*rows G O"]:
         """Log-probabilities of the O options of each of G decisions."""
-        if self in (Output.ONE_LOGIT, Output.MULTI_LABEL):
+        if self.has_one_logit or self is Output.MULTI_LABEL:
             return jax.nn.log_sigmoid(jnp.stack([-logits, logits], axis=-1))
         return jax.nn.log_softmax(logits)[..., None, :]
 
@@ -41,6 +50,13 @@ class Output(enum.StrEnum):
         if self is Output.MULTI_LABEL:
             return (probabilities > 0.5).astype("int32")
         return probabilities.argmax(axis=-1)[..., None].astype("int32")
+
+    def log_odds(self, probabilities: Float[np.ndarray, "*rows C"]) -> Float[np.ndarray, "*rows C"]:
+        """Returns each class's log-odds, which show what a confident probability hides."""
+        if self is Output.REGRESSION:
+            return probabilities.astype(np.float64)
+        clipped = np.clip(probabilities.astype(np.float64), 1e-7, 1 - 1e-7)
+        return np.log(clipped / (1 - clipped))
 
     def gold_option_count(self, class_count: int) -> int:
         """How many options a gold label can take in each decision."""

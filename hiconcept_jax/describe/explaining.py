@@ -63,12 +63,14 @@ def explain_texts(
 ) -> list[Explanation]:
     """Explains each text by the live concepts that are present in it."""
     texts = list(map(whole_characters, texts))
-    output, names = classifier.output, classifier.class_names
+    output = classifier.output
     inputs, head = classifier.prepare(texts), classifier.psi(layer)
     rows = activation_set(list(run_batches(classifier, inputs, layer)))
     presence = scoring.presence(concepts, rows)
     masked = scoring.removals(concepts, head, rows)
     decisions, recovered = output.decide(rows.probabilities), output.decide(masked[0])
+    if by_value := output is Output.REGRESSION:
+        decisions = np.ones_like(decisions)  # Effects are then falls in the value itself.
     effects = _effects(output, masked, decisions)
     described = {concept.id: concept for concept in live}
     ids = [
@@ -81,19 +83,23 @@ def explain_texts(
     for row, (text, own, relevance) in enumerate(zip(texts, ids, relevances, strict=True)):
         words, notes = split_words(text), []
         is_recovered = bool((decisions[row] == recovered[row]).all())
+        if by_value:
+            error = abs(masked[0, row, 1] - rows.probabilities[row, 1])
+            is_recovered = bool(error <= np.abs(effects[row]).sum() / 2)
         if not is_recovered:
-            instead = output.name_decisions(recovered[row], names) or "no label"
+            instead = classifier.outcome(masked[0, row])[0] or "no label"
             notes.append(
                 f"The concepts do not recover this prediction: they give {instead}. "
                 "Do not rely on this explanation."
             )
-        if not (effects[row, own] > 0).any():
+        support = np.abs(effects[row, own]) if by_value else np.maximum(effects[row, own], 0)
+        if not support.any():
             notes.append("No live concept supports this prediction.")
         if inputs.truncated[row]:
             notes.append("The text is too long: the classifier read only part of it.")
         if expects_pairs and PAIR_SEPARATOR not in text:
             notes.append("The run was fitted on sentence pairs, and this is a single text.")
-        overall = relevance @ np.maximum(effects[row, own], 0)
+        overall = relevance @ support
         present = [
             PresentConcept(
                 id=i,
@@ -107,9 +113,8 @@ def explain_texts(
         ]
         explanations.append(
             Explanation(
-                text=text,
-                predicted=output.name_decisions(decisions[row], names),
-                probabilities=dict(zip(names, rows.probabilities[row].tolist(), strict=True)),
+                text,
+                *classifier.outcome(rows.probabilities[row]),
                 words=[word.text for word in words],
                 offsets=[(word.start, word.end) for word in words],
                 scores=_rounded(overall / (overall.max(initial=0) or 1)),

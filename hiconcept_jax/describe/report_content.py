@@ -60,6 +60,7 @@ class ReportContent:
     cards: list[Card]
     errors: Errors | None
     rows: list[TableRow]
+    middle: float = 0.0  # A regression's median, which divides lower values from higher ones.
 
 
 def restated_share(live: Sequence[ConceptRecord]) -> float:

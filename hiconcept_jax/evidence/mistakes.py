@@ -181,6 +181,9 @@ def check_predictions(
 ) -> list[str]:
     """Refuses a classifier with nothing to explain, and warns about a doubtful one."""
     decisions = output.decide(probabilities)
+    if output is Output.REGRESSION:
+        require(np.ptp(probabilities[:, 1]), "The model gives every text the same value.")
+        return []
     require(
         (decisions != decisions[0]).any(),
         f"The classifier predicts a single class ({names[int(probabilities[0].argmax())]}) for all "

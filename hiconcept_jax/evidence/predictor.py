@@ -18,7 +18,7 @@ class Predictor:
         output: Output,
         classes: int,
     ) -> None:
-        self._classify, self._output, self._classes = classify, output, classes
+        self._classify, self.output, self._classes = classify, output, classes
         self._known: dict[str, np.ndarray] = {}
 
     def __call__(self, texts: Sequence[str]) -> Float[np.ndarray, "N C"]:
@@ -30,7 +30,7 @@ class Predictor:
         self._known.update(zip(texts, probabilities, strict=True))
 
     def chosen(self, probabilities: Float[np.ndarray, "N C"]) -> Bool[np.ndarray, "N C"]:
-        return chosen_classes(self._output, self._output.decide(probabilities), self._classes)
+        return chosen_classes(self.output, self.output.decide(probabilities), self._classes)
 
     def support(
         self, original: Float[np.ndarray, "N C"], other: Float[np.ndarray, "N C"]
@@ -39,8 +39,10 @@ class Predictor:
 
         With several labels, each is a mean over them.
         """
-        options = np.asarray(self._output.options(other), np.float64)  # type: ignore[arg-type]
-        decided = self._output.decide(original)[..., None] == np.arange(options.shape[-1])
+        if self.output is Output.REGRESSION:
+            return np.take_along_axis(other, self.output.decide(original), axis=-1).repeat(2, -1)
+        options = np.asarray(self.output.options(other), np.float64)  # type: ignore[arg-type]
+        decided = self.output.decide(original)[..., None] == np.arange(options.shape[-1])
         own, rest = (np.sum(options, -1, where=side) + 1e-9 for side in (decided, ~decided))
         return np.stack([np.log(own / rest), own], axis=-1).mean(axis=-2)
 

@@ -151,7 +151,8 @@ class ShortcutSearch:
         before = self.predictor(carriers)
         after = self.predictor(edited).reshape(len(phrases), *before.shape)
         outside = ~self.predictor.chosen(before)
-        rise = (_log_odds(after) - _log_odds(before)) * outside
+        log_odds = self.predictor.output.log_odds
+        rise = (log_odds(after) - log_odds(before)) * outside
         return rise.sum(axis=1) / np.maximum(outside.sum(axis=0), 1)
 
     def _control_rate(
@@ -201,8 +202,3 @@ class ShortcutSearch:
                 for i in sorted(flipped, key=lambda i: len(edited[i]))[:2]
             ],
         )
-
-
-def _log_odds(probabilities: np.ndarray) -> np.ndarray:
-    clipped = np.clip(probabilities.astype(np.float64), 1e-7, 1 - 1e-7)
-    return np.log(clipped / (1 - clipped))

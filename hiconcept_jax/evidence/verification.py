@@ -17,9 +17,7 @@ from hiconcept_jax.evidence.shortcuts import Shortcut, ShortcutSearch, candidate
 from hiconcept_jax.evidence.statistics import Effect, correlation, verdicts
 from hiconcept_jax.evidence.word_tests import Lexicon, Removal, WordSet, WordTester
 from hiconcept_jax.models.abilities import Ability
-from hiconcept_jax.models.forward import activations_of
 from hiconcept_jax.models.reading import Reading
-from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.text.words import split_words, term, word_scores
 
 _INSERTED_KEYWORDS = 5
@@ -87,11 +85,7 @@ class TextTests:
         self._test, self._settings, self._seed = test.first(settings.texts), settings, seed
         self._texts, self._lexicon = self._test.texts_as_read(), Lexicon(known)
         self._progress = progress
-        self.predictor = Predictor(
-            lambda texts: activations_of(classifier, LAST_LAYER, texts).probabilities,
-            classifier.output,
-            len(classifier.class_names),
-        )
+        self.predictor = Predictor(test.predict, classifier.output, len(classifier.class_names))
         self.predictor.remember(self._texts, self._test.probabilities)
 
     def concepts(

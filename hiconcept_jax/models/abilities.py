@@ -8,6 +8,8 @@ class Ability(enum.StrEnum):
 
     TEXT = "a model that can read a new text"
     WORDS = "a classifier that reads words"
+    TOKENS = "a model with a tokenizer"
+    SPLIT = "a model that ends in a linear layer and shows what feeds it"
     PICTURES = "a classifier that reads pictures"
     GRADIENTS = "a text model that runs in Flax"
     ATTENTION = "a transformer that runs in Flax"

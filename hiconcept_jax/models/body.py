@@ -45,7 +45,9 @@ class Body(nnx.Module):
 
     words: Float[Array, "V D"]  # The embedding table.
 
-    abilities: ClassVar[frozenset[Ability]] = frozenset({Ability.WORDS, Ability.GRADIENTS})
+    abilities: ClassVar[frozenset[Ability]] = frozenset(
+        {Ability.WORDS, Ability.TOKENS, Ability.GRADIENTS}
+    )
     # Whether it has no attention to mask, and so reads the pad token in a hidden word's place.
     reads_pads: ClassVar[bool] = False
     # Whether positions enter with the embeddings, so that hidden tokens need not be computed.

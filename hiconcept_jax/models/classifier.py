@@ -1,7 +1,7 @@
 """What every model offers to the rest of the package: f = ψ∘φ, split at a layer."""
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,6 +15,10 @@ from hiconcept_jax.models.settings import LAST_LAYER
 
 Batch = Any  # A pytree of arrays that only the classifier itself reads.
 Phi = Callable[[Batch], tuple[Float[Array, "B P D"], Bool[Array, "B P"]]]
+
+
+# For looking at how a model runs. The second is shorter than the first.
+PROBE_TEXTS = ("the film was not very good, but the music was", "a film")
 
 
 class Inputs(Protocol):
@@ -44,7 +48,9 @@ class Classifier(abc.ABC):
     width: int  # The size of a token state, for estimates of work and memory.
     weight_bytes = 0.0  # On each device, once loaded. Zero where it is small or unknown.
     reads_packed = False  # Whether φ at the last layer also takes `PackedTokens`.
-    abilities: frozenset[Ability] = frozenset({Ability.TEXT, Ability.WORDS})
+    abilities: frozenset[Ability] = frozenset({Ability.SPLIT})
+    rounding = 0.0  # How far its probabilities may differ between batches, beyond model.dtype.
+    commit = ""  # Of a model from the Hub.
     body: Any = None  # A `Body`, where the model runs in Flax.
 
     @property
@@ -75,6 +81,13 @@ class Classifier(abc.ABC):
         """Names one row's class, or its labels."""
         return self.output.name_decisions(decisions, self.class_names)
 
+    def outcome(self, probabilities: Float[np.ndarray, " C"]) -> tuple[str, dict[str, float]]:
+        """Returns one text's prediction and its probabilities, or a regression's value twice."""
+        if self.output is Output.REGRESSION:
+            return f"{probabilities[1]:.6g}", {"value": float(probabilities[1])}
+        by_name = dict(zip(self.class_names, probabilities.tolist(), strict=True))
+        return self.name(self.output.decide(probabilities)), by_name
+
     def can(self, ability: Ability) -> bool:
         return ability in self.abilities
 
@@ -84,11 +97,21 @@ class Classifier(abc.ABC):
     def _require_layer(self, layer: int) -> None:
         require(
             LAST_LAYER <= layer < self.depth,
-            f"model.layer is {layer}, but this model has no split there. Use 0 to "
-            f"{self.depth - 1}, or -1 for the vector that feeds the last linear layer.",
+            f"model.layer is {layer}, but this model has no split there. Use "
+            + f"0 to {self.depth - 1}, or " * bool(self.depth)
+            + "-1 for the vector that feeds the last linear layer.",
         )
 
 
 def word_layer(depth: int) -> int:
     """Picks a layer late enough for a word's sense, and early enough that it stays in the word."""
     return min(max(1, round(depth / 3)), depth - 1)
+
+
+def checked_names(names: Iterable[object], count: int) -> tuple[str, ...]:
+    found = () if isinstance(names, str) else tuple(map(str, names))
+    require(
+        len(set(found)) == len(found) == count,
+        f"class_names must be a list of {count} different names.",
+    )
+    return found

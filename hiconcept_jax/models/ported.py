@@ -20,15 +20,14 @@ from hiconcept_jax.core.scoring import full_precision
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.body import Body, FlaxClassifier, RestOfModel, model_logits
 from hiconcept_jax.models.families.family import Family
-from hiconcept_jax.models.loading.config import read_head, refuse_unimplemented
-from hiconcept_jax.models.loading.model_files import ModelFiles
-from hiconcept_jax.models.loading.weights import Checkpoint
+from hiconcept_jax.models.loading.config import position_limit, read_head, refuse_unimplemented
+from hiconcept_jax.models.loading.live import ModelSource
 from hiconcept_jax.models.settings import OTHER, ModelSettings
 from hiconcept_jax.models.tokenizing.prompts import PromptTokenizer
-from hiconcept_jax.models.tokenizing.tokens import TokenizedTexts, Tokenizer, Tokens
+from hiconcept_jax.models.tokenizing.python_tokenizer import open_tokenizer
+from hiconcept_jax.models.tokenizing.tokens import TokenizedTexts, Tokens
 from hiconcept_jax.models.transformer_layers import pick
 from hiconcept_jax.models.vocabulary_head import VocabularyHead
-from hiconcept_jax.storage import hashing
 
 logger = logging.getLogger(__name__)
 
@@ -39,15 +38,15 @@ class PortedClassifier(FlaxClassifier):
     tokenizer: Callable[[Sequence[str]], TokenizedTexts]
 
     def __init__(
-        self, family: Family, files: ModelFiles, settings: ModelSettings, cache_dir: Path
+        self, family: Family, files: ModelSource, settings: ModelSettings, cache_dir: Path | None
     ) -> None:
         refuse_unimplemented(files.name, files.config)
         self._files, self._settings, self._cache_dir = files, settings, cache_dir
-        self._checkpoint = Checkpoint(files.name, files.weights)
+        self._checkpoint = files.checkpoint
         self.layout = layout = family.layout(files.config, self._checkpoint, settings.dtype)
         self.depth, self.width = layout.depth, layout.width
         self.max_length = int(min(settings.max_length, layout.max_length))
-        self.abilities = layout.body().abilities | {Ability.TEXT}
+        self.abilities = layout.body().abilities | {Ability.TEXT, Ability.SPLIT}
         self.reads_packed = layout.body().reads_packed
         self._require_layer(settings.layer)
 
@@ -55,8 +54,9 @@ class PortedClassifier(FlaxClassifier):
     def fingerprint(self) -> str:
         files, settings = self._files, self._settings
         prompt = (settings.prompt, settings.label_words) if settings.prompt else ()
-        facts = (files.config, self.max_length, settings.dtype, *prompt)
-        return hashing.fingerprint([*files.weights, *files.tokenizer], self._cache_dir, *facts)
+        return files.fingerprint(
+            self._cache_dir, self._config_fact(), self.max_length, settings.dtype, *prompt
+        )
 
     @functools.cached_property
     def body(self) -> Body:  # type: ignore[override]
@@ -75,6 +75,9 @@ class PortedClassifier(FlaxClassifier):
         layout = self.layout.trainable(self._stored_head)
         return layout, self._checkpoint.load(layout)
 
+    def _config_fact(self) -> object:
+        return self._files.config
+
     def _expect_head(self, stored_head: Affine | VocabularyHead) -> None:
         """Requires the checkpoint to hold exactly the body and this head."""
         self._stored_head, whole = stored_head, (self.layout.body(), stored_head)
@@ -89,7 +92,7 @@ class LinearClassifier(PortedClassifier):
     """A model that was fine-tuned with a classification head."""
 
     def __init__(
-        self, family: Family, files: ModelFiles, settings: ModelSettings, cache_dir: Path
+        self, family: Family, files: ModelSource, settings: ModelSettings, cache_dir: Path | None
     ) -> None:
         require(
             not (settings.prompt or settings.label_words),
@@ -98,26 +101,58 @@ class LinearClassifier(PortedClassifier):
         )
         self.output, self.class_names = read_head(files.name, files.config)
         super().__init__(family, files, settings, cache_dir)
-        logit_count = 1 if self.output is Output.ONE_LOGIT else len(self.class_names)
+        logit_count = 1 if self.output.has_one_logit else len(self.class_names)
         self._expect_head(self.layout.classifier(logit_count))
         last = self._checkpoint.load(self._stored_head)
         self.head = LinearHead(last.weight, last.bias, self.output)
         self._warn_if_new(last)
 
     @functools.cached_property
-    def tokenizer(self) -> Tokenizer:  # type: ignore[override]
-        return Tokenizer(self._files, self.max_length, self._cache_dir)
+    def tokenizer(self) -> Callable[[Sequence[str]], TokenizedTexts]:  # type: ignore[override]
+        return open_tokenizer(self._files, self.max_length, self._cache_dir)
 
     def _warn_if_new(self, head: Affine) -> None:
         """Warns about a head that seems to have been saved straight after initialisation."""
-        weight, bias = np.asarray(head.weight), np.asarray(head.bias)
+        weight, bias = np.asarray(head.weight), head.bias
         initial_spread = self._files.config.get("initializer_range", 0.02)
-        if not bias.any() and weight.std() < 1.5 * initial_spread:
+        if (
+            bias is not None
+            and not np.any(np.asarray(bias))
+            and weight.std() < 1.5 * initial_spread
+        ):
             logger.warning(
                 "The head of %s looks untrained: its bias is exactly zero and its weights have "
                 "their initial size. Check that the model was saved after fine-tuning.",
                 self._files.name,
             )
+
+
+class DecoderClassifier(LinearClassifier):
+    """A causal model with a classification head, which reads each text's last token."""
+
+    def __init__(
+        self, family: Family, files: ModelSource, settings: ModelSettings, cache_dir: Path | None
+    ) -> None:
+        super().__init__(family, files, settings, cache_dir)
+        wanted = min(settings.max_length, position_limit(files.config))
+        require(self.max_length >= wanted, f"{files.name} attends through a sliding window.")
+        self.max_length = wanted
+
+    def prepare(self, texts: Sequence[str]) -> TokenizedTexts:
+        """Drops final pad tokens, since transformers reads the token before them."""
+        inputs, pad = (
+            super().prepare([text or " " for text in texts]),
+            self._files.config.get("pad_token_id"),
+        )
+        lengths = [np.flatnonzero(row != pad).max(initial=0) + 1 for row in inputs.ids]
+        parts = (inputs.ids, inputs.segments, inputs.spans)
+        ids, segments, spans = ([row[:n] for row, n in zip(p, lengths, strict=True)] for p in parts)
+        return TokenizedTexts(
+            ids, segments, spans, np.array(lengths, np.int32), inputs.truncated, inputs.pad_id
+        )
+
+    def _config_fact(self) -> object:
+        return [self._files.config]  # As through PyTorch, so that runs made that way still open.
 
 
 class PromptedClassifier(PortedClassifier):
@@ -130,7 +165,7 @@ class PromptedClassifier(PortedClassifier):
     tokenizer: PromptTokenizer
 
     def __init__(
-        self, family: Family, files: ModelFiles, settings: ModelSettings, cache_dir: Path
+        self, family: Family, files: ModelSource, settings: ModelSettings, cache_dir: Path | None
     ) -> None:
         require(
             settings.prompt and len(settings.label_words) >= 2,

@@ -11,6 +11,7 @@ from hiconcept_jax.core.activations import ActivationSet
 from hiconcept_jax.core.heads import Head
 from hiconcept_jax.data.table import select
 from hiconcept_jax.models.classifier import Classifier
+from hiconcept_jax.models.forward import activations_of
 from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.storage.store import WHOLE_TEXT, Shard, activation_set, by_row
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
@@ -33,6 +34,7 @@ class Reading:
     activations: ActivationSet
     spans: Sequence[Int[np.ndarray, "positions 2"]]  # Laid out as the activations' shards are.
     truncated: Bool[np.ndarray, " N"]
+    middle: float = 0.0  # What was subtracted from a regression's values.
 
     @classmethod
     def of(
@@ -59,6 +61,18 @@ class Reading:
         return dataclasses.replace(
             self, texts=texts, activations=activations, truncated=self.truncated[rows]
         )
+
+    def centred(self, middle: float) -> "Reading":
+        """Subtracts a typical value from a regression, so that its decision is above or below."""
+        values = self.probabilities - np.array([-middle, middle], np.float32)
+        activations = dataclasses.replace(self.activations, probabilities=values)
+        head = self.head.standardized(middle)
+        return dataclasses.replace(self, head=head, activations=activations, middle=middle)
+
+    def predict(self, texts: Sequence[str]) -> Float[np.ndarray, "n C"]:
+        """Runs the classifier on other texts, and returns what `probabilities` would hold."""
+        found = activations_of(self.classifier, LAST_LAYER, texts).probabilities
+        return found - np.array([-self.middle, self.middle], np.float32) if self.middle else found
 
     def first(self, count: int) -> "Reading":
         return self.subset(np.arange(min(count, len(self.texts))))

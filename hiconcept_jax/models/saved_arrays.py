@@ -13,7 +13,6 @@ from hiconcept_jax.core.activations import Activations, ActivationSet
 from hiconcept_jax.core.arrays import as_head, as_set
 from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.core.heads import Head, LinearHead
-from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.models.classifier import Classifier, Phi
 from hiconcept_jax.storage import hashing
 from hiconcept_jax.storage.array_files import read_arrays
@@ -42,9 +41,8 @@ class ArrayClassifier(Classifier):
     """φ is a look-up, so it knows the file's own rows and can read no other text."""
 
     depth = 0
-    abilities = frozenset()
 
-    def __init__(self, head_file: str, activation_file: str, cache_dir: Path) -> None:
+    def __init__(self, head_file: str, activation_file: str, cache_dir: Path | None) -> None:
         self._paths = [Path(head_file).expanduser(), Path(activation_file).expanduser()]
         self._cache_dir = cache_dir
         head = read_arrays(
@@ -53,7 +51,7 @@ class ArrayClassifier(Classifier):
         output = str(head["output"]) if "output" in head else None
         self._head = LinearHead(head["weight"], head.get("bias"), output)
         self.output, self.width = self._head.output, len(self._head.weight)
-        count = 2 if self.output is Output.ONE_LOGIT else self._head.weight.shape[1]
+        count = 2 if self.output.has_one_logit else self._head.weight.shape[1]
         self.class_names = tuple(map(str, head.get("class_names", range(count))))
         require(
             len(set(self.class_names)) == len(self.class_names) == count,

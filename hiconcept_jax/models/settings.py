@@ -14,11 +14,12 @@ OTHER = "Other"  # The class of all tokens but the label words.
 @dataclasses.dataclass(frozen=True)
 class ModelSettings:
     name: str = ""  # A Hub id or a folder.
+    revision: str = ""  # A commit, branch or tag of that Hub id. Empty: the cached one, or main.
     # -1: the vector that feeds the last linear layer. n >= 0: token states after n blocks.
     layer: int = LAST_LAYER
     max_length: int = 256  # In tokens. The model's own limit applies where it is lower.
     dtype: str = "float32"
-    trust_remote_code: bool = False  # Lets the PyTorch adapter run code that comes with a model.
+    trust_remote_code: bool = False  # Lets a model or its tokenizer run the code that it brings.
     # For generative models. Each text goes in the place of {text}; other braces are literal.
     prompt: str = ""
     label_words: tuple[str, ...] = ()  # The answers that stand for classes.

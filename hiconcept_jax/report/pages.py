@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from hiconcept_jax.text.excerpts import clip, readable
 
@@ -61,3 +61,13 @@ def _read(name: str) -> str:
 
 def _hash(source: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+def framed(page: bytes) -> str:
+    """Wraps a whole page for a notebook, so that neither's styles reach the other."""
+    # In a frame without an address, a link to a section would load the notebook's own.
+    content = page.decode().replace('href="#', 'href="about:srcdoc#')
+    return (
+        '<iframe title="Report" sandbox="allow-scripts" style="width: 100%; height: 48rem; '
+        f'border: 0" srcdoc="{escape(content)}"></iframe>'
+    )

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import io
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import Measurements
 from hiconcept_jax.data.csv_writing import csv_lines
 from hiconcept_jax.data.examples import SPLITS, Examples
+from hiconcept_jax.data.readers.local import read_table
+from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.describe.concept_effects import ConceptRecords
 from hiconcept_jax.describe.evaluation import RunMetrics
 from hiconcept_jax.describe.report_content import ReportContent
@@ -49,6 +52,7 @@ class RunHeader:
     class_names: tuple[str, ...]
     output: Output
     data_origin: str
+    model_commit: str = ""  # The commit of a Hub model that was really used.
 
 
 def default_workdir(name: str, settings: Settings, fingerprint: str) -> Path:
@@ -62,8 +66,10 @@ def read_header(folder: Path) -> RunHeader:
 
 
 def saved_settings(folder: Path) -> Settings:
-    """Returns a run's settings, but for its hosts: that cluster is gone."""
-    return dataclasses.replace(stored_settings(read_header(folder).settings), hosts=HostSettings())
+    """Returns a run's settings, pinned to the model's commit. Its cluster of hosts is gone."""
+    header = read_header(folder)
+    settings = stored_settings(header.settings).replace({"model.revision": header.model_commit})
+    return dataclasses.replace(settings, hosts=HostSettings())
 
 
 @contextlib.contextmanager
@@ -160,6 +166,27 @@ def read_report(folder: Path) -> RunReport:
     )
 
 
+def read_predictions(folder: Path, count: int) -> tuple[list[str], Float[np.ndarray, "n C"]]:
+    """Returns the run's first texts, and the probabilities or the value that each got."""
+    table = read_table(
+        folder / "predictions.csv", DataSettings(encoding="utf-8-sig", delimiter=",", header_line=1)
+    )
+    cells = dict(zip(table.names, table.columns, strict=True))
+    numbers = [
+        column
+        for name, column in zip(table.names[5:], table.columns[5:], strict=True)
+        if name != "text_pair"
+    ]
+    sides = [cells[name] for name in ("text", "text_pair") if name in cells]
+    # A leading apostrophe may be the file's own, which keeps a text from being a formula.
+    plain = (
+        row for row in range(len(sides[0])) if not any(side[row].startswith("'") for side in sides)
+    )
+    rows = list(itertools.islice(plain, count))
+    texts = [PAIR_SEPARATOR.join(side[row] for side in sides) for row in rows]
+    return texts, np.array([[float(column[row]) for column in numbers] for row in rows])
+
+
 def read_removals(folder: Path) -> tuple[Float[np.ndarray, "N C"], Float[np.ndarray, "N K C"]]:
     """Returns the test rows' probabilities with all concepts, and without each."""
     saved = read_arrays(str(folder / _REMOVALS), required=("intact", "removed"))
@@ -175,6 +202,9 @@ def _prediction_lines(examples: Examples, reading: Reading) -> Iterator[bytes]:
     names = classifier.class_names
     paired = any(PAIR_SEPARATOR in text for text in examples.texts)
 
+    if by_value := classifier.output is Output.REGRESSION:
+        probabilities = probabilities[:, 1:] + np.float32(reading.middle)
+
     def cells(row: int) -> list[Any]:
         text, second = split_pair(examples.texts[row])
         return [
@@ -187,6 +217,13 @@ def _prediction_lines(examples: Examples, reading: Reading) -> Iterator[bytes]:
             *[second or ""] * paired,
         ]
 
-    header = ["row", "split", "text", "label", "predicted", *(f"p_{name}" for name in names)]
+    header = [
+        "row",
+        "split",
+        "text",
+        "label",
+        "predicted",
+        *(["value"] if by_value else [f"p_{name}" for name in names]),
+    ]
     rows = map(cells, np.argsort(examples.source_rows))
     return csv_lines(header + ["text_pair"] * paired, rows)

@@ -6,7 +6,7 @@ from hiconcept_jax.runs.settings import Settings, flatten
 
 # Each setting that came after the first release, with the value that behaves as that did.
 # While it has that value it is in no identity, so what was stored before it still resumes.
-LATER_SETTINGS: dict[str, Any] = {"data.split_column": ""}
+LATER_SETTINGS: dict[str, Any] = {"data.split_column": "", "model.revision": ""}
 
 
 class Scope(NamedTuple):
@@ -21,7 +21,7 @@ class Scope(NamedTuple):
 RUN = Scope(
     ("",),
     without=(
-        *("cache_dir", "checkpoint_seconds", "model.name", "data.source"),
+        *("cache_dir", "checkpoint_seconds", "model.name", "model.revision", "data.source"),
         *("hosts.", "compare.", "verify.", "naming.", "phrases."),
     ),
 )

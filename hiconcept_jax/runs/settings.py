@@ -3,6 +3,7 @@
 import ast
 import dataclasses
 import math
+import numbers
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -144,7 +145,13 @@ def _convert(key: str, value: Any, default: Any) -> Any:
         items = _split_list(value) if isinstance(value, str) else value
         return tuple(str(item) for item in items)
     if kind is str:
-        return str(value)
+        require(
+            isinstance(value, str | os.PathLike | numbers.Number | None),
+            f"{key} must be a name or a path, not a {type(value).__name__}. In Python, pass a "
+            "model "
+            "or a table itself to run_concepts or load_explainer.",
+        )
+        return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
     try:
         converted = _BOOLEANS[str(value).lower()] if kind is bool else kind(str(value))
         if math.isfinite(converted):

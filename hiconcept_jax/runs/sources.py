@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.core.outputs import Output
@@ -35,7 +35,14 @@ def source_of(settings: DataSettings) -> Source:
     return _GENERATED.get(settings.source, Source(load_examples))
 
 
-def open_examples(settings: DataSettings, class_names: Sequence[str], output: Output) -> Examples:
+def open_examples(
+    settings: DataSettings, class_names: Sequence[str], output: Output, data: object = None
+) -> Examples:
+    """Reads `data`, which is in memory, or else the source that the settings name."""
+    if output is Output.REGRESSION:  # Its gold values are no classes, and nothing reads them.
+        settings = dataclasses.replace(settings, label_column="none")
+    if data is not None:
+        return load_examples(settings, class_names, output, data)
     return source_of(settings).load(settings, class_names, output)
 
 
@@ -66,9 +73,9 @@ def open_arrays(settings: Settings) -> tuple[ArrayClassifier, Examples]:
 
 
 def read_other(
-    read: Callable[[str, DataSettings], Rows], path: str, given: DataSettings, own: DataSettings
+    read: Callable[[Any, DataSettings], Rows], path: Any, given: DataSettings, own: DataSettings
 ) -> Rows:
-    """Reads a file that is not the run's data, laid out as `given` says.
+    """Reads a file or a table that is not the run's data, laid out as `given` says.
 
     Where that is silent, the run's `own` text column and encoding are used if they fit the file.
     """

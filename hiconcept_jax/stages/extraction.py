@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import jax
@@ -16,7 +16,8 @@ from hiconcept_jax.core.activations import ActivationSet
 from hiconcept_jax.core.batching import padded_length, plan_batches, prefetched
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.heads import margin_gradients
-from hiconcept_jax.core.scoring import classify, full_precision, only_words
+from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.core.scoring import classify, full_precision, only_words, with_gradients
 from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.data.table import select
 from hiconcept_jax.evidence.mistakes import check_predictions
@@ -28,7 +29,7 @@ from hiconcept_jax.stages import resources, termination
 from hiconcept_jax.stages.opening import Workload
 from hiconcept_jax.stages.progress import announce, progress_bar
 from hiconcept_jax.storage import files
-from hiconcept_jax.storage.store import Shard, Store, by_row
+from hiconcept_jax.storage.store import Shard, Store, activation_set, by_row
 
 _BLOCK_ROWS = 16_384
 _CHECKED_ROWS = 4  # From the shortest text to the longest.
@@ -46,7 +47,7 @@ class Extracted:
 
     examples: Examples
     reading: Reading
-    store: Store
+    store: Store | None  # None: the activations are held in memory.
 
     def split(self, name: str) -> Reading:
         return self.reading.subset(self.examples.rows_of(name))
@@ -65,27 +66,37 @@ class Extracted:
         return announce(check_predictions(probabilities, labels, model.output, model.class_names))
 
 
-def extract(workload: Workload, cache: Path, with_gradients: bool = False) -> Extracted:
+def extract(workload: Workload, cache: Path | None, gradients_too: bool = False) -> Extracted:
     """Opens the workload's store, and fills it first where it is incomplete.
 
-    `with_gradients` says that the disk must have room for `training_gradients` too.
+    Without a cache it writes nothing. `gradients_too` says
+    that the disk must have room for `training_gradients` too.
     """
     texts, model = workload.examples.texts, workload.model
-    store = Store(cache / "stores" / files.digest(workload.store_key)[:24], len(texts))
-    if store.complete:
+    store = (
+        Store(cache / "stores" / files.digest(workload.store_key)[:24], len(texts))
+        if cache
+        else None
+    )
+    if not store:
+        shards = _in_memory(workload)
+    elif store.complete:
         logger.info("Reusing the activations in %s", store.folder)
     else:
         store.folder.mkdir(parents=True, exist_ok=True)
         with files.locked(store.folder, wait=True):
             store.refresh()
             if not store.complete:
-                _complete(store, workload, copies=1 + with_gradients)
-    reading = Reading.of(workload.classifier, model.layer, texts, store.shards)
+                _complete(store, workload, copies=1 + gradients_too)
+    reading = Reading.of(workload.classifier, model.layer, texts, store.shards if store else shards)
     if reading.truncated.any():
         logger.info(
             "%d of %d texts were too long and lost their end (model.max_length=%d)",
             *(reading.truncated.sum(), len(texts), model.max_length),
         )
+    if workload.classifier.output is Output.REGRESSION:
+        values = reading.probabilities[workload.examples.rows_of("train"), 1]
+        reading = reading.centred(float(np.median(values)))
     return Extracted(workload.examples, reading, store)
 
 
@@ -95,8 +106,11 @@ def training_gradients(extracted: Extracted) -> ActivationSet:
     They come from ψ and the stored states, so φ never runs again.
     """
     rows, train = extracted.examples.rows_of("train"), extracted.split("train")
-    outer = extracted.store
-    store = Store(outer.folder / f"gradients-{files.digest(rows.tolist())[:12]}", len(rows))
+    if not (outer := extracted.store):
+        found = with_gradients(train.activations, train.head, train.word_masks()).gradients
+        assert found
+        return found
+    store = Store(outer.folder / f"word-gradients-{files.digest(rows.tolist())[:12]}", len(rows))
     if not store.complete:
         store.folder.mkdir(exist_ok=True)
         with files.locked(store.folder, wait=True):
@@ -133,30 +147,46 @@ def fill(store: Store, batches: Iterator[Shard], description: str) -> None:
     store.refresh()
 
 
+def _in_memory(workload: Workload) -> list[Shard]:
+    count, shards = len(workload.examples.texts), []
+    with progress_bar("Extracting", count, "text") as bar:
+        for shard in _batches(workload, np.arange(count), lambda positions: None):
+            shards.append(shard)
+            bar.update(len(shard.rows))
+    _check_split(activation_set(shards), workload, "Use model.dtype=float32.")
+    return [_join(shards)]
+
+
 def _complete(store: Store, workload: Workload, copies: int) -> None:
     began = time.monotonic()
     store.remove_leftovers()
     logger.info("Extracting %d texts into %s", len(store.missing_rows()), store.folder)
     resources.require_memory(workload.classifier.weight_bytes)
-    fill(store, _batches(store, workload, copies), "Extracting")
-    gap = _check_split(store, workload)
+    width = copies * workload.classifier.width
+    batches = _batches(
+        workload, store.missing_rows(), lambda n: resources.require_disk(store.folder, n, width)
+    )
+    fill(store, batches, "Extracting")
+    fix = f"Use model.dtype=float32, or delete {store.folder} and run again."
+    gap = _check_split(store.activations(), workload, fix)
     store.seal(
         {"fingerprint": workload.store_key, "model": workload.model.name, "split_check_gap": gap}
     )
     logger.info("Extracted in %.0f s", time.monotonic() - began)
 
 
-def _batches(store: Store, workload: Workload, copies: int) -> Iterator[Shard]:
+def _batches(
+    workload: Workload, missing: Int[np.ndarray, " n"], require_room: Callable[[int], None]
+) -> Iterator[Shard]:
     """Tokenises a block of texts while the one before it runs, so tokens never pile up."""
-    missing, layer = store.missing_rows(), workload.model.layer
+    layer = workload.model.layer
     blocks = [missing[i : i + _BLOCK_ROWS] for i in range(0, len(missing), _BLOCK_ROWS)]
     for rows, inputs in zip(
         blocks, prefetched(functools.partial(_prepare, workload), blocks), strict=True
     ):
         if rows is blocks[0]:  # The rows are shuffled, so the first block is a fair sample.
             each = 1 if layer == LAST_LAYER else inputs.lengths.mean()
-            positions = int(copies * each * len(missing))
-            resources.require_disk(store.folder, positions, workload.classifier.width)
+            require_room(int(each * len(missing)))
         for shard in forward.run_batches(workload.classifier, inputs, layer):
             yield shard._replace(rows=rows[shard.rows])
 
@@ -166,7 +196,7 @@ def _prepare(workload: Workload, rows: Int[np.ndarray, " n"]) -> Inputs:
     return workload.classifier.prepare_rows(texts, workload.examples.source_rows[rows])
 
 
-def _check_split(store: Store, workload: Workload) -> float:
+def _check_split(stored: ActivationSet, workload: Workload, fix: str) -> float:
     """Confirms on a few rows that ψ of what was stored is the whole model."""
     classifier, model = workload.classifier, workload.model
     by_length = np.argsort([len(text) for text in workload.examples.texts], kind="stable")
@@ -175,13 +205,12 @@ def _check_split(store: Store, workload: Workload) -> float:
     batch = inputs.batch(np.arange(len(rows)), padded_length(int(inputs.lengths.max())))
     with full_precision():
         logits = classifier.logits(batch)
-    from_store, _ = classify(classifier.psi(model.layer), store.activations().take(rows))
+    from_store, _ = classify(classifier.psi(model.layer), stored.take(rows))
     gap = float(abs(classifier.output.probabilities(logits) - from_store).max())
     require(
-        gap <= _TOLERANCE[model.dtype],
+        gap <= max(_TOLERANCE[model.dtype], classifier.rounding),
         f"The stored activations do not reproduce the model: probabilities differ by "
-        f"{gap:.2g}, so any explanation would be wrong. Use model.dtype=float32, or delete "
-        f"{store.folder} and run again.",
+        f"{gap:.2g}, so any explanation would be wrong. {fix}",
     )
     return gap
 

@@ -115,7 +115,9 @@ def _complete(job: Job, folder: Path, wait: bool) -> FinetuneRecord:
             if not earlier:
                 files.remove(folder / CHECKPOINTS, folder / RECORD)
             raise
-        model = dataclasses.replace(job.settings.model, name=str(folder), layer=LAST_LAYER)
+        model = dataclasses.replace(
+            job.settings.model, name=str(folder), revision="", layer=LAST_LAYER
+        )
         saved = load_classifier(dataclasses.replace(model, dtype="float32"), job.settings.cache)
         shares = {
             name: labelled_accuracy(saved, *job.labelled(name)) for name in ("validation", "test")

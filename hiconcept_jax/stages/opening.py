@@ -3,13 +3,15 @@
 import dataclasses
 import functools
 import logging
+import os
 from pathlib import Path
 from typing import Any
 
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.data.examples import Examples
+from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Classifier, word_layer
-from hiconcept_jax.models.loading.dispatch import load_classifier
+from hiconcept_jax.models.loading.dispatch import GivenModel, load_classifier, wrap_classifier
 from hiconcept_jax.models.settings import LAST_LAYER, ModelSettings
 from hiconcept_jax.runs.identity import STORE, identity
 from hiconcept_jax.runs.settings import Settings
@@ -28,7 +30,7 @@ class Workload:
     classifier: Classifier
     examples: Examples
     model: ModelSettings  # With the layer that the method chose.
-    location: str  # Where `explain` will find the classifier.
+    location: str  # Where `explain` will find the classifier. Empty if it lives only in memory.
 
     @functools.cached_property
     def store_key(self) -> dict[str, Any]:
@@ -41,21 +43,49 @@ class Workload:
 
     @functools.cached_property
     def fingerprint(self) -> str:
+        return self.fingerprint_with(self.classifier.fingerprint)
+
+    def fingerprint_with(self, classifier: str) -> str:
+        """Hashes these rows, splits and labels, as read by the classifier of that hash."""
         labels = [] if self.examples.labels is None else self.examples.labels.tolist()
-        return files.digest(self.store_key, self.examples.splits.tolist(), labels)
+        key = self.store_key | {"classifier": classifier}
+        return files.digest(key, self.examples.splits.tolist(), labels)
 
 
 def open_workload(settings: Settings) -> Workload:
-    require(settings.data.source, "Set --config.data.source to a file of texts or a Hub data set.")
+    require(settings.data.source, "Set --data (data.source) to a file of texts or a Hub data set.")
     if is_array_file(settings.data.source) or is_array_file(settings.model.name):
         return Workload(*open_arrays(settings), settings.model, "")
     location = locate_model(settings)
-    return workload_of(settings, open_classifier(settings, location), location)
+    return workload_of(settings, open_classifier(settings, settings.cache, location), location)
 
 
-def workload_of(settings: Settings, classifier: Classifier, location: str = "") -> Workload:
+def open_given(
+    settings: Settings, given: GivenModel, cache: Path | None
+) -> tuple[Settings, Classifier, str]:
+    """Opens a model that was given in Python.
+
+    Returns the settings with its name, the classifier, and its location if it has one.
+    """
+    if not isinstance(given.model, str | os.PathLike):
+        settings = settings.replace({"model.name": given.title})
+        return settings, wrap_classifier(given, settings.model), ""
+    require(
+        given.tokenizer is None and given.class_names is None and given.output is None,
+        "A Hub id or a folder brings its own tokenizer and classes. To change those, load the "
+        "model and pass the object.",
+    )
+    settings = settings.replace({"model.name": given.model})
+    location = locate_model(settings)
+    return settings, open_classifier(settings, cache, location), location
+
+
+def workload_of(
+    settings: Settings, classifier: Classifier, location: str = "", data: object = None
+) -> Workload:
     """Reads the rows for a classifier that is already open."""
-    examples = open_examples(settings.data, classifier.class_names, classifier.output)
+    classifier.require(Ability.SPLIT, "Fitting concepts")
+    examples = open_examples(settings.data, classifier.class_names, classifier.output, data)
     model = settings.model
     if chooses_layer(settings):
         require(
@@ -65,6 +95,7 @@ def workload_of(settings: Settings, classifier: Classifier, location: str = "") 
         )
         model = dataclasses.replace(model, layer=word_layer(classifier.depth))
         logger.info("Using the token states after block %d of %d", model.layer, classifier.depth)
+        classifier.psi(model.layer)  # Refuses a model that can't be split there.
     return Workload(classifier, examples, model, location)
 
 
@@ -77,12 +108,12 @@ def locate_model(settings: Settings) -> str:
     model, finetune = settings.model, settings.finetune
     require(
         model.name or finetune.base or finetune.architecture,
-        "Set --config.model.name to a Hub id or a model's folder.",
+        "Set --model (model.name) to a Hub id or a model's folder.",
     )
     folder = Path(model.name).expanduser() if model.name else cached_classifier(settings)
     return str(folder.absolute()) if folder.is_dir() else model.name
 
 
-def open_classifier(settings: Settings, location: str = "") -> Classifier:
+def open_classifier(settings: Settings, cache: Path | None, location: str = "") -> Classifier:
     model = dataclasses.replace(settings.model, name=location or locate_model(settings))
-    return load_classifier(model, settings.cache)
+    return load_classifier(model, cache)

@@ -166,7 +166,7 @@ def held_out_predictions(run: Path) -> dict[str, str]:
 
 
 def explain_with_run(run: Path, texts: Sequence[str]) -> dict[str, Explained]:
-    from hiconcept_jax.stages.explaining import load_run
+    from hiconcept_jax.stages.library import load_run
 
     return {e.text: _explained(dataclasses.asdict(e)) for e in load_run(run).explain_all(texts)}
 

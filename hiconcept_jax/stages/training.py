@@ -1,5 +1,6 @@
 """`train`, the main job: open, extract, fit, score, describe, write."""
 
+import contextlib
 import dataclasses
 import logging
 import time
@@ -8,7 +9,8 @@ from typing import NamedTuple
 
 import jax
 
-from hiconcept_jax.concepts.floors import fit_above_floors
+from hiconcept_jax.concepts.floors import BELOW_FLOORS, fit_above_floors
+from hiconcept_jax.concepts.methods import stored_classes
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.descent import LossCurves
@@ -35,16 +37,17 @@ from hiconcept_jax.runs.directory import (
     RunHeader,
     RunResults,
     claim,
-    default_workdir,
     heading_of,
+    read_report,
     write_results,
 )
 from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.runs.sources import source_of
 from hiconcept_jax.stages.extraction import Extracted, extract, training_gradients
-from hiconcept_jax.stages.opening import open_workload
+from hiconcept_jax.stages.opening import Workload
 from hiconcept_jax.stages.progress import CheckpointMonitor, ProgressMonitor, announce
 from hiconcept_jax.storage import checkpoints
+from hiconcept_jax.storage.checkpoints import DamagedCheckpoint
 from hiconcept_jax.text.keywords import Keyword, words_of
 
 logger = logging.getLogger(__name__)
@@ -58,29 +61,34 @@ class Fitted(NamedTuple):
     seconds: float
 
 
-def train(settings: Settings, folder: Path | None, name: str) -> tuple[Path, RunReport]:
-    """Writes a run directory. Without `folder`, it is named after `name`."""
-    workload = open_workload(settings)
+def train(
+    settings: Settings, workload: Workload, folder: Path | None
+) -> tuple[ConceptModel, RunReport]:
+    """Fits and describes the concepts. It saves and resumes only if it is given a folder."""
     settings, classifier = dataclasses.replace(settings, model=workload.model), workload.classifier
-    folder = folder or default_workdir(name, settings, workload.fingerprint)
-    header = RunHeader(
-        settings=dataclasses.asdict(settings),
-        fingerprint=workload.fingerprint,
-        classifier_fingerprint=classifier.fingerprint,
-        model_location=workload.location,
-        class_names=classifier.class_names,
-        output=classifier.output,
-        data_origin=workload.examples.origin,
-    )
-    with claim(folder, header):
-        extracted = extract(workload, settings.cache, settings.concepts.needs_gradients)
+    with contextlib.ExitStack() as stack:
+        if folder:
+            header = RunHeader(
+                settings=dataclasses.asdict(settings),
+                fingerprint=workload.fingerprint,
+                classifier_fingerprint=classifier.fingerprint,
+                model_location=workload.location,
+                class_names=classifier.class_names,
+                output=classifier.output,
+                data_origin=workload.examples.origin,
+                model_commit=classifier.commit,
+            )
+            stack.enter_context(claim(folder, header))
+        extracted = extract(workload, folder and settings.cache, settings.concepts.needs_gradients)
         warnings = extracted.check_predictions()
-        fitted = fit(extracted, settings, folder / CHECKPOINTS)
-        logger.info("Fitted %d concepts in %.1f s", fitted.concepts.count, fitted.seconds)
-        checkpoints.save_module(folder / FITTED, fitted.concepts)
+        if not (fitted := folder and _finished_fit(folder)):
+            fitted = fit(extracted, settings, folder and folder / CHECKPOINTS)
+            logger.info("Fitted %d concepts in %.1f s", fitted.concepts.count, fitted.seconds)
         results = describe(extracted, fitted, settings, warnings + announce(fitted.warnings))
-        write_results(folder, results, extracted.examples, extracted.reading)
-    return folder, results.report
+        if folder:
+            checkpoints.save_module(folder / FITTED, fitted.concepts)
+            write_results(folder, results, extracted.examples, extracted.reading)
+    return fitted.concepts, results.report
 
 
 def fit(extracted: Extracted, settings: Settings, saved_in: Path | None) -> Fitted:
@@ -156,6 +164,7 @@ def describe(
         ],
         errors=errors,
         rows=table_rows(*test_rows, fixes),
+        middle=test.middle,
     )
     patches = highlights.top_patches(test, concepts, carded)
     report = RunReport(
@@ -167,6 +176,17 @@ def describe(
         b"" if patches is None else patches_png(patches, [f"Concept {i}" for i in carded]),
     )
     return RunResults(report, measured, list(fixes.values()))
+
+
+def _finished_fit(folder: Path) -> Fitted | None:
+    """Returns a finished run's own concepts, which stay even if their method has changed."""
+    try:
+        report = read_report(folder)
+        concepts = checkpoints.load_module(folder / FITTED, stored_classes())
+    except (FileNotFoundError, DamagedCheckpoint):
+        return None
+    warnings = [text for text in report.metrics.warnings if text.startswith(BELOW_FLOORS)]
+    return Fitted(concepts, report.metrics.causal_weight, warnings, report.phases, 0.0)
 
 
 def _model_title(settings: Settings) -> str:

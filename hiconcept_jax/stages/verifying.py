@@ -22,8 +22,8 @@ from hiconcept_jax.runs.directory import VERIFICATION, read_header, read_removal
 from hiconcept_jax.runs.settings import Settings, file_layout
 from hiconcept_jax.runs.sources import read_other
 from hiconcept_jax.stages import training
-from hiconcept_jax.stages.explaining import load_run
 from hiconcept_jax.stages.extraction import Extracted, extract
+from hiconcept_jax.stages.library import load_run
 from hiconcept_jax.stages.opening import workload_of
 from hiconcept_jax.stages.progress import with_progress
 from hiconcept_jax.storage import files
@@ -48,11 +48,16 @@ def verify(
     pairs = pairs or settings.verify.pairs
     pair_texts = read_other(read_pairs, pairs, layout, settings.data) if pairs else []
     example_texts = read_other(read_texts, examples, layout, settings.data) if examples else []
-    workload = workload_of(settings, run.classifier)
     require(
-        workload.fingerprint == read_header(folder).fingerprint,
+        settings.data.source,
+        f"The run in {folder} was made from a table in memory. Save that, and give it with --data.",
+    )
+    workload = workload_of(settings, run.classifier)
+    header = read_header(folder)
+    require(
+        workload.fingerprint_with(header.classifier_fingerprint) == header.fingerprint,
         f"{settings.data.source} no longer holds the rows of the run in {folder}. Point "
-        "--config.data.source to the original.",
+        "--data to the original.",
     )
     run.classifier.require(Ability.WORDS, "verify")
     extracted = extract(workload, settings.cache)

@@ -24,7 +24,7 @@ from hiconcept_jax.models.scratch.classifier import ARCHITECTURES
 from hiconcept_jax.report.explanation import SideBySide
 from hiconcept_jax.runs.config_files import presets
 from hiconcept_jax.runs.settings import Settings
-from hiconcept_jax.stages.explaining import Explainer, Run
+from hiconcept_jax.stages.library import Explainer, Run
 
 PROMISED = Path(__file__).with_name("promised.txt")
 # What public functions return. These classes are not public by name.

@@ -4,46 +4,19 @@ import json
 import numpy as np
 import pytest
 
+import hiconcept_jax as hc
 from hiconcept_jax import UserError
+from hiconcept_jax.attribution.queries import classify_texts
 from hiconcept_jax.models.loading.dispatch import load_classifier
 from hiconcept_jax.models.pytorch.adapter import AdaptedClassifier
 from hiconcept_jax.models.settings import ModelSettings
-from tests.support.models import VOCABULARY, write_tiny_tokenizer
+from tests.support.live import logits_of, save_tiny, state_of, tokenizer_of
 from tests.support.runs import Project, random_texts, read_csv, write_csv
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
 TEXTS = random_texts(5)
-SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-CONFIGS = {
-    "gpt2": {**SMALL, "bos_token_id": 2, "eos_token_id": 3},  # It has no pad token.
-    "deberta-v2": {**SMALL, "intermediate_size": 32, "pooler_hidden_size": 16},
-    "modernbert": {**SMALL, "intermediate_size": 32, "pad_token_id": 0},
-    "xlnet": {"d_model": 16, "n_layer": 1, "n_head": 2, "d_inner": 32},  # It reads position -1.
-    "bert": {**SMALL, "intermediate_size": 32},
-}
-
-
-def save_tiny(folder, model_type, labels=3):
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(
-        model_type, vocab_size=len(VOCABULARY), num_labels=labels, **CONFIGS[model_type]
-    )
-    model = transformers.AutoModelForSequenceClassification.from_config(config).eval()
-    for weight in model.parameters():
-        if weight.ndim > 1:
-            torch.nn.init.normal_(weight, std=0.5)
-    model.save_pretrained(folder)
-    write_tiny_tokenizer(folder)
-    return model
-
-
-def one_by_one(model, folder, texts):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    with torch.no_grad():
-        logits = [model(tokenizer(text, return_tensors="pt").input_ids).logits for text in texts]
-    return torch.cat(logits).numpy()
 
 
 def assert_matches(model, folder, tokenizer_folder, cache, **settings):
@@ -51,12 +24,11 @@ def assert_matches(model, folder, tokenizer_folder, cache, **settings):
     assert isinstance(classifier, AdaptedClassifier)
     batch = classifier.prepare(TEXTS).batch(np.arange(len(TEXTS)), 32)
     logits = classifier.psi(-1)(*classifier.phi(-1)(batch))
-    np.testing.assert_allclose(logits, one_by_one(model, tokenizer_folder, TEXTS), atol=1e-4)
+    np.testing.assert_allclose(logits, logits_of(model, tokenizer_folder, TEXTS), atol=1e-4)
 
 
-@pytest.mark.parametrize("model_type", ["gpt2", "deberta-v2", "modernbert", "xlnet"])
-def test_unported_architectures_match_transformers_in_a_padded_batch(tmp_path, model_type):
-    assert_matches(save_tiny(tmp_path, model_type), tmp_path, tmp_path, tmp_path / "cache")
+def test_a_model_that_reads_its_padding_matches_transformers(tmp_path):
+    assert_matches(save_tiny(tmp_path, "xlnet"), tmp_path, tmp_path, tmp_path / "cache")
 
 
 def test_a_bin_only_checkpoint(tmp_path):
@@ -76,6 +48,11 @@ def test_a_peft_adapter_with_its_own_number_of_classes(tmp_path):
     model = peft.get_peft_model(base, lora).eval()
     model.save_pretrained(tmp_path / "lora")
     assert_matches(model, tmp_path / "lora", tmp_path / "base", tmp_path / "cache")
+    before, tokenizer = state_of(model.train()), tokenizer_of(tmp_path / "base")
+    live = hc.load_explainer(model, tokenizer=tokenizer).classifier
+    expected = logits_of(model, tmp_path / "base", TEXTS).softmax(-1)
+    np.testing.assert_allclose(classify_texts(live, TEXTS), expected, atol=1e-4)
+    assert state_of(model) == before
 
 
 def test_train_on_gpt2_gives_the_predictions_of_transformers(tmp_path):
@@ -83,8 +60,8 @@ def test_train_on_gpt2_gives_the_predictions_of_transformers(tmp_path):
     write_csv(tmp_path / "texts.csv", ["text"], [[text] for text in random_texts(60)])
     assert Project(tmp_path).train() == 0
     rows = read_csv(tmp_path / "run/predictions.csv")
-    expected = one_by_one(model, tmp_path / "model", [row["text"] for row in rows])
-    assert [row["predicted"] for row in rows] == [f"LABEL_{i}" for i in expected.argmax(axis=1)]
+    expected = logits_of(model, tmp_path / "model", [row["text"] for row in rows])
+    assert [row["predicted"] for row in rows] == [f"LABEL_{i}" for i in expected.argmax(1).tolist()]
 
 
 def test_a_models_own_code_runs_only_on_request(tmp_path, monkeypatch):
@@ -107,8 +84,8 @@ def test_a_models_own_code_runs_only_on_request(tmp_path, monkeypatch):
 
 def test_refusals(tmp_path, monkeypatch):
     model = save_tiny(tmp_path, "gpt2")
-    with pytest.raises(UserError, match=r"model\.layer=-1"):
-        load_classifier(ModelSettings(name=str(tmp_path), layer=0), tmp_path / "cache")
+    with pytest.raises(UserError, match="Use 0 to 1"):
+        load_classifier(ModelSettings(name=str(tmp_path), layer=2), tmp_path / "cache")
     with pytest.raises(UserError, match="takes no prompt"):
         load_classifier(ModelSettings(name=str(tmp_path), prompt="A {text}"), tmp_path / "cache")
     headless = {name: w for name, w in model.state_dict().items() if name != "score.weight"}

@@ -153,7 +153,7 @@ def test_a_truncated_final_checkpoint_is_refused_and_then_rebuilt(project, capsy
     "pattern",
     [
         "run/settings.json",
-        "run/checkpoints/impact/200/_CHECKPOINT_METADATA",
+        "run/checkpoints/concepts/_CHECKPOINT_METADATA",
         "cache/*/*/manifest.json",
     ],
 )

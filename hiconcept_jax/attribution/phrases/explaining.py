@@ -39,7 +39,6 @@ def explain_words(
     text: MaskedText, method: str, settings: PhraseSettings, seed: int
 ) -> WordExplanation:
     """Runs the method, and places its scores among all of the text's words."""
-    output, names = text.classifier.output, text.classifier.class_names
     found = attribute(method, text, settings, seed)
     scores, first = np.zeros(len(text.all_words)), text.read.start
     scores[text.read] = found.scores
@@ -58,13 +57,14 @@ def explain_words(
         return [Span(a + first, b + first, _short(score)) for a, b, score in spans] or None
 
     return WordExplanation(
-        text=text.text,
-        predicted=output.name_decisions(output.decide(text.probabilities), names),
-        probabilities=dict(zip(names, text.probabilities.tolist(), strict=True)),
+        text.text,
+        *text.classifier.outcome(text.probabilities),
         words=[word.text for word in text.all_words],
         offsets=[(word.start, word.end) for word in text.all_words],
         method=method,
-        target=f"concept {text.concept.id}" if text.concept else names[text.target],
+        target=f"concept {text.concept.id}"
+        if text.concept
+        else text.classifier.class_names[text.target],
         scores=[_short(score) for score in scores],
         spans=placed(found.spans) or ([] if PHRASE_METHODS[method].is_hierarchy else None),
         phrases=placed(found.phrases),

@@ -16,6 +16,7 @@ from hiconcept_jax.attribution.phrases.perturbation import Scores
 from hiconcept_jax.attribution.phrases.settings import PhraseSettings
 from hiconcept_jax.attribution.queries import classify_texts
 from hiconcept_jax.core.errors import require
+from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.reading import read_part
 from hiconcept_jax.text.edits import first_words, replace_words
@@ -52,6 +53,10 @@ def score_phrases(
 ) -> PhraseScores:
     """Explains the first `options.texts` texts with `options.method`, and scores the result."""
     require_applicable(options.method, classifier)
+    require(
+        classifier.output is not Output.REGRESSION,
+        "AOPC and log-odds need probabilities, not a regression.",
+    )
     rng, calls, falls, odds, cohesions = np.random.default_rng(seed), [], [], [], []
     for text in itertools.islice(_as_read(classifier, texts, options.max_words), options.texts):
         found = attribute(options.method, text, options, int(rng.integers(2**31)))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from hiconcept_jax.core.errors import require
+from hiconcept_jax.core.errors import as_scores, require
 
 # From masks, true where a word is visible, to class probabilities. One column is a plain score.
 Score = Callable[[Bool[np.ndarray, "M W"]], Float[np.ndarray, "M C"]]
@@ -59,13 +59,8 @@ class Game:
         size = self.count // 8 + 1
         packed = np.frombuffer(b"".join(words.to_bytes(size, "little") for words in new), np.uint8)
         masks = np.unpackbits(packed.reshape(-1, size), axis=1, count=self.count, bitorder="little")
-        rows = np.asarray(self._score(masks.astype(bool)), float)
-        require(
-            rows.ndim in (1, 2) and len(rows) == len(new) and np.isfinite(rows).all(),
-            f"The scoring function must give one row of finite numbers for each mask. For "
-            f"{len(new)} masks it gave NaN, infinity or the wrong shape: {rows.shape}.",
-        )
-        self._seen.update(zip(new, rows.reshape(len(new), -1).tolist(), strict=True))
+        rows = as_scores(self._score(masks.astype(bool)), len(new), "The scoring function", "mask")
+        self._seen.update(zip(new, rows.tolist(), strict=True))
 
     def values(self, sets: Sequence[WordSet]) -> Float[np.ndarray, " M"]:
         self.evaluate(sets)

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from hiconcept_jax.attribution.queries import in_batches
+from hiconcept_jax.attribution.queries import in_batches, read_vectors
 from hiconcept_jax.core.activations import Activations, one_position
 from hiconcept_jax.core.batching import padded_length
 from hiconcept_jax.core.concept_model import ConceptModel
@@ -19,6 +19,7 @@ from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.models.tokenizing.tokens import Tokens
 from hiconcept_jax.models.transformer_layers import Mask
+from hiconcept_jax.text.edits import replace_words
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.text.words import overlaps, split_words
 
@@ -38,7 +39,7 @@ class MaskedText:
 
     A hidden word's tokens become masked pad tokens, and all others keep their positions. A token
     that straddles words is hidden with any of them. Prompts, markup and the special tokens that
-    the tokenizer adds stay.
+    the tokenizer adds stay. For a model without a tokenizer, a hidden word is deleted.
     """
 
     count: int  # Of those words.
@@ -47,18 +48,18 @@ class MaskedText:
         classifier.require(Ability.WORDS, "A word method")
         inputs: Any = classifier.prepare([text])
         self.classifier, self.text, self.concept, self.calls = classifier, text, concept, 0
-        self.truncated, self.pad_id = bool(inputs.truncated[0]), inputs.pad_id
-        self.body = classifier.body
-        self.head = classifier.psi(LAST_LAYER)
-        self._length = int(inputs.lengths[0])
-        self.tokens = inputs.batch(np.arange(1), padded_length(max(self._length, 32)))
+        self.truncated, self._length = bool(inputs.truncated[0]), int(inputs.lengths[0])
+        self.body, self.head = classifier.body, classifier.psi(LAST_LAYER)
         self.all_words = split_words(text)
         owners = overlaps(self.all_words, inputs.offsets(0))
         read = np.flatnonzero(owners.any(axis=1)).tolist() or [0, -1]
         self.read = slice(read[0], read[-1] + 1)
         self.words, self.count = self.all_words[self.read], read[-1] + 1 - read[0]
-        padding = self.tokens.ids.shape[1] - self._length
-        self.owners: Bool[np.ndarray, "W P"] = np.pad(owners[self.read], ((0, 0), (0, padding)))
+        if classifier.can(Ability.TOKENS):
+            length, self.pad_id = padded_length(max(self._length, 32)), inputs.pad_id
+            self.tokens = inputs.batch(np.arange(1), length)
+            padding = (0, 0), (0, length - self._length)
+            self.owners: Bool[np.ndarray, "W P"] = np.pad(owners[self.read], padding)
 
     @functools.cached_property
     def probabilities(self) -> Float[np.ndarray, " C"]:
@@ -67,14 +68,15 @@ class MaskedText:
     @functools.cached_property
     def target(self) -> int:
         """The class that is explained. Of several labels, it is the likeliest."""
-        return int(self.probabilities.argmax())
+        return 1 if self.head.output is Output.REGRESSION else int(self.probabilities.argmax())
 
     def __call__(self, masks: Bool[np.ndarray, "M W"]) -> Float[np.ndarray, "M C"]:
         self.calls += len(masks)
         found = self._run(masks, self.concept)
         if self.concept:
             return found[:, [self.concept.id]] * (-1 if self.code < 0 else 1)
-        return found[:, [self.target]] if self.head.output is Output.MULTI_LABEL else found
+        plain_score = self.head.output in (Output.MULTI_LABEL, Output.REGRESSION)
+        return found[:, [self.target]] if plain_score else found
 
     @functools.cached_property
     def code(self) -> float:
@@ -102,12 +104,17 @@ class MaskedText:
         return _embed(self.body, self.tokens)
 
     def _run(self, masks: Bool[np.ndarray, "M W"], concept: Concept | None) -> np.ndarray:
+        read = functools.partial(strongest_codes, concept.model) if concept else self._classify
+        if not self.classifier.can(Ability.TOKENS):
+            hidden = ([self.words[i] for i in np.flatnonzero(~mask)] for mask in masks)
+            return read_vectors(
+                self.classifier, [replace_words(self.text, w) for w in hidden], read
+            )
         real = np.asarray(self.tokens.mask)
         visible = real & ((~masks).astype(np.float32) @ self.owners.astype(np.float32) == 0)
         layer = concept.layer if concept else LAST_LAYER
         drops = layer == LAST_LAYER and self.body and self.body.embeds_positions
         lengths = visible.sum(axis=1) if drops else np.full(len(masks), self._length)
-        read = functools.partial(strongest_codes, concept.model) if concept else self._classify
 
         def compute(rows: Int[np.ndarray, " B"], length: int) -> Array:
             shown = visible[rows]

@@ -229,6 +229,9 @@ class LlamaLayout(Layout):
             "config.json sets is_causal=false, which is not implemented. Give a causal model.",
         )
 
+    def classifier(self, logit_count: int) -> Affine:
+        return stored_linear("score", self.width, logit_count, "float32")
+
     def unembedding(self) -> Any:
         return self._table(WORDS if self._tied else LM_HEAD)
 
@@ -270,5 +273,9 @@ class LlamaLayout(Layout):
 
 def family(class_prefix: str, variant: Variant) -> Family:
     return Family(
-        functools.partial(LlamaLayout, variant), class_prefix, generates=True, causal=True
+        functools.partial(LlamaLayout, variant),
+        class_prefix,
+        classifies=True,
+        generates=True,
+        causal=True,
     )

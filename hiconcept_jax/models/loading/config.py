@@ -17,6 +17,7 @@ IMPLEMENTED = {
     "auto_map": None,
 }
 ONE_LOGIT_CLASSES = ("negative", "positive")
+REGRESSION_CLASSES = ("lower", "higher")
 
 
 def refuse_unimplemented(name: str, config: Mapping[str, Any]) -> None:
@@ -29,21 +30,27 @@ def refuse_unimplemented(name: str, config: Mapping[str, Any]) -> None:
         )
 
 
+def has_classification_head(config: Mapping[str, Any]) -> bool:
+    return any(a.endswith("ForSequenceClassification") for a in config.get("architectures") or [])
+
+
 def read_head(name: str, config: Mapping[str, Any]) -> tuple[Output, tuple[str, ...]]:
     """The kind of output, and one class name for each probability."""
     architectures = config.get("architectures") or []
     require(
-        not architectures or any(a.endswith("ForSequenceClassification") for a in architectures),
+        not architectures or has_classification_head(config),
         f"{name} is a {', '.join(architectures)}, so a classification head on it would be "
         "untrained. Give a model that was fine-tuned for sequence classification.",
     )
     problem = config.get("problem_type")
-    require(
-        problem != "regression",
-        f"{name} is a regression model, whose outputs are not probabilities. Give a classifier; "
-        'if its one output is a log-odds, remove "problem_type" from config.json.',
-    )
     labels = _labels(name, config)
+    if problem == "regression":
+        require(
+            len(labels) == 1,
+            f"{name} is a regression model with {len(labels)} outputs, and one can be explained. "
+            "In Python, pass a function that returns one of them, with output='regression'.",
+        )
+        return Output.REGRESSION, REGRESSION_CLASSES
     if len(labels) == 1:
         (label,) = labels
         names = ONE_LOGIT_CLASSES if label == "LABEL_0" else (f"not {label}", label)
@@ -62,3 +69,10 @@ def _labels(name: str, config: Mapping[str, Any]) -> tuple[str, ...]:
         f"{len(named) - 1} a name of its own.",
     )
     return labels
+
+
+def position_limit(config: Mapping[str, Any]) -> int:
+    """Returns the most tokens that any architecture's config allows."""
+    limit = config.get("max_position_embeddings") or config.get("n_positions") or -1
+    # RoBERTa's relatives reserve two positions: their 514 hold 512 tokens.
+    return 10**9 if limit < 0 else limit - 2 * (limit % 64 == 2)

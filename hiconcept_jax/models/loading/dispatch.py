@@ -1,38 +1,122 @@
 """The one way to load a classifier: in Flax where its family is ported, and else in PyTorch."""
 
+import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from hiconcept_jax.models.classifier import Classifier
+import numpy as np
+
+from hiconcept_jax.core.errors import UserError, require
+from hiconcept_jax.models.classifier import PROBE_TEXTS, Classifier, checked_names
 from hiconcept_jax.models.families.table import FAMILIES
+from hiconcept_jax.models.forward import activations_of
+from hiconcept_jax.models.functions import FunctionClassifier, SetFitClassifier
+from hiconcept_jax.models.loading.config import has_classification_head
+from hiconcept_jax.models.loading.live import LiveModel, ModelSource
 from hiconcept_jax.models.loading.model_files import ModelFiles, Unported
-from hiconcept_jax.models.ported import LinearClassifier, PromptedClassifier
-from hiconcept_jax.models.pytorch.adapter import AdaptedClassifier
+from hiconcept_jax.models.ported import DecoderClassifier, LinearClassifier, PromptedClassifier
+from hiconcept_jax.models.pytorch.adapter import AdaptedClassifier, LiveTorchClassifier
 from hiconcept_jax.models.scratch.classifier import MODEL_TYPE, ScratchClassifier
-from hiconcept_jax.models.settings import ModelSettings
+from hiconcept_jax.models.settings import LAST_LAYER, ModelSettings
 
 
-def load_classifier(settings: ModelSettings, cache_dir: Path) -> Classifier:
+@dataclasses.dataclass(frozen=True)
+class GivenModel:
+    """A model as a caller in Python gives it, with what it may lack."""
+
+    model: Any
+    tokenizer: Any = None
+    class_names: Sequence[object] | None = None
+    output: str | None = None
+
+    @property
+    def title(self) -> str:
+        if LiveModel.accepts(self.model):
+            return LiveModel(self.model, self.tokenizer).name
+        return getattr(self.model, "__name__", type(self.model).__name__)
+
+
+def load_classifier(settings: ModelSettings, cache_dir: Path | None) -> Classifier:
     """Checks the config and the weights' names and shapes. The model's body loads on first use."""
-    files = ModelFiles(settings.name)
+    files = ModelFiles(settings.name, settings.revision, settings.trust_remote_code)
+    require(
+        files.adapter_base or has_classification_head(files.config) or not files.is_setfit,
+        f"{files.name} is a SetFit model, whose head is a pickle, and no pickle is loaded here. In "
+        "Python, pass the object: hc.run_concepts(SetFitModel.from_pretrained(NAME), data).",
+    )
     try:
-        return _in_flax(files, settings, cache_dir)
+        classifier = _in_flax(files, settings, cache_dir)
     except Unported as reason:
-        return AdaptedClassifier(files, settings, cache_dir, str(reason))
+        classifier = AdaptedClassifier(files, settings, cache_dir, str(reason))
+    classifier.commit = files.commit
+    return classifier
 
 
-def _in_flax(files: ModelFiles, settings: ModelSettings, cache_dir: Path) -> Classifier:
-    if files.adapter_base:
+def wrap_classifier(given: GivenModel, settings: ModelSettings) -> Classifier:
+    """Returns a model in memory as a `Classifier`. It writes nothing, and changes nothing."""
+    model, names = given.model, given.class_names
+    if LiveModel.accepts(model):
+        require(given.output is None, "output= is for a function. A model's config tells its own.")
+        classifier = _live(LiveModel(model, given.tokenizer), settings)
+        if names is not None:
+            classifier.class_names = checked_names(names, len(classifier.class_names))
+        return classifier
+    if hasattr(model, "model_body") and hasattr(model, "model_head"):
+        return SetFitClassifier(model, names)
+    predict = getattr(model, "predict_proba", model)
+    require(
+        callable(predict) and not isinstance(model, type) and not hasattr(model, "state_dict"),
+        f"A {type(model).__name__} is no model that can be explained. Pass a Hub id, a folder, a "
+        "transformers model with tokenizer=, a pipeline, a SetFit model, or a function from a list "
+        "of texts to their probabilities.",
+    )
+    owner = getattr(predict, "__self__", None)
+    names = getattr(owner, "classes_", None) if names is None else names
+    return FunctionClassifier(predict, names, given.output)
+
+
+def _live(live: LiveModel, settings: ModelSettings) -> Classifier:
+    """Copies a ported family into Flax, if that gives what the model itself gives."""
+    if settings.prompt and live.is_stock:
+        return _in_flax(live, settings, None)
+    in_torch = LiveTorchClassifier(live, settings)
+    # On an accelerator it stays where it is: JAX may have none.
+    if not (live.is_stock and live.module.device.type == "cpu"):
+        return in_torch
+    try:
+        in_flax = _in_flax(live, settings, None)
+    except UserError:
+        return in_torch
+    theirs, ours = (activations_of(c, LAST_LAYER, PROBE_TEXTS) for c in (in_torch, in_flax))
+    # Hooks or patches of the user's own would be lost in the copy.
+    gap = (
+        np.abs(theirs.take(np.arange(2)).values - ours.take(np.arange(2)).values)
+        if theirs.width == ours.width
+        else np.inf
+    )
+    gap = max(np.max(gap), np.abs(theirs.probabilities - ours.probabilities).max())
+    return in_flax if gap <= (1e-4 if settings.dtype == "float32" else 5e-2) else in_torch
+
+
+def _in_flax(files: ModelSource, settings: ModelSettings, cache_dir: Path | None) -> Classifier:
+    if isinstance(files, ModelFiles) and files.adapter_base:
         raise Unported(f"{files.name} is a PEFT adapter.")
     if files.config.get("auto_map"):
         raise Unported(f"{files.name} has an architecture of its own.")
     model_type = files.config.get("model_type", "")
-    if model_type == MODEL_TYPE:
+    if model_type == MODEL_TYPE and isinstance(files, ModelFiles):
         return ScratchClassifier(files, settings, cache_dir)
     if model_type not in FAMILIES:
         raise Unported(f"{files.name} has the model_type {model_type!r}, which has no Flax port.")
-    family, architectures = FAMILIES[model_type], files.config.get("architectures") or []
-    if family.generates and not any(a.endswith("ForSequenceClassification") for a in architectures):
+    family = FAMILIES[model_type]
+    if family.generates and not has_classification_head(files.config):
         return PromptedClassifier(family, files, settings, cache_dir)
     if not family.classifies:
-        raise Unported(f"{files.name} is a {architectures[0]}, which has no Flax port here.")
-    return LinearClassifier(family, files, settings, cache_dir)
+        raise Unported(f"{files.name} has a classification head, which has no Flax port here.")
+    if not family.causal:
+        return LinearClassifier(family, files, settings, cache_dir)
+    try:
+        return DecoderClassifier(family, files, settings, cache_dir)
+    except UserError as error:  # PyTorch has always run these, whatever their config asks for.
+        raise Unported(str(error)) from error

@@ -1,12 +1,20 @@
 """Finds a model's files in a folder or on the Hub, fetching only those that are asked for."""
 
+import contextlib
 import functools
+import importlib.metadata
 import json
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from hiconcept_jax.core.errors import UserError, require
+from hiconcept_jax.models.loading.weights import Checkpoint
+from hiconcept_jax.models.tokenizing.tokens import TokenizerDescription, describe_tokenizer
+from hiconcept_jax.storage import hashing
 
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
@@ -26,6 +34,7 @@ TOKENIZER_EXTRAS = (
     "special_tokens_map.json",
     "added_tokens.json",
     "merges.txt",
+    "bpe.codes",
 )
 
 
@@ -36,17 +45,25 @@ class Unported(UserError):
 class ModelFiles:
     """One revision of one model. A copy in the Hub's cache is used without asking the Hub."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, revision: str = "", trusted: bool = False) -> None:
+        """`trusted` lets the tokenizer run code that it brings."""
         require(name, "No model was given. Set model.name to a Hub id or a folder.")
-        self.name = name
+        self.name, self._trusted = name, trusted
         path = Path(name).expanduser()
         self._is_local = path.is_dir()
         require(
             self._is_local or not (path.exists() or name.startswith((".", "/", "~"))),
             f"model.name={name!r} is not a folder. Give the folder that holds {CONFIG}.",
         )
+        require(
+            not (self._is_local and revision),
+            f"model.revision is for a Hub id, and {name} is a folder. Leave it empty.",
+        )
         configs = [CONFIG, ADAPTER_CONFIG]
-        self.folder = path.resolve() if self._is_local else _snapshot(name, None, configs)
+        self.folder = (
+            path.resolve() if self._is_local else _snapshot(name, revision or None, configs)
+        )
+        self.commit = "" if self._is_local else self.folder.name
         found = {n: _read_object(self.folder / n) for n in configs if (self.folder / n).is_file()}
         require(
             found,
@@ -54,7 +71,53 @@ class ModelFiles:
         )
         self.config = found.get(CONFIG, {})
         # For a PEFT adapter, the model that it changes.
+        self.adapter_base_revision: str = found.get(ADAPTER_CONFIG, {}).get("revision") or ""
         self.adapter_base: str = found.get(ADAPTER_CONFIG, {}).get("base_model_name_or_path", "")
+
+    @property
+    def is_setfit(self) -> bool:
+        return bool(self._fetch(["config_setfit.json", "model_head.pkl"]))
+
+    @functools.cached_property
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.name, self.weights)
+
+    def fingerprint(self, cache_dir: Path | None, *facts: object) -> str:
+        """Hashes the weights, the tokenizer and the facts."""
+        return hashing.fingerprint([*self.weights, *self.tokenizer], cache_dir, *facts)
+
+    def describe_tokenizer(self, cache_dir: Path | None) -> TokenizerDescription | None:
+        """Importing transformers takes seconds, so each tokenizer is built by it only once."""
+        versions = [importlib.metadata.version(name) for name in ("transformers", "tokenizers")]
+        key = hashing.fingerprint(self.tokenizer, cache_dir, self.config, versions)
+        found = hashing.remembered(
+            cache_dir,
+            f"tokenizers/{key}.json",
+            lambda: msgspec.to_builtins(describe_tokenizer(self.python_tokenizer)),
+        )
+        return found and TokenizerDescription(**found)
+
+    @functools.cached_property
+    def python_tokenizer(self) -> Any:
+        """The tokenizer as transformers builds it."""
+        with quiet_transformers():
+            from transformers import AutoTokenizer
+
+            try:
+                return AutoTokenizer.from_pretrained(self.folder, trust_remote_code=self._trusted)
+            except Exception as error:  # The tokenizers library raises a bare Exception.
+                fix = "Install what it needs, or save it again."
+                if self._tokenizer_has_code and not self._trusted:
+                    fix = "If you trust its own code, set model.trust_remote_code=true."
+                reason = " ".join(str(error).split())[:300]
+                raise UserError(
+                    f"The tokenizer of {self.name} cannot be loaded ({reason}). {fix}"
+                ) from error
+
+    @property
+    def _tokenizer_has_code(self) -> bool:
+        paths = self._fetch(VOCABULARIES, TOKENIZER_EXTRAS)
+        return any("auto_map" in _read_object(p) for p in paths if p.name == TOKENIZER_EXTRAS[0])
 
     @functools.cached_property
     def weights(self) -> list[Path]:
@@ -69,8 +132,7 @@ class ModelFiles:
         paths = next(filter(None, map(self._weights, names)), [])
         require(paths, f"{self.name} has no {' or '.join(names)}. Save the model again.")
         if self.config.get("auto_map"):
-            self._fetch(["*.py"])
-            paths += sorted(self.folder.glob("*.py"))
+            paths += self._code()
         return paths + [path for path in [self.folder / ADAPTER_CONFIG] if path.is_file()]
 
     @property
@@ -96,13 +158,39 @@ class ModelFiles:
             self.has_tokenizer,
             f"{self.name} has no tokenizer. Call tokenizer.save_pretrained on the same folder.",
         )
-        return self._fetch(VOCABULARIES, TOKENIZER_EXTRAS)
+        code = self._code() if self._trusted and self._tokenizer_has_code else []
+        return self._fetch(VOCABULARIES, TOKENIZER_EXTRAS) + code
+
+    def _code(self) -> list[Path]:
+        self._fetch(["*.py"])
+        return sorted(self.folder.glob("*.py"))
 
     def _fetch(self, one_of: Sequence[str], extras: Sequence[str] = ()) -> list[Path]:
         if not self._is_local:
             # A snapshot is named after its commit, which keeps all files at one revision.
             _snapshot(self.name, self.folder.name, one_of, extras)
         return [path for name in (*one_of, *extras) if (path := self.folder / name).is_file()]
+
+
+@contextlib.contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Holds back its notices, such as that PyTorch is missing, and then restores its settings."""
+
+    def is_error(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.ERROR
+
+    logger = logging.getLogger("transformers")
+    with contextlib.ExitStack() as restore:
+        logger.addFilter(is_error)  # Importing it resets the level, but keeps a filter.
+        restore.callback(logger.removeFilter, is_error)
+        import transformers
+
+        restore.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.ERROR)
+        if transformers.logging.is_progress_bar_enabled():
+            restore.callback(transformers.logging.enable_progress_bar)
+            transformers.logging.disable_progress_bar()
+        yield
 
 
 def _snapshot(
@@ -128,7 +216,8 @@ def _snapshot(
         reason = str(error).strip().partition("\n")[0]
         raise UserError(
             f"The model {name!r} is not a folder, and could not be fetched from the Hugging Face "
-            "Hub. Check model.name and the network; for a private model, run `hf auth login`. "
+            "Hub. Check model.name, model.revision and the network; for a private model, run `hf "
+            "auth login`. "
             f"({type(error).__name__}: {reason})"
         ) from error
 

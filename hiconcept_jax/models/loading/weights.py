@@ -7,7 +7,7 @@ checkpoint, loads any part of it, and names a trained network's arrays for writi
 import dataclasses
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -122,17 +122,33 @@ class Checkpoint:
             shape = [len(range(size)[piece]) for size, piece in zip(sizes, part, strict=True)]
             tensors = np.empty((len(names), *shape), leaf.dtype)
             for number, name in enumerate(names):
-                path, key = self._places[name]
-                # Closing the file each time keeps its mapped pages from piling up in memory.
-                with safe_open(path, "numpy") as file:
-                    if tuple(shape) == sizes:
-                        tensor = file.get_tensor(key)
-                    else:
-                        tensor = file.get_slice(key)[part[::-1] if leaf.transposed else part]
+                stored_part = part[::-1] if leaf.transposed else part
+                tensor = self._tensor(name, None if tuple(shape) == sizes else stored_part)
                 tensors[number] = tensor.T if leaf.transposed else tensor
             return tensors[0] if leaf.blocks is None else tensors
 
         return sharding.assemble(leaf.loaded_shape, read, spread=self._spread)
+
+    def _tensor(self, name: str, part: tuple[slice, ...] | None) -> np.ndarray:
+        path, key = self._places[name]
+        # Closing the file each time keeps its mapped pages from piling up in memory.
+        with safe_open(path, "numpy") as file:
+            return file.get_tensor(key) if part is None else file.get_slice(key)[part]
+
+
+class LiveCheckpoint(Checkpoint):
+    """The tensors of a PyTorch model in memory. Loading copies them."""
+
+    def __init__(self, model_name: str, tensors: Mapping[str, Any]) -> None:
+        super().__init__(model_name, [])
+        self._tensors = tensors
+        self._headers = {
+            name: (tuple(tensor.shape), "F32" if tensor.is_floating_point() else str(tensor.dtype))
+            for name, tensor in tensors.items()
+        }
+
+    def _tensor(self, name: str, part: tuple[slice, ...] | None) -> np.ndarray:
+        return self._tensors[name][part or ...].float().cpu().numpy()
 
 
 def loaded_bytes(layout: Any) -> int:

@@ -1,1 +1,1 @@
-"""Classifiers that run in PyTorch. Only `module.py` imports it."""
+"""Classifiers that run in PyTorch. `adapter.py` imports it late."""

@@ -1,51 +1,147 @@
-"""The PyTorch adapter: any Hugging Face classifier, split before its last linear layer."""
+"""The PyTorch adapter: any Hugging Face classifier, from its files or from memory."""
 
+import abc
+import dataclasses
 import functools
 import importlib.util
-import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from hiconcept_jax.core import sharding
 from hiconcept_jax.core.activations import one_position
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.heads import Head, LinearHead
-from hiconcept_jax.models.classifier import Classifier, Phi
-from hiconcept_jax.models.loading.config import read_head
+from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.models.abilities import Ability
+from hiconcept_jax.models.classifier import PROBE_TEXTS, Classifier, Phi
+from hiconcept_jax.models.loading.config import position_limit, read_head
+from hiconcept_jax.models.loading.live import LiveModel, ModelSource
 from hiconcept_jax.models.loading.model_files import ModelFiles
 from hiconcept_jax.models.settings import LAST_LAYER, ModelSettings
-from hiconcept_jax.models.tokenizing.tokens import TokenizedTexts, Tokenizer, Tokens
+from hiconcept_jax.models.tokenizing.python_tokenizer import open_tokenizer
+from hiconcept_jax.models.tokenizing.tokens import TokenizedTexts, Tokens
 from hiconcept_jax.storage import hashing
 
 if TYPE_CHECKING:
     from hiconcept_jax.models.pytorch.module import TorchModel
 
+
 logger = logging.getLogger(__name__)
 
 
-class AdaptedClassifier(Classifier):
-    depth = 0
+@dataclasses.dataclass(frozen=True)
+class _Outline:
+    """What is known of a model without running it. It is cached, so a warm run needs no torch."""
+
+    config: dict[str, Any]  # The fields that `read_head` reads.
+    weight: list[list[float]] | None  # None: it does not end in a linear layer.
+    bias: list[float] | None
+    depth: int
+    width: int
+    resumes: bool  # Whether ψ exists at a token-level split.
+
+
+class TorchClassifier(Classifier):
+    """What both kinds share. Subclasses say where the module comes from."""
 
     def __init__(
-        self, files: ModelFiles, settings: ModelSettings, cache_dir: Path, reason: str
+        self,
+        tokenizer: ModelSource,
+        config: Mapping[str, Any],
+        settings: ModelSettings,
+        cache_dir: Path | None,
     ) -> None:
-        """`reason` says why no Flax port serves."""
-        self._settings, self._cache_dir = settings, cache_dir
-        self._adapter = files if files.adapter_base else None
-        self._base = ModelFiles(files.adapter_base) if files.adapter_base else files
-        require(
-            not (settings.prompt or settings.label_words),
-            f"{reason} The PyTorch adapter runs a model's own classification head, and takes no "
-            "prompt. Leave model.prompt and model.label_words empty, or give a T5, Llama, Mistral "
-            "or Qwen2 model in safetensors.",
+        self._tokenizer_source, self._settings, self._cache_dir = tokenizer, settings, cache_dir
+        self.max_length = min(settings.max_length, position_limit(config))
+        name = f"heads/{self.fingerprint}.outline.json" if cache_dir else ""
+        self._outline = outline = _Outline(**hashing.remembered(cache_dir, name, self._describe))
+        self.output, self.class_names = read_head(settings.name, outline.config)
+        self.abilities = frozenset(
+            {Ability.TEXT, Ability.WORDS, Ability.TOKENS, *[Ability.SPLIT] * bool(outline.weight)}
         )
+        weight = np.array(outline.weight or np.eye(len(outline.config["id2label"])))
+        self._head = LinearHead(weight, outline.bias and np.array(outline.bias), self.output)  # type: ignore[arg-type]
+        self.depth, self.width = outline.depth, outline.width or len(weight)
+        self.psi(settings.layer)  # Refuses a layer that it can't be split at.
+
+    @functools.cached_property
+    def tokenizer(self) -> Callable[[Sequence[str]], TokenizedTexts]:
+        return open_tokenizer(self._tokenizer_source, self.max_length, self._cache_dir)
+
+    @functools.cached_property
+    def model(self) -> "TorchModel":
+        from hiconcept_jax.models.pytorch.module import TorchModel
+
+        module, probe = self._load(), self.tokenizer(PROBE_TEXTS)
+        return TorchModel(
+            module, self._settings.name, probe.batch(np.arange(2), int(probe.lengths.max()))
+        )
+
+    def prepare(self, texts: Sequence[str]) -> TokenizedTexts:
+        # A byte-level tokenizer gives an empty text no tokens, and so nothing to classify.
+        return self.tokenizer([text or " " for text in texts])
+
+    def phi(self, layer: int) -> Phi:
+        self._require_layer(layer)
+
+        def activations(tokens: Tokens) -> tuple[Float[Array, "B P D"], Bool[Array, "B P"]]:
+            tokens = jax.tree.map(sharding.to_host, tokens)
+            if layer == LAST_LAYER:
+                return one_position(jnp.asarray(self.model.run(tokens)[0]))
+            return jnp.asarray(self.model.states(tokens, layer)), jnp.asarray(tokens.mask)
+
+        return activations
+
+    def psi(self, layer: int) -> Head:
+        self._require_layer(layer)
+        if layer == LAST_LAYER:
+            return self._head
+        require(
+            self._outline.resumes,
+            f"In {self._settings.name}, one layer's token states do not decide the prediction "
+            "alone, so concepts can't be removed there. Use model.layer=-1.",
+        )
+        return _RestInTorch(self, layer, self.output)
+
+    def logits(self, batch: Tokens) -> Float[Array, "B L"]:
+        return jnp.asarray(self.model.run(batch, alone=True)[1])
+
+    @abc.abstractmethod
+    def _load(self) -> Any:
+        """Returns the PyTorch module."""
+
+    def _describe(self) -> dict[str, Any]:
+        model, config = self.model, self.model.module.config
+        names = config.id2label
+        if len(names) != model.logit_count:
+            names = {index: f"LABEL_{index}" for index in range(model.logit_count)}
+        weight, bias = (
+            (array.tolist() for array in head) if (head := model.head()) else (None, None)
+        )
+        labels = {"id2label": names, "problem_type": config.problem_type}
+        return vars(_Outline(labels, weight, bias, model.depth, model.width, model.resumes))
+
+
+class AdaptedClassifier(TorchClassifier):
+    """A model's files, or a PEFT adapter's, that no Flax port serves."""
+
+    def __init__(
+        self, files: ModelFiles, settings: ModelSettings, cache_dir: Path | None, reason: str
+    ) -> None:
+        """`reason` says why none does."""
+        self._adapter, self._base = None, files
+        if files.adapter_base:
+            revision, trusted = files.adapter_base_revision, settings.trust_remote_code
+            self._adapter, self._base = files, ModelFiles(files.adapter_base, revision, trusted)
+        _refuse_prompt(settings, reason)
         if self._adapter is None:
             read_head(files.name, files.config)  # Refuses what torch would not help with.
         needed = ["torch", *["peft"] * bool(self._adapter)]
@@ -55,23 +151,13 @@ class AdaptedClassifier(Classifier):
             "(the `torch` extra).",
         )
         require(
-            settings.layer == LAST_LAYER,
-            f"{reason} The PyTorch adapter splits a model only at model.layer=-1.",
-        )
-        require(
             settings.trust_remote_code or not self._base.config.get("auto_map"),
             f"{self._base.name} brings its own Python code. If you have read it and trust it, set "
             "model.trust_remote_code=true.",
         )
         logger.info("%s Using the PyTorch adapter.", reason)
-        self.max_length = min(settings.max_length, _position_limit(self._base.config))
         self._tokenizer_files = files if files.has_tokenizer else self._base
-        exported = self._export()
-        self.output, self.class_names = read_head(settings.name, exported["config"])
-        self._head = LinearHead(
-            np.array(exported["weight"]), np.array(exported["bias"]), self.output
-        )
-        self.width = len(self._head.weight)
+        super().__init__(self._tokenizer_files, self._base.config, settings, cache_dir)
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -85,48 +171,62 @@ class AdaptedClassifier(Classifier):
             self._settings.dtype,
         )
 
-    @functools.cached_property
-    def tokenizer(self) -> Tokenizer:
-        return Tokenizer(self._tokenizer_files, self.max_length, self._cache_dir)
+    def _load(self) -> Any:
+        from hiconcept_jax.models.pytorch.pretrained import load_pretrained
 
-    def prepare(self, texts: Sequence[str]) -> TokenizedTexts:
-        # A byte-level tokenizer gives an empty text no tokens, and so nothing to classify.
-        return self.tokenizer([text or " " for text in texts])
+        return load_pretrained(self._base, self._adapter, self._settings)
 
-    def phi(self, layer: int) -> Phi:
-        def activations(tokens: Tokens) -> tuple[Float[Array, "B 1 D"], Bool[Array, "B 1"]]:
-            vectors, _ = self._model.run(jax.tree.map(sharding.to_host, tokens))
-            return one_position(jnp.asarray(vectors))
 
-        return activations
+class LiveTorchClassifier(TorchClassifier):
+    """A model in memory. It runs on its own device, and in its own dtype."""
 
-    def psi(self, layer: int) -> Head:
-        return self._head
-
-    def logits(self, batch: Tokens) -> Float[Array, "B L"]:
-        return jnp.asarray(self._model.run(batch, alone=True)[1])
+    def __init__(self, live: LiveModel, settings: ModelSettings) -> None:
+        _refuse_prompt(settings, f"{live.name} does not run in Flax.")
+        read_head(live.name, live.config)  # Refuses a model without a classification head.
+        self._live = live
+        super().__init__(live, live.config, settings, None)
+        self.rounding = self.model.tolerance
 
     @functools.cached_property
-    def _model(self) -> "TorchModel":
-        from hiconcept_jax.models.pytorch.module import TorchModel
+    def fingerprint(self) -> str:
+        return self._live.fingerprint(None, self._live.config, self.max_length)
 
-        probe = self.prepare(["the film was not very good, but the music was", "a film"])
-        tokens = probe.batch(np.arange(2), int(probe.lengths.max()))
-        return TorchModel(self._base, self._adapter, self._settings, tokens)
-
-    def _export(self) -> dict[str, Any]:
-        """The head is kept in the cache, so that a warm run never imports torch."""
-        path = self._cache_dir / "heads" / f"{self.fingerprint}.json"
-        if not path.is_file():
-            weight, bias = self._model.head()
-            config = self._model.module.config
-            labels = {"id2label": config.id2label, "problem_type": config.problem_type}
-            exported = {"config": labels, "weight": weight.tolist(), "bias": bias.tolist()}
-            hashing.write_atomically(path, json.dumps(exported))
-        return json.loads(path.read_bytes())
+    def _load(self) -> Any:
+        return self._live.module
 
 
-def _position_limit(config: dict[str, Any]) -> int:
-    limit = config.get("max_position_embeddings") or config.get("n_positions") or -1
-    # RoBERTa's relatives reserve two positions: their 514 hold 512 tokens.
-    return 10**9 if limit < 0 else limit - 2 * (limit % 64 == 2)
+@nnx.dataclass
+class _RestInTorch(Head):
+    """ψ at a token-level split, as a JAX function that calls PyTorch for values and gradients."""
+
+    classifier: Any = nnx.static()
+    layer: int = nnx.static()
+    output: Output = nnx.static()
+
+    def __call__(
+        self, values: Float[Array, "B P D"], mask: Bool[Array, "B P"]
+    ) -> Float[Array, "B L"]:
+        model = self.classifier.model
+
+        def call(shape: tuple[int, ...], *arrays: Array) -> Array:
+            result, resume = (
+                jax.ShapeDtypeStruct(shape, jnp.float32),
+                functools.partial(model.resume, self.layer),
+            )
+            return jax.pure_callback(resume, result, *arrays, vmap_method="sequential")
+
+        logits = jax.custom_vjp(lambda *batch: call((len(values), model.logit_count), *batch))
+        logits.defvjp(
+            lambda *batch: (logits(*batch), batch),
+            lambda batch, pull: (call(values.shape, *batch, pull), None),
+        )
+        return logits(values, mask)
+
+
+def _refuse_prompt(settings: ModelSettings, reason: str) -> None:
+    require(
+        not (settings.prompt or settings.label_words),
+        f"{reason} The PyTorch adapter runs a model's own classification head, and takes no "
+        "prompt. Leave model.prompt and model.label_words empty, or give a T5, Llama, Mistral "
+        "or Qwen2 model in safetensors.",
+    )

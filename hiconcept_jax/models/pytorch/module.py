@@ -1,157 +1,273 @@
-"""Runs any transformers sequence classifier in PyTorch, and finds its last linear layer."""
+"""Looks into any transformers classifier through hooks, and leaves it as it was."""
 
-import os
+import contextlib
+import functools
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
-import transformers
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
-from hiconcept_jax.core.errors import UserError, require
-from hiconcept_jax.models.loading.model_files import ModelFiles
-from hiconcept_jax.models.settings import ModelSettings
+from hiconcept_jax.core.errors import require
 from hiconcept_jax.models.tokenizing.tokens import Tokens
 
-# Otherwise transformers asks the Hub to convert a .bin checkpoint, in a background thread.
-os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
+
+class _Enough(Exception):
+    """Ends a forward pass at the states that were asked for."""
 
 
 class TorchModel:
-    def __init__(
-        self, base: ModelFiles, adapter: ModelFiles | None, settings: ModelSettings, probe: Tokens
-    ) -> None:
-        """`probe` is a batch of two texts, the second shorter than the first."""
-        self._name = settings.name
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-        self.module = _load(base, adapter, settings).to(device).eval()
-        self._config = self.module.config.get_text_config()
-        self._has_pad = getattr(self._config, "pad_token_id", None) is not None
-        self._last = self._find_last_linear(rows_of(probe, [0]))
-        # Some models read a fixed position, such as the last, or let padding leak in.
-        gap = np.abs(self._run(probe)[1][1] - self._run(rows_of(probe, [1]))[1][0]).max()
-        self._can_pad = gap <= (1e-4 if settings.dtype == "float32" else 5e-2)
+    """Finds the model's last linear layer and its blocks by watching it run."""
 
-    def head(self) -> tuple[Float[np.ndarray, "D L"], Float[np.ndarray, " L"]]:
-        weight, bias = _to_numpy(self._last.weight).T, self._last.bias
-        return weight, np.zeros(weight.shape[1], np.float32) if bias is None else _to_numpy(bias)
+    def __init__(self, module: Any, name: str, probe: Tokens) -> None:
+        """`probe` is a batch of two texts, the second shorter than the first."""
+        self.module, self._name, self._lock = module, name, threading.RLock()
+        self._config = module.config.get_text_config()
+        self._weight = next(module.parameters())
+        self.tolerance = 1e-4 if self._weight.dtype.itemsize >= 4 else 5e-2
+        self._last: Any = None
+        self._blocks: list[Any] = []
+        self.depth = self.width = 0
+        self._can_pad = self._tokens_first = False
+        first = rows_of(probe, [0])
+        self._explore(first)
+        # Some models read a fixed position, such as the last, or let padding leak in.
+        padded, alone = (self._run(batch)[1][-1] for batch in (probe, rows_of(probe, [1])))
+        self._can_pad = np.abs(padded - alone).max() <= self.tolerance
+        self.resumes = bool(self.depth) and self._can_resume(first)
+
+    def head(self) -> tuple[Float[np.ndarray, "D L"], Float[np.ndarray, " L"]] | None:
+        """Returns the last linear layer, or None if the logits don't come straight from one."""
+        if self._last is None:
+            return None
+        weight, bias = to_numpy(self._last.weight).T, self._last.bias
+        return weight, np.zeros(weight.shape[1], np.float32) if bias is None else to_numpy(bias)
 
     def run(
         self, tokens: Tokens, *, alone: bool = False
     ) -> tuple[Float[np.ndarray, "B D"], Float[np.ndarray, "B L"]]:
-        """The vectors that feed the last linear layer, and the model's own logits."""
-        count = len(tokens.ids)
-        groups = (
-            [list(range(count))] if self._can_pad and not alone else [[i] for i in range(count)]
-        )
-        vectors, logits = zip(*(self._run(rows_of(tokens, rows)) for rows in groups), strict=True)
-        return np.concatenate(vectors), np.concatenate(logits)
+        """Returns what feeds the last linear layer (the logits, without one), and the logits."""
+        return self.by_group(tokens, lambda _, batch: self._run(batch), alone)
 
-    def _run(self, tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
-        seen = []
-        hook = self._last.register_forward_hook(lambda _, xs, y: seen.append((xs[0], y)))
-        try:
-            logits = self._forward(tokens)
-        finally:
-            hook.remove()
-        inputs, outputs = (x.reshape(len(logits), -1, x.shape[-1]) for x in seen[-1])
-        # Decoders score every position and keep one. It is the one that equals the logits.
-        gaps, position = (outputs - logits[:, None]).abs().amax(dim=-1).min(dim=-1)
-        require(
-            not (gaps > 1e-5).any(),
-            f"The logits of {self._name} do not come straight from its last linear layer, so it "
-            "cannot be split there. Export its activations and head as arrays instead.",
-        )
-        return _to_numpy(inputs[torch.arange(len(logits)), position]), _to_numpy(logits)
+    def states(self, tokens: Tokens, layer: int) -> Float[np.ndarray, "B P D"]:
+        """Returns the token states after that many blocks."""
 
-    def _forward(self, tokens: Tokens) -> Any:
-        if not self._has_pad:
+        def run(_: object, batch: Tokens) -> tuple[np.ndarray]:
+            seen = []
+
+            def stop(states: Any) -> None:
+                seen.append(states)
+                raise _Enough
+
+            with torch.no_grad(), self.at_layer(layer, stop), contextlib.suppress(_Enough):
+                self.forward(batch)
+            return (padded_to(to_numpy(seen[0]), tokens.ids.shape[1]),)
+
+        return self.by_group(tokens, run)[0]
+
+    def resume(
+        self,
+        layer: int,
+        values: Float[np.ndarray, "B P D"],
+        mask: Bool[np.ndarray, "B P"],
+        pull: Float[np.ndarray, "B L"] | None = None,
+    ) -> np.ndarray:
+        """Returns the logits from those states on or, with `pull`, the gradient of logits · pull.
+
+        The earlier blocks run on placeholder tokens, and their result is replaced.
+        """
+        values, mask = (
+            np.where(np.asarray(mask)[..., None], np.asarray(values), 0),
+            np.asarray(mask),
+        )
+        special = [getattr(self._config, f"{name}_token_id", None) for name in ("pad", "eos")]
+        filler = np.full(mask.shape, next(i for i in itertools.count() if i not in special))
+
+        def run(rows: list[int], batch: Tokens) -> tuple[np.ndarray]:
+            given = self._tensor(values[rows, : batch.ids.shape[1]]).to(self._weight.dtype)
+            given.requires_grad_(pull is not None)
+            with torch.set_grad_enabled(pull is not None), self.at_layer(layer, lambda _: given):
+                logits = self.forward(batch)
+            if pull is None:
+                return (to_numpy(logits),)
+            (gradient,) = torch.autograd.grad(
+                logits, given, self._tensor(np.asarray(pull)[rows]).to(logits)
+            )
+            return (padded_to(to_numpy(gradient), mask.shape[1]),)
+
+        return self.by_group(Tokens(filler, mask, np.zeros_like(filler)), run)[0]
+
+    def by_group(
+        self, tokens: Tokens, run: Callable[[list[int], Tokens], Any], alone: bool = False
+    ) -> Any:
+        """Runs together only the rows that get what they would get alone, and keeps their order."""
+        ids, mask = np.asarray(tokens.ids), np.asarray(tokens.mask)
+        # BART and T5 refuse a batch whose rows hold unequally many end tokens.
+        end = (
+            getattr(self._config, "eos_token_id", None) if self._config.is_encoder_decoder else None
+        )
+        keys = (
+            ((ids == end) & mask).sum(axis=1)
+            if self._can_pad and not alone
+            else np.arange(len(ids))
+        )
+        groups = [np.flatnonzero(keys == key).tolist() for key in np.unique(keys)]
+        with self._lock:
+            results = [run(rows, rows_of(tokens, rows)) for rows in groups]
+        unsort = np.argsort(np.concatenate(groups))
+        return tuple(np.concatenate(parts)[unsort] for parts in zip(*results, strict=True))
+
+    def forward(self, tokens: Tokens) -> Any:
+        """Returns the logits in evaluation mode, and restores the model's mode and config."""
+        pad = given_pad = getattr(self._config, "pad_token_id", None)
+        if pad is None:
             # A decoder finds the end of a text by the pad id, so pick one that no text holds.
             used = np.unique(np.asarray(tokens.ids)[tokens.mask])
-            self._config.pad_token_id = int(np.setdiff1d(np.arange(len(used) + 1), used)[0])
+            pad = int(np.setdiff1d(np.arange(len(used) + 1), used)[0])
         arrays = {
-            "input_ids": np.where(tokens.mask, tokens.ids, self._config.pad_token_id),
+            "input_ids": np.where(tokens.mask, tokens.ids, pad),
             "attention_mask": tokens.mask,
         }
         if tokens.segments.any():
             arrays["token_type_ids"] = tokens.segments
-        device = self.module.device
-        with torch.inference_mode():
-            return self.module(
-                **{k: torch.tensor(v).long().to(device) for k, v in arrays.items()}
-            ).logits
-
-    def _find_last_linear(self, tokens: Tokens) -> Any:
-        called = []
-        linears = (part for part in self.module.modules() if isinstance(part, torch.nn.Linear))
-        hooks = [part.register_forward_hook(lambda m, *_: called.append(m)) for part in linears]
-        logits = self._forward(tokens)
-        for hook in hooks:
-            hook.remove()
+        training = [part for part in self.module.modules() if part.training]
+        try:
+            self._config.pad_token_id = pad
+            for part in training:
+                part.training = False
+            result = self.module(**{name: self._tensor(a).long() for name, a in arrays.items()})
+        finally:
+            self._config.pad_token_id = given_pad
+            for part in training:
+                part.training = True
+        logits = result[0] if isinstance(result, tuple) else getattr(result, "logits", result)
         require(
-            called and called[-1].out_features == logits.shape[-1],
-            f"{self._name} does not end in a linear layer, so it cannot be split there. "
-            "Export its activations and head as arrays instead.",
+            getattr(logits, "ndim", 0) == 2,
+            f"{self._name} does not return one row of logits for each text. Give a sequence "
+            "classifier.",
         )
-        return called[-1]
+        return logits
+
+    @contextlib.contextmanager
+    def at_layer(self, layer: int, change: Callable[[Any], Any]) -> Iterator[None]:
+        """Shows `change` the [B, P, D] states after that many blocks. It may return others."""
+        calls = itertools.count()
+
+        def hook(_: object, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
+            if next(calls) != layer:
+                return None
+            turned = (lambda x: x.transpose(0, 1)) if self._tokens_first else (lambda x: x)
+            if (new := change(turned(given[0] if given else named["hidden_states"]))) is None:
+                return None
+            return (
+                ((turned(new), *given[1:]), named)
+                if given
+                else ((), named | {"hidden_states": turned(new)})
+            )
+
+        with hooked(
+            block.register_forward_pre_hook(hook, with_kwargs=True) for block in self._blocks
+        ):
+            yield
+
+    def _tensor(self, array: Any) -> Any:
+        return torch.tensor(np.asarray(array), device=self._weight.device)
+
+    def _run(self, tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
+        seen: list[Any] = []
+        watched = [self._last] if self._last else []
+        with (
+            torch.no_grad(),
+            hooked(
+                m.register_forward_hook(lambda _, xs, y: seen.append((xs[0], y))) for m in watched
+            ),
+        ):
+            logits = self.forward(tokens)
+        vectors = _feeding(seen[-1], logits) if seen else logits
+        require(
+            vectors is not None,
+            f"The logits of {self._name} do not come straight from its last linear layer.",
+        )
+        return to_numpy(vectors), to_numpy(logits)
+
+    def _explore(self, tokens: Tokens) -> None:
+        """Takes the last linear layer that runs, and the first list of blocks that reads tokens."""
+        linears: list[Any] = []
+        blocks: list[tuple[Any, tuple[int, ...]]] = []
+        length, parts = tokens.ids.shape[1], list(self.module.modules())
+
+        def note_block(
+            owner: Any, _: object, given: tuple[Any, ...], named: dict[str, Any]
+        ) -> None:
+            shape = tuple(getattr(given[0] if given else named.get("hidden_states"), "shape", ()))
+            if len(shape) == 3 and shape[:2] in ((1, length), (length, 1)):
+                blocks.append((owner, shape))
+
+        hooks = [
+            *(
+                m.register_forward_hook(lambda m, xs, y: linears.append((m, xs[0], y)))
+                for m in parts
+                if isinstance(m, torch.nn.Linear)
+            ),
+            *(
+                block.register_forward_pre_hook(functools.partial(note_block, m), with_kwargs=True)
+                for m in parts
+                if isinstance(m, torch.nn.ModuleList)
+                for block in m
+            ),
+        ]
+        with torch.no_grad(), hooked(hooks):
+            logits = self.forward(tokens)
+        self.logit_count = logits.shape[1]
+        if linears and _feeding(linears[-1][1:], logits) is not None:
+            self._last = linears[-1][0]
+        if blocks:
+            owner, shape = blocks[0]
+            self._blocks, self.width, self._tokens_first = list(owner), shape[2], shape[0] > 1
+            self.depth = sum(found is owner for found, _ in blocks)
+
+    def _can_resume(self, tokens: Tokens) -> bool:
+        """Says whether one layer's states alone decide the logits. In BART they don't."""
+        layer = self.depth - 1
+        try:
+            found = self.resume(layer, self.states(tokens, layer), np.asarray(tokens.mask))
+        except (ValueError, RuntimeError, IndexError):  # The placeholder tokens were refused.
+            return False
+        return bool(np.abs(found - self._run(tokens)[1]).max() <= self.tolerance)
+
+
+@contextlib.contextmanager
+def hooked(handles: Iterable[Any]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for handle in handles:
+            stack.enter_context(handle)
+        yield
 
 
 def rows_of(tokens: Tokens, rows: list[int]) -> Tokens:
-    """Those rows, without the padding that all of them have."""
+    """Returns those rows, without the padding that all of them have."""
     length = np.flatnonzero(np.asarray(tokens.mask)[rows].any(axis=0)).max(initial=0) + 1
     return Tokens(*(np.asarray(array)[rows, :length] for array in tokens))
 
 
-def _to_numpy(tensor: Any) -> np.ndarray:
+def to_numpy(tensor: Any) -> np.ndarray:
     return tensor.detach().float().cpu().numpy()
 
 
-def _load(base: ModelFiles, adapter: ModelFiles | None, settings: ModelSettings) -> Any:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    options: dict[str, Any] = {} if adapter is None else _adapter_labels(adapter, base)
-    try:
-        model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
-            base.folder,
-            dtype=getattr(torch, settings.dtype),
-            trust_remote_code=settings.trust_remote_code,
-            output_loading_info=True,
-            ignore_mismatched_sizes=adapter is not None,
-            **options,
-        )
-    except Exception as error:  # transformers and a model's own code raise many kinds.
-        reason = str(error).strip().partition("\n")[0]
-        raise UserError(
-            f"transformers cannot load {base.name} as a classifier: {reason}"
-        ) from error
-    missing = {*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])}
-    if adapter is not None:
-        import peft
-
-        supplied = {name.removeprefix("base_model.model.") for name in _adapter_weights(adapter)}
-        missing -= supplied
-        model = peft.PeftModel.from_pretrained(model, adapter.folder).merge_and_unload()
-    require(
-        not missing,
-        f"{settings.name} lacks the weights {', '.join(sorted(missing)[:4])}, which would be left "
-        "untrained. Give a complete, fine-tuned classifier.",
-    )
-    return model
+def padded_to(values: Float[np.ndarray, "B p ..."], length: int) -> Float[np.ndarray, "B P ..."]:
+    values = values[:, :length]
+    return np.pad(values, [(0, 0), (0, length - values.shape[1]), *[(0, 0)] * (values.ndim - 2)])
 
 
-def _adapter_weights(adapter: ModelFiles) -> dict[str, Any]:
-    import peft
-
-    return peft.utils.load_peft_weights(str(adapter.folder), device="cpu")
-
-
-def _adapter_labels(adapter: ModelFiles, base: ModelFiles) -> dict[str, Any]:
-    """An adapter's folder may hold a config.json. If not, only its head tells the class count."""
-    if labels := adapter.config.get("id2label"):
-        named = {int(index): label for index, label in labels.items()}
-        return {"id2label": named, "problem_type": adapter.config.get("problem_type")}
-    head_names = ("classifier.weight", "score.weight", "out_proj.weight")
-    heads = [w for name, w in _adapter_weights(adapter).items() if name.endswith(head_names)]
-    if not heads or len(heads[-1]) == len(base.config.get("id2label", "01")):
-        return {}
-    return {"num_labels": len(heads[-1])}
+def _feeding(call: tuple[Any, Any], logits: Any) -> Any:
+    """Returns the inputs of a linear layer whose outputs are the logits, or None."""
+    inputs, outputs = call
+    if outputs.shape[-1] != logits.shape[-1] or outputs.numel() % logits.numel():
+        return None
+    inputs, outputs = (x.reshape(len(logits), -1, x.shape[-1]) for x in (inputs, outputs))
+    # Decoders score every position and keep one. It is the one that equals the logits.
+    gaps, position = (outputs - logits[:, None]).abs().amax(dim=-1).min(dim=-1)
+    return None if (gaps > 1e-5).any() else inputs[torch.arange(len(logits)), position]

@@ -16,7 +16,7 @@ from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.body import Body, FlaxClassifier
 from hiconcept_jax.models.classifier import Inputs
 from hiconcept_jax.models.loading.model_files import CONFIG, ModelFiles
-from hiconcept_jax.models.loading.weights import Checkpoint, stored
+from hiconcept_jax.models.loading.weights import stored
 from hiconcept_jax.models.scratch.lstm import LSTM
 from hiconcept_jax.models.scratch.network import ScratchNetwork
 from hiconcept_jax.models.scratch.text_cnn import TextCNN
@@ -92,18 +92,18 @@ class ScratchLayout:
 
 
 class ScratchClassifier(FlaxClassifier):
-    def __init__(self, files: ModelFiles, settings: ModelSettings, cache_dir: Path) -> None:
+    def __init__(self, files: ModelFiles, settings: ModelSettings, cache_dir: Path | None) -> None:
         self._files, self._cache_dir = files, cache_dir
         self.layout = layout = ScratchLayout.from_config(files)
         self._read = ARCHITECTURES[layout.architecture].read
         self.class_names, self.output = layout.class_names, layout.output
         self.max_length = min(settings.max_length, layout.max_length)
-        checkpoint, names = Checkpoint(files.name, files.weights), layout.network()
+        checkpoint, names = files.checkpoint, layout.network()
         checkpoint.check(names, unused="^$")
         self.body = network = checkpoint.load(names)
         self.head = LinearHead(network.classifier.weight, network.classifier.bias, self.output)
         self.depth, self.width = network.split_count, layout.sizes.width
-        self.abilities = network.abilities | {Ability.TEXT}
+        self.abilities = network.abilities | {Ability.TEXT, Ability.SPLIT}
         self._require_layer(settings.layer)
 
     @functools.cached_property

@@ -10,8 +10,8 @@ import numpy as np
 import tokenizers
 from jaxtyping import Int
 
-from hiconcept_jax.core.errors import require
-from hiconcept_jax.models.loading.model_files import ModelFiles
+from hiconcept_jax.core.errors import UserError, require
+from hiconcept_jax.models.loading.live import ModelSource
 from hiconcept_jax.models.settings import PLACEHOLDER
 from hiconcept_jax.models.tokenizing.tokens import TokenizedTexts, Tokenizer
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
@@ -27,9 +27,13 @@ class PromptTokenizer:
     """
 
     def __init__(
-        self, files: ModelFiles, prompt: str, max_length: int, cache_dir: Path, causal: bool
+        self, files: ModelSource, prompt: str, max_length: int, cache_dir: Path | None, causal: bool
     ) -> None:
-        plain = Tokenizer(files, max_length, cache_dir)
+        if not (description := files.describe_tokenizer(cache_dir)):
+            raise UserError(
+                f"A prompt needs a tokenizer with a tokenizer.json, and {files.name} has none."
+            )
+        plain = Tokenizer(description, max_length)
         self.backend, self.pad_id = plain.backend, plain.pad_id
         self.backend.no_truncation()
         self._before, _, self._after = prompt.partition(PLACEHOLDER)

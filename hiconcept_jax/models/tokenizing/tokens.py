@@ -1,20 +1,14 @@
 """Turns texts into token batches, exactly as the model's own `AutoTokenizer` would."""
 
 import dataclasses
-import importlib.metadata
-import json
-import logging
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import tokenizers
 from jaxtyping import Array, Bool, Int
 
-from hiconcept_jax.core.errors import UserError, require
-from hiconcept_jax.models.loading.model_files import ModelFiles
-from hiconcept_jax.storage import hashing
+from hiconcept_jax.core.errors import require
 from hiconcept_jax.text.pairs import split_pair
 
 TEXTS_PER_CALL = 256  # The backend's encodings are large, so few are kept at once.
@@ -53,22 +47,54 @@ class TokenizedTexts:
         return Tokens(ids, np.arange(length) < self.lengths[rows][:, None], segments)
 
 
+@dataclasses.dataclass(frozen=True)
+class TokenizerDescription:
+    """All that is needed to tokenise without transformers."""
+
+    backend: str
+    pad_id: int
+    uses_segments: bool
+    truncation_side: str
+    split_special_tokens: bool
+
+
+def describe_tokenizer(tokenizer: Any) -> TokenizerDescription | None:
+    """Returns None for a tokenizer that exists only in Python."""
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        return None
+    return TokenizerDescription(
+        tokenizer.backend_tokenizer.to_str(),
+        tokenizer.pad_token_id or 0,  # Padding is masked, so any token will do.
+        "token_type_ids" in tokenizer.model_input_names,
+        tokenizer.truncation_side,
+        tokenizer.split_special_tokens,
+    )
+
+
+def require_room(max_length: int, special_count: int, is_pair: bool) -> None:
+    least = special_count + 1 + is_pair
+    require(
+        max_length >= least,
+        f"model.max_length={max_length} leaves no room for text. Use {least} or more.",
+    )
+
+
 class Tokenizer:
-    def __init__(self, files: ModelFiles, max_length: int, cache_dir: Path) -> None:
-        description = _cached_description(files, cache_dir)
-        self.backend = tokenizers.Tokenizer.from_str(description["backend"])
+    def __init__(self, description: TokenizerDescription, max_length: int) -> None:
+        self.backend = tokenizers.Tokenizer.from_str(description.backend)
         self.backend.no_padding()
-        self.backend.enable_truncation(max_length, direction=description["truncation_side"])
-        self.backend.encode_special_tokens = description["split_special_tokens"]
-        self.pad_id: int = description["pad_id"]
-        self._uses_segments: bool = description["uses_segments"]
+        self.backend.enable_truncation(max_length, direction=description.truncation_side)
+        self.backend.encode_special_tokens = description.split_special_tokens
+        self.pad_id: int = description.pad_id
+        self._uses_segments: bool = description.uses_segments
         self._max_length = max_length
 
     def __call__(self, texts: Sequence[str]) -> TokenizedTexts:
         ids, segments, spans, truncated = [], [], [], []
         for start in range(0, len(texts), TEXTS_PER_CALL):
             pairs = [split_pair(text) for text in texts[start : start + TEXTS_PER_CALL]]
-            self._require_room(is_pair=any(second is not None for _, second in pairs))
+            is_pair = any(second is not None for _, second in pairs)
+            require_room(self._max_length, self.backend.num_special_tokens_to_add(is_pair), is_pair)
             for (first, second), encoding in zip(pairs, self._encode(pairs), strict=True):
                 span = np.array(encoding.offsets, np.int32).reshape(-1, 2)
                 if second is not None:
@@ -98,45 +124,3 @@ class Tokenizer:
         cut = text.find(" ", enough)
         keeps_start = (self.backend.truncation or {}).get("direction") == "right"
         return text[:cut] if cut > 0 and keeps_start else text
-
-    def _require_room(self, is_pair: bool) -> None:
-        least = self.backend.num_special_tokens_to_add(is_pair) + 1 + is_pair
-        require(
-            self._max_length >= least,
-            f"model.max_length={self._max_length} leaves no room for text. Use {least} or more.",
-        )
-
-
-def _cached_description(files: ModelFiles, cache_dir: Path) -> dict[str, Any]:
-    """Importing transformers takes seconds, so each tokenizer is built by it only once."""
-    versions = [importlib.metadata.version(name) for name in ("transformers", "tokenizers")]
-    key = hashing.fingerprint(files.tokenizer, cache_dir, files.config, versions)
-    path = cache_dir / "tokenizers" / f"{key}.json"
-    if not path.is_file():
-        hashing.write_atomically(path, json.dumps(_describe(files)))
-    return json.loads(path.read_bytes())
-
-
-def _describe(files: ModelFiles) -> dict[str, Any]:
-    logging.getLogger("transformers").addFilter(_is_not_about_missing_torch)
-    from transformers import AutoTokenizer
-
-    try:
-        tokenizer: Any = AutoTokenizer.from_pretrained(files.folder, trust_remote_code=False)
-        backend = tokenizer.backend_tokenizer.to_str()
-    except Exception as error:  # The tokenizers library raises a bare Exception.
-        raise UserError(
-            f"The tokenizer of {files.name} cannot be loaded ({str(error).strip()}). "
-            "Save it again as a fast tokenizer, with a tokenizer.json."
-        ) from error
-    return {
-        "backend": backend,
-        "pad_id": tokenizer.pad_token_id or 0,  # Padding is masked, so any token will do.
-        "uses_segments": "token_type_ids" in tokenizer.model_input_names,
-        "truncation_side": tokenizer.truncation_side,
-        "split_special_tokens": tokenizer.split_special_tokens,
-    }
-
-
-def _is_not_about_missing_torch(record: logging.LogRecord) -> bool:
-    return "PyTorch was not found" not in record.getMessage()

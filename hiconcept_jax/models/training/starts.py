@@ -24,7 +24,7 @@ from hiconcept_jax.models.families.table import FAMILIES
 from hiconcept_jax.models.loading.config import refuse_unimplemented
 from hiconcept_jax.models.loading.dispatch import load_classifier
 from hiconcept_jax.models.loading.model_files import CONFIG, WEIGHTS, ModelFiles
-from hiconcept_jax.models.loading.weights import Checkpoint, named_weights
+from hiconcept_jax.models.loading.weights import named_weights
 from hiconcept_jax.models.ported import require_embedded
 from hiconcept_jax.models.scratch.classifier import (
     ARCHITECTURES,
@@ -33,9 +33,9 @@ from hiconcept_jax.models.scratch.classifier import (
     ScratchLayout,
 )
 from hiconcept_jax.models.settings import LAST_LAYER, FinetuneSettings, ModelSettings
-from hiconcept_jax.models.tokenizing.tokens import TokenizedTexts, Tokenizer
+from hiconcept_jax.models.tokenizing.python_tokenizer import open_tokenizer
+from hiconcept_jax.models.tokenizing.tokens import TokenizedTexts
 from hiconcept_jax.models.tokenizing.word_vocabulary import WordTokenizer, build_vocabulary
-from hiconcept_jax.storage import hashing
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,22 +76,28 @@ class NewHead:
     class_names: tuple[str, ...] = ()
 
     def __init__(
-        self, family: Family, files: ModelFiles, output: Output, max_length: int, cache_dir: Path
+        self,
+        family: Family,
+        files: ModelFiles,
+        output: Output,
+        max_length: int,
+        cache_dir: Path | None,
     ) -> None:
         refuse_unimplemented(files.name, files.config)
         self.output = output
         self._files, self._max_length, self._cache_dir = files, max_length, cache_dir
         self._class_prefix = family.class_prefix
-        self._checkpoint = Checkpoint(files.name, files.weights)
+        self._checkpoint = files.checkpoint
         self._layout: Any = family.layout(files.config, self._checkpoint, "float32")
-        paths = [*files.weights, *files.tokenizer]
-        self.fingerprint = hashing.fingerprint(paths, cache_dir, files.config, max_length)
+        self.fingerprint = files.fingerprint(cache_dir, files.config, max_length)
 
     def trainee(
         self, texts: Sequence[str], class_names: tuple[str, ...], key: PRNGKeyArray
     ) -> Trainee:
         files, layout = self._files, self._layout
-        inputs = Tokenizer(files, min(self._max_length, layout.max_length), self._cache_dir)(texts)
+        inputs = open_tokenizer(files, min(self._max_length, layout.max_length), self._cache_dir)(
+            texts
+        )
         require_embedded(files.name, inputs.ids, layout.vocabulary_size)
         kind = "multi" if self.output is Output.MULTI_LABEL else "single"
         config = {name: value for name, value in files.config.items() if "num_labels" not in name}
@@ -155,7 +161,7 @@ def _with_words(network: EncoderNetwork, words: Float[Array, "V D"]) -> EncoderN
     return dataclasses.replace(network, embeddings=embeddings)
 
 
-def open_start(model: ModelSettings, settings: FinetuneSettings, cache_dir: Path) -> Start:
+def open_start(model: ModelSettings, settings: FinetuneSettings, cache_dir: Path | None) -> Start:
     name = model.name or settings.base
     require(
         name or settings.architecture,
@@ -165,7 +171,7 @@ def open_start(model: ModelSettings, settings: FinetuneSettings, cache_dir: Path
     output = Output.MULTI_LABEL if settings.multi_label else Output.SOFTMAX
     if not name:
         return RandomWeights(settings, output, model.max_length)
-    files = ModelFiles(name)
+    files = ModelFiles(name, model.revision, model.trust_remote_code)
     model_type = files.config.get("model_type", "")
     trainable = [*(name for name, family in FAMILIES.items() if family.trainable), MODEL_TYPE]
     require(
@@ -208,13 +214,17 @@ class RandomWeights:
 class TrainedBefore:
     """A model that classifies already, by a head or by a prompt. Its classes stay."""
 
-    def __init__(self, files: ModelFiles, settings: ModelSettings, cache_dir: Path) -> None:
+    def __init__(self, files: ModelFiles, settings: ModelSettings, cache_dir: Path | None) -> None:
         self._files = files
         self._classifier = classifier = load_classifier(settings, cache_dir)
         require(
             isinstance(classifier, FlaxClassifier),
             f"{files.name} runs only through PyTorch, so finetune can't train it. Save it with "
             "save_pretrained, which writes safetensors, and give that folder.",
+        )
+        require(
+            classifier.output is not Output.REGRESSION,
+            f"{files.name} is a regression model, and finetune trains classes.",
         )
         self.class_names, self.output = classifier.class_names, classifier.output
         self.fingerprint = classifier.fingerprint

@@ -1,0 +1,291 @@
+"""The Python entry points that take a model: they open it, and explain new texts with it."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hiconcept_jax.attribution.phrases.explaining import explain_words
+from hiconcept_jax.attribution.phrases.masking import Concept, MaskedText
+from hiconcept_jax.attribution.phrases.methods import require_applicable
+from hiconcept_jax.concepts.methods import stored_classes
+from hiconcept_jax.core.concept_model import ConceptModel
+from hiconcept_jax.core.errors import require, require_choice
+from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.data.load import texts_in
+from hiconcept_jax.data.settings import DataSettings
+from hiconcept_jax.describe.concept_effects import ConceptRecord, ConceptRecords
+from hiconcept_jax.describe.explaining import explain_texts
+from hiconcept_jax.models.abilities import Ability
+from hiconcept_jax.models.classifier import Classifier
+from hiconcept_jax.models.forward import activations_of
+from hiconcept_jax.models.loading.dispatch import GivenModel
+from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.report.explanation import ExplanationView, SideBySide, WordExplanationView
+from hiconcept_jax.report.pages import framed
+from hiconcept_jax.report.run_page import RunReport, render_report
+from hiconcept_jax.runs.config_files import load_settings
+from hiconcept_jax.runs.directory import (
+    CONCEPTS,
+    FITTED,
+    RunHeader,
+    read_header,
+    read_predictions,
+    read_report,
+    saved_settings,
+)
+from hiconcept_jax.runs.settings import Settings
+from hiconcept_jax.runs.sources import read_other
+from hiconcept_jax.stages.opening import open_classifier, open_given, workload_of
+from hiconcept_jax.storage import checkpoints, files
+from hiconcept_jax.storage.array_files import is_array_file
+from hiconcept_jax.text.pairs import whole_characters
+
+_CHANGEABLE = ("model.name", "model.revision", "model.trust_remote_code", "cache_dir")
+_TEXTS_AT_ONCE = 64
+_CHECKED_TEXTS = 16
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Run:
+    """Fitted concepts with their classifier. In a notebook it shows the report."""
+
+    folder: Path | None  # None for a run that was not saved.
+    settings: Settings
+    classifier: Classifier
+    concepts: ConceptModel
+    live: list[ConceptRecord]
+    report: Callable[[], RunReport]
+
+    def explain(self, text: str) -> ExplanationView:
+        require(isinstance(text, str), "explain takes one text. For several, use explain_all.")
+        return next(self.explain_all([text]))
+
+    def explain_all(self, texts: Any) -> Iterator[ExplanationView]:
+        """Yields one explanation for each text, in order, as they become ready.
+
+        `texts` is a list, a Series, a DataFrame or a `datasets.Dataset`.
+        """
+        require(not isinstance(texts, str), "explain_all takes a list. For one text, use explain.")
+        texts = read_other(
+            texts_in,
+            texts,
+            DataSettings(pair_column=self.settings.data.pair_column),
+            self.settings.data,
+        )
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            some = texts[start : start + _TEXTS_AT_ONCE]
+            layer, pairs = self.settings.model.layer, bool(self.settings.data.pair_column)
+            for found in explain_texts(
+                self.classifier, layer, self.concepts, self.live, some, pairs
+            ):
+                yield ExplanationView(**vars(found))
+
+    def __repr__(self) -> str:
+        place = repr(str(self.folder)) if self.folder else "in memory"
+        return f"Run({place}, {len(self.live)} live concepts)"
+
+    def _repr_html_(self) -> str:
+        return framed(render_report(self.report()))
+
+
+def run_concepts(
+    model: Any,
+    data: Any,
+    *,
+    tokenizer: Any = None,
+    class_names: Sequence[str] | None = None,
+    config: str | os.PathLike[str] = "custom",
+    overrides: Mapping[str, Any] | None = None,
+    workdir: str | os.PathLike[str] | None = None,
+) -> Run:
+    """Does what `train` does, in memory, and returns the run.
+
+    Args:
+        model: A Hub id, a folder, a transformers or PEFT model, a pipeline or a SetFit model.
+        data: A path, a Hub id, a DataFrame, a Series, a `datasets.Dataset` or a list of texts.
+        tokenizer: That of a transformers model.
+        class_names: Names to use in place of the model's own.
+        config: A config file or a preset, for the other settings.
+        overrides: Settings by key, such as {"concepts.count": 20}.
+        workdir: A run directory to save and resume in. Without it, nothing is written.
+    """
+    from hiconcept_jax.stages.training import train
+
+    settings = load_settings(str(config), dict(overrides or {}))
+    folder = None if workdir is None else Path(workdir).expanduser()
+    require(data is not None, "data is None. Pass a path, a DataFrame or a list of texts.")
+    named = isinstance(data, str | os.PathLike)
+    settings = settings.replace({"data.source": data if named else ""})
+    given = GivenModel(model, tokenizer, class_names)
+    settings, classifier, location = open_given(settings, given, folder and settings.cache)
+    workload = workload_of(settings, classifier, location, None if named else data)
+    concepts, report = train(settings, workload, folder)
+    settings = dataclasses.replace(settings, model=workload.model)
+    return Run(folder, settings, classifier, concepts, report.concepts.concepts, lambda: report)
+
+
+def load_run(
+    folder: str | os.PathLike[str],
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    model: Any = None,
+    tokenizer: Any = None,
+) -> Run:
+    """Opens what `train` wrote. `model` is for one that has moved, or that lives only in memory."""
+    folder, overrides = Path(folder).expanduser(), dict(overrides or {})
+    header, saved = read_header(folder), saved_settings(folder)
+    for key in overrides:
+        require_choice("setting for a finished run", key, _CHANGEABLE)
+    require(
+        (folder / CONCEPTS).is_file() and (folder / FITTED).is_dir(),
+        f"The run in {folder} is unfinished. Run train again to complete it.",
+    )
+    require(
+        not is_array_file(saved.data.source),
+        f"The run in {folder} was fitted on saved activations, so it has no model to read a text.",
+    )
+    model = overrides.pop("model.name", None) if model is None else model
+    # The run may be someone else's, so its trust in a model's own code does not carry over.
+    changes: dict[str, Any] = {"model.trust_remote_code": False}
+    if model is not None and not (isinstance(model, str) and model == header.model_location):
+        changes["model.revision"] = ""
+    settings = saved.replace(changes | overrides)
+    given = GivenModel(_find_model(settings, header) if model is None else model, tokenizer)
+    opened, classifier, location = open_given(settings, given, settings.cache)
+    # A model in memory hashes differently from its files, so its predictions must tell.
+    in_memory = not (location and header.model_location)
+    require(
+        classifier.can(Ability.SPLIT)
+        and (
+            _predicts_alike(classifier, folder)
+            if in_memory
+            else classifier.fingerprint == header.classifier_fingerprint
+        ),
+        f"{opened.model.name} is not the classifier that the run in {folder} explains: its "
+        "weights, config "
+        "or tokenizer differ. Set --model to the original, or run train on this one."
+        + " The run set model.trust_remote_code=true."
+        * saved.model.trust_remote_code,
+    )
+    classifier.class_names = header.class_names
+    concepts = checkpoints.load_module(folder / FITTED, stored_classes())
+    live = files.read_record(folder / CONCEPTS, ConceptRecords).concepts
+    return Run(folder, settings, classifier, concepts, live, functools.partial(read_report, folder))
+
+
+def _predicts_alike(classifier: Classifier, folder: Path) -> bool:
+    texts, saved = read_predictions(folder, _CHECKED_TEXTS)
+    if not texts:
+        return False
+    found = activations_of(classifier, LAST_LAYER, texts).probabilities
+    found = found[:, 1:] if classifier.output is Output.REGRESSION else found
+    # In log-odds, since two confident models have the same probabilities.
+    gaps = (
+        classifier.output.log_odds(found) - classifier.output.log_odds(saved)
+        if found.shape == saved.shape
+        else np.inf
+    )
+    return bool(np.median(np.abs(gaps)) <= max(5e-3, classifier.rounding))
+
+
+def _find_model(settings: Settings, record: RunHeader) -> str:
+    location = record.model_location
+    require(
+        location,
+        f"The run explains {settings.model.name}, which was a model in memory. Give its saved "
+        "folder "
+        "with --model, or in Python pass it as model=.",
+    )
+    if not os.path.isabs(location):
+        return location  # A Hub id.
+    cached = settings.cache / "classifiers" / Path(location).name
+    places = [location, settings.model.name or cached]
+    found = [str(place) for place in places if Path(place).is_dir()]
+    require(
+        found,
+        f"The run's classifier is no longer in {location}. Say where it is with "
+        "--model=FOLDER, or in Python with load_run(run, model=FOLDER).",
+    )
+    return found[0]
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Explainer:
+    settings: Settings
+    classifier: Classifier
+    run: Run | None = None
+
+    def explain(
+        self, text: str, method: str = "hedge", concept: int | None = None
+    ) -> WordExplanationView:
+        """Explains the predicted class or, with a run, the score of the concept with that id."""
+        return self.side_by_side(text, [method], concept).explanations[0]
+
+    def side_by_side(
+        self, text: str, methods: Sequence[str], concept: int | None = None
+    ) -> SideBySide:
+        require(methods and not isinstance(methods, str), "Give a list of one or more methods.")
+        for method in methods:
+            require_applicable(method, self.classifier, concept is not None)
+        options, seed = self.settings.phrases, self.settings.seed
+        found = (explain_words(self.masked(text, concept), name, options, seed) for name in methods)
+        return SideBySide([WordExplanationView(**vars(one)) for one in found])
+
+    def masked(self, text: str, concept: int | None = None) -> MaskedText:
+        """Returns the scoring function that the methods use."""
+        require(isinstance(text, str), "Give one text at a time.")
+        text = whole_characters(text)
+        if concept is None:
+            return MaskedText(self.classifier, text)
+        require(self.run, "Only a run has concepts. Give its workdir in place of a config.")
+        assert self.run
+        require_choice("live concept", str(concept), [str(live.id) for live in self.run.live])
+        chosen = Concept(self.run.concepts, self.settings.model.layer, int(concept))
+        return MaskedText(self.classifier, text, chosen)
+
+
+def load_explainer(
+    config: Any = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    workdir: str | os.PathLike[str] | None = None,
+    model: Any = None,
+    tokenizer: Any = None,
+    class_names: Sequence[str] | None = None,
+    output: str | None = None,
+) -> Explainer:
+    """Opens a classifier for word methods: a model, or that of a config or of a finished run.
+
+    `model` is anything that `run_concepts` takes, or a function from a list of texts to their
+    probabilities. For a function, `output` may be "multi_label" or "regression". An object may
+    also stand first, in the place of the config.
+    """
+    changes = dict(overrides or {})
+    if not isinstance(config, str | os.PathLike | None):
+        require(
+            model is None, "Two models were given. The first argument is a config, or the model."
+        )
+        config, model = None, config
+    if model is None and not isinstance(changes.get("model.name", ""), str | os.PathLike):
+        model = changes.pop("model.name")
+    require(
+        (config is None or workdir is None)
+        and any(x is not None for x in (config, workdir, model)),
+        "Give a model, a config or a workdir, but not both of the last two.",
+    )
+    if workdir is not None:
+        own = {
+            key: changes.pop(key) for key in list(changes) if key.startswith(("phrases.", "seed"))
+        }
+        run = load_run(workdir, changes, model=model, tokenizer=tokenizer)
+        return Explainer(run.settings.replace(own), run.classifier, run)
+    settings = load_settings(str(config or "custom"), changes)
+    if model is None:
+        return Explainer(settings, open_classifier(settings, settings.cache))
+    given = GivenModel(model, tokenizer, class_names, output)
+    return Explainer(*open_given(settings, given, None)[:2])
