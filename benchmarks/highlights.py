@@ -12,9 +12,9 @@ import csv
 import numpy as np
 
 import hiconcept_jax as hc
-from hiconcept_jax.attribution import relevance
+from hiconcept_jax.attribution import concept_words
+from hiconcept_jax.attribution.concept_words import cosines
 from hiconcept_jax.attribution.queries import pooled_vectors
-from hiconcept_jax.attribution.relevance import cosines
 from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.text.edits import replace_words
 from hiconcept_jax.text.words import split_words
@@ -42,11 +42,15 @@ def main() -> None:
     ids, rows = live[before[:, live].argmax(axis=1)], np.arange(len(texts))
     rng = np.random.default_rng(0)
     rankings = {"random": [rng.random((len(split_words(text)), 1)) for text in texts]}
-    own = relevance.rule_for(classifier)
-    rules = {"lrp": relevance.LRP, "rollout": relevance.ROLLOUT, "occlusion": relevance.OCCLUSION}
+    own = concept_words.rule_for(classifier)
+    rules = {
+        "lrp": concept_words.LRP,
+        "rollout": concept_words.ROLLOUT,
+        "occlusion": concept_words.OCCLUSION,
+    }
     for name, rule in rules.items():
-        if rule is own or (own is relevance.LRP and rule is relevance.ROLLOUT):
-            rankings[name] = relevance.concept_relevance(
+        if rule is own or (own is concept_words.LRP and rule is concept_words.ROLLOUT):
+            rankings[name] = concept_words.concept_relevance(
                 classifier, LAST_LAYER, concepts, texts, ids[:, None].tolist(), rule
             )
 

@@ -1,165 +1,194 @@
-"""Which words of a text make a concept present in it."""
+"""Each word's part of a prediction's margin. With a baseline, the parts add up to the margin.
+
+The margin is one class's logit less another's: by default the predicted class's less the
+runner-up's. For a multi-label head it is one label's logit, and for a regression the value.
+"""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
+import ml_dtypes
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jax.tree_util import Partial
+from jaxtyping import Array, Bool, Float, Int
 
-from hiconcept_jax.attribution.lrp import transformer_attribution
 from hiconcept_jax.attribution.queries import pooled_vectors
-from hiconcept_jax.attribution.rollout import rollout
-from hiconcept_jax.core.batching import padded_length
-from hiconcept_jax.core.concept_model import ConceptModel
-from hiconcept_jax.core.scoring import full_precision
+from hiconcept_jax.core import sharding
+from hiconcept_jax.core.activations import one_position
+from hiconcept_jax.core.batching import plan_batches
+from hiconcept_jax.core.heads import Head
+from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.core.scoring import classify, full_precision
 from hiconcept_jax.models.abilities import Ability
-from hiconcept_jax.models.classifier import Classifier, Inputs
+from hiconcept_jax.models.classifier import Classifier
+from hiconcept_jax.models.forward import activations_of, batch_positions, require_finite, shard_of
 from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.storage.store import Shard
 from hiconcept_jax.text.edits import replace_words
-from hiconcept_jax.text.words import overlaps, split_words, word_scores
+from hiconcept_jax.text.words import Word, overlaps, split_words
 
-_MOST_AT_ONCE = 4  # Concepts that share a forward pass. Each count is compiled apart.
-MOST_CALLS = 32  # For one text. Where it has more words, neighbours are deleted together.
-_SHORTEST = 32
-_ASSUMED_DEPTH = 12  # The adapter does not know its model's.
+NO_CLASS = -1  # As the second class, where nothing is subtracted. As the first: choose both.
+DELETIONS = 32  # The calls for one text, where a model shows nothing but its output.
 
 
-class Rule(NamedTuple):
-    tokens: Callable[..., Float[Array, "k P"]] | None  # None: occlusion.
-    # The work for one text, in forward passes.
-    shared_passes: int
-    passes_per_concept: int
+class WordRelevance(NamedTuple):
+    """One text's margin, shared among its words."""
+
+    text: str
+    words: list[Word]
+    read: Bool[np.ndarray, " W"]  # False where truncation cut a word off. It then scores 0.
+    scores: Float[np.ndarray, " W"]
+    states: Float[np.ndarray, "W D"]  # What the model makes of each word in this text.
+    margin: float
+    classes: tuple[int, int]  # Those whose logits are added and subtracted.
+    probabilities: Float[np.ndarray, " C"]
+
+    def without(self, gone: Bool[np.ndarray, " W"]) -> str:
+        """Deletes those words, and the unread ones, which a deletion would otherwise pull in."""
+        return replace_words(self.text, [self.words[i] for i in np.flatnonzero(gone | ~self.read)])
 
 
-LRP = Rule(transformer_attribution, 3, 3)
-ROLLOUT = Rule(rollout, 2, 1)
-OCCLUSION = Rule(None, MOST_CALLS, 0)
+def margins(
+    head: Head, classes: Int[Array, "B 2"], vectors: Float[Array, "B H"]
+) -> tuple[Float[Array, " B"], Int[Array, "B 2"]]:
+    """Returns each row's margin, and the two classes that it is between."""
+    logits = head(*one_position(vectors))
+    if head.output.has_one_logit:
+        logits = jnp.concatenate([-logits, logits], axis=1) / (
+            1 if head.output is Output.REGRESSION else 2
+        )
+    best = jax.lax.top_k(jnp.pad(logits, ((0, 0), (0, 1)), constant_values=-jnp.inf), 2)[1]
+    if head.output in (Output.MULTI_LABEL, Output.REGRESSION):
+        first = best[:, 0] if head.output is Output.MULTI_LABEL else jnp.ones_like(best[:, 0])
+        best = jnp.stack([first, jnp.full_like(first, NO_CLASS)], axis=1)
+    classes = jnp.where(classes[:, :1] == NO_CLASS, best, classes)
+    own, other = (jax.nn.one_hot(column, logits.shape[1]) for column in classes.T)
+    return jnp.sum(logits * (own - other), axis=1), classes
 
 
-def rule_for(classifier: Classifier) -> Rule:
-    """Returns the best rule that the classifier allows for pooled concepts."""
-    if classifier.can(Ability.ENCODER_BLOCKS):
-        return LRP
-    return ROLLOUT if classifier.can(Ability.ATTENTION) else OCCLUSION
+def margins_of(
+    classifier: Classifier, texts: Sequence[str], classes: Int[np.ndarray, "N 2"]
+) -> tuple[Float[np.ndarray, " N"], Float[np.ndarray, "N C"]]:
+    """Runs the real model on the texts, and returns their margins and their probabilities."""
+    rows = activations_of(classifier, LAST_LAYER, texts)
+    found, _, probabilities = _outcomes(
+        classifier.psi(LAST_LAYER), classes, np.concatenate(list(rows.vectors()))
+    )
+    return found, probabilities
 
 
-def concept_relevance(
+def word_relevance(
     classifier: Classifier,
-    layer: int,
-    concepts: ConceptModel,
     texts: Sequence[str],
-    ids: Sequence[Sequence[int]],
-    rule: Rule | None = None,
-) -> list[Float[np.ndarray, "W k"]]:
-    """For each text, a row for each of its `split_words` and a column for each of its `ids`.
+    layer: int = 0,
+    classes: tuple[int, int] = (NO_CLASS, NO_CLASS),
+    most_calls: int = DELETIONS,
+    watch: Callable[[Shard], None] = lambda shard: None,
+) -> list[WordRelevance]:
+    """Takes one backward pass for each text or, for a model without tokens, deletes its words.
 
-    Values run from 0 to 1, and are 0 for words that the classifier did not read.
+    `layer` is that of the words' states. `watch` gets each batch's last vectors, as extraction
+    would store them, so that those texts need no other forward pass.
     """
-    found = [
-        np.zeros((len(split_words(text)), len(own)), np.float32)
-        for text, own in zip(texts, ids, strict=True)
-    ]
-    if not (classifier.can(Ability.TEXT) and len(texts)):
-        return found
-    inputs, rule = classifier.prepare(texts), rule or rule_for(classifier)
-    if layer == LAST_LAYER and not classifier.can(Ability.WORDS):
-        return found  # A pooled picture has no words to lead back to.
-    for row, text in enumerate(texts):
-        if not found[row].size:
-            continue
-        own, offsets = np.array(ids[row], np.int32), inputs.offsets(row)
-        if layer != LAST_LAYER:
-            with full_precision():
-                values, _ = classifier.phi(layer)(_alone(inputs, row))
-                codes = np.asarray(concepts.encode(values))[0, : len(offsets)]
-            found[row] = code_relevance(text, offsets, codes[:, own])
-        elif rule.tokens is None:
-            found[row] = _scaled(occlusion(classifier, concepts, text, offsets)[:, own])
-        else:
-            scores = _by_token(rule.tokens, classifier, _alone(inputs, row), concepts, own)
-            found[row] = _scaled(word_scores(split_words(text), offsets, scores))
-    return found
+    classifier.require(Ability.WORDS, "Relevance")
+    inputs, head, found = classifier.prepare(texts), classifier.psi(LAST_LAYER), {}
+    for rows, size, length in plan_batches(inputs.lengths, batch_positions()):
+        asked, batch = (
+            np.tile(np.array(classes, np.int32), (len(rows), 1)),
+            sharding.split_rows(inputs.batch(rows, length)),
+        )
+        with full_precision():
+            if classifier.can(Ability.TOKENS):
+                traced = classifier.trace(batch, layer, Partial(_margin, head, asked))
+                vectors, states, parts = (sharding.to_host(array)[:size] for array in traced)
+            else:
+                vectors = sharding.to_host(classifier.phi(LAST_LAYER)(batch)[0])[:size, 0]
+        rows = rows[:size]
+        totals, chosen, probabilities = _outcomes(head, asked[:size], vectors)
+        require_finite(np.isfinite(totals))
+        watch(
+            shard_of(
+                inputs,
+                rows,
+                LAST_LAYER,
+                (vectors[:, None], np.ones((size, 1), bool)),
+                probabilities,
+            )
+        )
+        for place, row in enumerate(rows.tolist()):
+            words, pair = split_words(texts[row]), tuple(chosen[place].tolist())
+            owners = overlaps(words, inputs.offsets(row))
+            read = owners.any(axis=1) | ~inputs.truncated[row]
+            one = WordRelevance(
+                texts[row],
+                words,
+                read,
+                np.empty(0),
+                np.empty(0),
+                float(totals[place]),
+                pair,
+                probabilities[place],
+            )
+            if classifier.can(Ability.TOKENS):
+                found[row] = _from_tokens(one, owners, parts[place], states[place])
+            else:
+                found[row] = _from_deletions(classifier, one, most_calls)
+    return [found[row] for row in range(len(texts))]
 
 
-def code_relevance(
-    text: str, offsets: Int[np.ndarray, "P 2"], codes: Float[np.ndarray, "P k"]
-) -> Float[np.ndarray, "W k"]:
-    """Token-level concepts need no rule. Codes count if they have the strongest one's sign."""
-    strongest = np.take_along_axis(codes, np.abs(codes).argmax(axis=0)[None], axis=0)
-    return _scaled(word_scores(split_words(text), offsets, codes * np.sign(strongest)))
+def _from_tokens(
+    one: WordRelevance,
+    owners: Bool[np.ndarray, "W p"],
+    parts: Float[np.ndarray, " P"],
+    states: Float[np.ndarray, "P D"],
+) -> WordRelevance:
+    """Sums each word's tokens. Words that share a token share its part."""
+    count, weights = owners.shape[1], owners.astype(np.float32)
+    scores = weights @ (parts[:count] / np.maximum(weights.sum(axis=0), 1))
+    means = weights / np.maximum(weights.sum(axis=1, keepdims=True), 1) @ states[:count]
+    return one._replace(scores=scores.astype(float), states=means.astype(ml_dtypes.bfloat16))
 
 
-def forward_cost(classifier: Classifier, length: int) -> float:
-    """Roughly the floating-point operations of one forward pass over `length` tokens."""
-    width, depth = classifier.width, classifier.depth or _ASSUMED_DEPTH
-    return float(depth * length * (24 * width**2 + 4 * length * width))
+def _from_deletions(classifier: Classifier, one: WordRelevance, most_calls: int) -> WordRelevance:
+    """Deletes each word or, beyond the budget, runs of neighbours that share their effect."""
+    count, scores = len(one.words), np.zeros(len(one.words))
+    if not count:
+        return one._replace(scores=scores, states=np.empty((0, classifier.width)))
+    groups = np.array_split(np.arange(count), min(count, max(most_calls - 1, 1)))
+    edited = [one.without(np.isin(np.arange(count), group)) for group in groups]
+    after, _ = margins_of(classifier, edited, np.tile(one.classes, (len(groups), 1)))
+    for group, margin in zip(groups, after, strict=True):
+        scores[group] = (one.margin - margin) / len(group)
+    # With no states to see, a word stands for what a sentence encoder makes of it alone.
+    alone = [word.text for word in one.words]
+    states = (
+        pooled_vectors(classifier, alone) if classifier.can(Ability.SPLIT) else np.empty((count, 0))
+    )
+    return one._replace(scores=scores, states=states)
 
 
-def relevance_cost(classifier: Classifier, layer: int, length: int, count: int = 1) -> float:
-    """Roughly the operations of `concept_relevance` for one text and `count` concepts."""
-    if not classifier.can(Ability.TEXT):
-        return 0.0
-    forward = forward_cost(classifier, _padded(length))
-    if layer != LAST_LAYER:
-        return forward * layer / classifier.depth
-    rule = rule_for(classifier)
-    return forward * (rule.shared_passes + rule.passes_per_concept * count)
+def _margin(
+    head: Head, classes: Int[Array, "B 2"], vectors: Float[Array, "B H"]
+) -> Float[Array, " B"]:
+    return margins(head, classes, vectors)[0]
 
 
-def _by_token(
-    rule: Callable[..., Array],
-    classifier: Any,
-    tokens: Any,
-    concepts: ConceptModel,
-    ids: Int[np.ndarray, " k"],
-) -> Float[np.ndarray, "P k"]:
-    size = 1 if len(ids) == 1 else _MOST_AT_ONCE
-    groups = np.pad(ids, (0, -len(ids) % size), mode="edge").reshape(-1, size)
+def _outcomes(
+    head: Head, classes: Int[np.ndarray, "N 2"], vectors: Float[np.ndarray, "N H"]
+) -> list[np.ndarray]:
+    """Returns the margins, their classes and the probabilities, from programs of few shapes."""
+    padding = (0, -len(vectors) % 64), (0, 0)
+    found = _padded_outcomes(
+        head, np.pad(classes, padding).astype(np.int32), np.pad(vectors, padding)
+    )
+    return [sharding.to_host(array)[: len(vectors)] for array in found]
+
+
+@jax.jit
+def _padded_outcomes(
+    head: Head, classes: Int[Array, "B 2"], vectors: Float[Array, "B H"]
+) -> tuple[Array, ...]:
     with full_precision():
-        scores = [np.asarray(rule(classifier.body, tokens, concepts, group)) for group in groups]
-    return np.concatenate(scores)[: len(ids)].T
-
-
-def _alone(inputs: Inputs, row: int) -> Any:
-    return inputs.batch(np.array([row]), _padded(int(inputs.lengths[row])))
-
-
-def _padded(length: int) -> int:
-    return padded_length(max(length, _SHORTEST))
-
-
-def _scaled(scores: Float[np.ndarray, "W k"]) -> Float[np.ndarray, "W k"]:
-    greatest = scores.max(axis=0, initial=0)
-    return scores / np.where(greatest > 0, greatest, 1)
-
-
-def cosines(concepts: ConceptModel, vectors: Float[np.ndarray, "N D"]) -> Float[np.ndarray, "N K"]:
-    def unit(x: np.ndarray) -> np.ndarray:
-        return x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-10)
-
-    return unit(vectors - np.asarray(concepts.mean)) @ unit(np.asarray(concepts.directions)).T
-
-
-def occlusion(
-    classifier: Classifier, concepts: ConceptModel, text: str, offsets: Int[np.ndarray, "P 2"]
-) -> Float[np.ndarray, "W K"]:
-    """Deletes words, and sees how far each concept falls. It serves any model that reads text."""
-    words = split_words(text)
-    relevance = np.zeros((len(words), concepts.count), np.float32)
-    read = np.flatnonzero(overlaps(words, offsets).any(axis=1))
-    if not len(read):
-        return relevance
-    # Otherwise a deletion would pull in words that truncation had cut off.
-    start = words[read[0]].start if read[0] else 0
-    end = words[read[-1]].end if read[-1] < len(words) - 1 else len(text)
-    inside = [word._replace(start=word.start - start, end=word.end - start) for word in words]
-    unread = np.setdiff1d(np.arange(read[0], read[-1]), read).tolist()
-    groups = np.array_split(read, min(len(read), MOST_CALLS - 1))
-    kept = text[start:end]
-    deleted = [unread, *(unread + group.tolist() for group in groups)]
-    edits = [replace_words(kept, [inside[i] for i in gone]) for gone in deleted]
-    vectors = pooled_vectors(classifier, edits)
-    scores = cosines(concepts, vectors) * np.where(concepts.encode(vectors[0]) < 0, -1, 1)
-    for group, score in zip(groups, scores[1:], strict=True):
-        relevance[group] = np.maximum(scores[0] - score, 0)
-    return relevance
+        return *margins(head, classes, vectors), classify(head, one_position(vectors))[0]

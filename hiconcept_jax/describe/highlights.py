@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int, UInt8
 
-from hiconcept_jax.attribution import relevance
+from hiconcept_jax.attribution import concept_words
 from hiconcept_jax.attribution.phrases.hedge import expected_calls, hedge
 from hiconcept_jax.attribution.phrases.masking import Concept, MaskedText
 from hiconcept_jax.core import scoring
@@ -107,7 +107,7 @@ def _with_phrases(
     classifier, layer = reading.classifier, reading.layer
     if not classifier.can(Ability.WORDS):
         return found
-    each = expected_calls(_PHRASE_WINDOW) * relevance.forward_cost(classifier, _PHRASE_WINDOW)
+    each = expected_calls(_PHRASE_WINDOW) * concept_words.forward_cost(classifier, _PHRASE_WINDOW)
     if each * len(found) > _PHRASE_BUDGET:
         return found
     return {
@@ -144,13 +144,13 @@ def _within_budget(
 ) -> dict[int, list[int]]:
     """Deals texts to the concepts in rounds, until the budget is spent."""
     classifier, layer = reading.classifier, reading.layer
-    extraction = extracted * relevance.forward_cost(classifier, int(lengths.mean()))
+    extraction = extracted * concept_words.forward_cost(classifier, int(lengths.mean()))
     left = max(_LEAST_BUDGET, _SHARE_OF_EXTRACTION * extraction)
     dealt: dict[int, list[int]] = {i: [] for i in queues}
     for turn in range(_MOST_EXAMPLES):
         for i, queue in queues.items():
             if turn < len(queue):
-                left -= relevance.relevance_cost(classifier, layer, int(lengths[queue[turn]]))
+                left -= concept_words.relevance_cost(classifier, layer, int(lengths[queue[turn]]))
                 if left < 0 and turn > 0:
                     return dealt
                 dealt[i].append(queue[turn])
@@ -163,9 +163,9 @@ def _relevance(
     classifier, texts = reading.classifier, [reading.texts[row] for row in rows]
     if not (reading.token_level and classifier.can(Ability.TEXT) and texts):
         layer, ids = reading.layer, [[concept]] * len(texts)
-        return relevance.concept_relevance(classifier, layer, concepts, texts, ids)
+        return concept_words.concept_relevance(classifier, layer, concepts, texts, ids)
     codes = scoring.token_codes(concepts, reading.activations.subset(rows))
     return [
-        relevance.code_relevance(text, offsets, own[:, [concept]])
+        concept_words.code_relevance(text, offsets, own[:, [concept]])
         for text, offsets, own in zip(texts, reading.subset(rows).offsets(), codes, strict=True)
     ]

@@ -14,7 +14,8 @@ from hiconcept_jax.core.activations import one_position
 from hiconcept_jax.core.heads import Head, LinearHead
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.models.abilities import Ability
-from hiconcept_jax.models.classifier import Batch, Classifier, Phi
+from hiconcept_jax.models.classifier import Batch, Classifier, Objective, Phi, Trace
+from hiconcept_jax.models.linearizing import linearized
 from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.models.tokenizing.tokens import Tokens
 from hiconcept_jax.models.transformer_layers import Attend, Mask, States, attend_to
@@ -122,6 +123,9 @@ class FlaxClassifier(Classifier):
     def logits(self, batch: Batch) -> Float[Array, "B L"]:
         return model_logits(self.body, self.head, batch)
 
+    def trace(self, batch: Tokens, layer: int, objective: Objective) -> Trace:
+        return _trace(self.body, batch, objective, layer)
+
     def trainable(self) -> tuple[Any, Any]:
         """Returns the body and the head as one network to fine-tune, after its layout."""
         raise NotImplementedError
@@ -138,3 +142,19 @@ def body_activations(body: Body, batch: Batch, layer: int) -> tuple[States, Mask
 @jax.jit
 def model_logits(body: Body, head: Head, batch: Batch) -> Float[Array, "B L"]:
     return head(*one_position(body.pooled_in_full(batch)))
+
+
+@functools.partial(jax.jit, static_argnames="layer")
+def _trace(body: Body, tokens: Tokens, objective: Objective, layer: int) -> Trace:
+    words = body.words[tokens.ids].astype(jnp.float32)
+
+    def total(growth: Float[Array, "B P"]) -> tuple[Array, tuple[Array, States]]:
+        with linearized():
+            states, mask = body.embed(tokens, growth[..., None] * words)
+            states = body.advance(states, mask, 0, layer)
+            vectors = body.pool(states, mask, layer)
+        return objective(vectors).sum(), (vectors, states)
+
+    # The gradient with respect to a word embedding's size is gradient × input.
+    relevance, (vectors, states) = jax.grad(total, has_aux=True)(jnp.zeros(tokens.ids.shape))
+    return Trace(vectors, states, relevance)

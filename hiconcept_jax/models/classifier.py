@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -19,6 +19,18 @@ Phi = Callable[[Batch], tuple[Float[Array, "B P D"], Bool[Array, "B P"]]]
 
 # For looking at how a model runs. The second is shorter than the first.
 PROBE_TEXTS = ("the film was not very good, but the music was", "a film")
+
+
+# A pytree that maps each text's last vector to the number that is to be explained.
+Objective = Callable[[Float[Array, "B H"]], Float[Array, " B"]]
+
+
+class Trace(NamedTuple):
+    """What one forward and one backward pass give."""
+
+    vectors: Float[Array, "B H"]  # φ at the last layer.
+    states: Float[Array, "B P D"]
+    relevance: Float[Array, "B P"]  # Each token's part of the objective.
 
 
 class Inputs(Protocol):
@@ -76,6 +88,13 @@ class Classifier(abc.ABC):
     @abc.abstractmethod
     def logits(self, batch: Batch) -> Float[Array, "B L"]:
         """The whole model, without the shortcuts that φ takes, so that it can check ψ∘φ."""
+
+    def trace(self, batch: Batch, layer: int, objective: Objective) -> Trace:
+        """Shares the objective among the tokens, and keeps their states at that layer.
+
+        It needs `Ability.TOKENS`.
+        """
+        raise NotImplementedError
 
     def name(self, decisions: Int[np.ndarray, " G"]) -> str:
         """Names one row's class, or its labels."""

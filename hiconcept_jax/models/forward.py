@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from hiconcept_jax.core import sharding
 from hiconcept_jax.core.activations import Activations, ActivationSet
@@ -53,26 +53,42 @@ def run_batches(classifier: Classifier, inputs: Inputs, layer: int) -> Iterator[
     launched = map(launch, plan(inputs, classifier.reads_packed and layer == LAST_LAYER))
     for (step, results), _ in itertools.pairwise(itertools.chain(launched, [None])):  # type: ignore[misc]
         values, mask, probabilities, finite = (sharding.to_host(x)[step.places] for x in results)
-        if not finite.all():
-            raise UserError(
-                f"The model gives NaN or infinite activations for {np.sum(~finite)} of "
-                f"{len(finite)} texts in a batch. Its weights may be damaged or may overflow: "
-                "check the checkpoint, and use model.dtype=float32."
-            )
-        lengths = np.asarray(mask.sum(axis=1), np.int32)
-        spans = [
-            inputs.offsets(row) if layer >= 0 else np.zeros((length, 2), np.int32)
-            for row, length in zip(step.rows, lengths, strict=True)
-        ]
-        cuts = [inputs.offsets(r).max() if inputs.truncated[r] else WHOLE_TEXT for r in step.rows]
-        yield Shard(
-            values=values[mask],
-            offsets=np.concatenate(spans).astype(np.int32),
-            rows=step.rows,
-            lengths=lengths,
-            probabilities=probabilities,
-            read_until=np.array(cuts, np.int32),
+        require_finite(finite)
+        yield shard_of(inputs, step.rows, layer, Activations(values, mask), probabilities)
+
+
+def require_finite(finite: Bool[np.ndarray, " n"]) -> None:
+    if not finite.all():
+        raise UserError(
+            f"The model gives NaN or infinite activations for {np.sum(~finite)} of "
+            f"{len(finite)} texts in a batch. Its weights may be damaged or may overflow: "
+            "check the checkpoint, and use model.dtype=float32."
         )
+
+
+def shard_of(
+    inputs: Inputs,
+    rows: Int[np.ndarray, " n"],
+    layer: int,
+    batch: Any,
+    probabilities: Float[np.ndarray, "n C"],
+) -> Shard:
+    """Packs those rows' activations, which are on the host, as the store keeps them."""
+    values, mask = batch
+    lengths = np.asarray(mask.sum(axis=1), np.int32)
+    spans = [
+        inputs.offsets(row) if layer >= 0 else np.zeros((length, 2), np.int32)
+        for row, length in zip(rows, lengths, strict=True)
+    ]
+    cuts = [inputs.offsets(r).max() if inputs.truncated[r] else WHOLE_TEXT for r in rows]
+    return Shard(
+        values=values[mask],
+        offsets=np.concatenate(spans).astype(np.int32),
+        rows=rows,
+        lengths=lengths,
+        probabilities=probabilities,
+        read_until=np.array(cuts, np.int32),
+    )
 
 
 def plan(inputs: Inputs, may_pack: bool) -> list[Step]:

@@ -9,6 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from hiconcept_jax.core.layers import Affine
+from hiconcept_jax.models.linearizing import activate, held
 
 MASKED = -1e30  # Finite, so that a row of nothing but padding gives no NaN.
 
@@ -55,7 +56,7 @@ class LayerNorm(nnx.Module):
     def __call__(self, x: Float[Array, "*rows D"]) -> Float[Array, "*rows D"]:
         x = x - x.mean(axis=-1, keepdims=True)
         variance = jnp.mean(x * x, axis=-1, keepdims=True)
-        return x * jax.lax.rsqrt(variance + self.epsilon) * self.scale + self.bias
+        return x * held(jax.lax.rsqrt(variance + self.epsilon)) * self.scale + self.bias
 
 
 @nnx.dataclass
@@ -65,7 +66,7 @@ class RMSNorm(nnx.Module):
 
     def __call__(self, x: Float[Array, "*rows D"]) -> Float[Array, "*rows D"]:
         mean_square = jnp.mean(x * x, axis=-1, keepdims=True)
-        return x * jax.lax.rsqrt(mean_square + self.epsilon) * self.scale
+        return x * held(jax.lax.rsqrt(mean_square + self.epsilon)) * self.scale
 
 
 @nnx.dataclass
@@ -80,9 +81,9 @@ class FeedForward(nnx.Module):
 
     def __call__(self, states: Float[Array, "*rows D"]) -> Float[Array, "*rows D"]:
         x = self.norm(states).reshape(-1, states.shape[-1])
-        hidden = ACTIVATIONS[self.activation](project(self.expand, x))
+        hidden = activate(ACTIVATIONS[self.activation], project(self.expand, x))
         if self.linear_gate is not None:
-            hidden *= project(self.linear_gate, x)
+            hidden = held(hidden) * project(self.linear_gate, x)
         return states + project(self.contract, hidden).reshape(states.shape)
 
 
@@ -149,6 +150,6 @@ def attend_to(
     bias: Float[Array, "#B #H Q P"] | None = None,
 ) -> Float[Array, "B H Q E"]:
     """Returns softmax(scores) @ values. Dividing after the product is much faster on a CPU."""
-    scores = attention_scores(queries, keys, mask, bias)
+    scores = held(attention_scores(queries, keys, mask, bias))
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
     return (weights @ values) / weights.sum(axis=-1, keepdims=True)

@@ -3,9 +3,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from hiconcept_jax.attribution import lrp, relevance
+from hiconcept_jax.attribution import concept_words, lrp
+from hiconcept_jax.attribution.concept_words import cosines
 from hiconcept_jax.attribution.queries import pooled_vectors
-from hiconcept_jax.attribution.relevance import cosines
 from hiconcept_jax.attribution.rollout import rollout
 from hiconcept_jax.concepts.linear import Projection
 from hiconcept_jax.core.layers import Affine
@@ -94,7 +94,7 @@ def test_prompted_rollout_matches_torch(family, tmp_path):
             for word in split_words(TEXT)
         ]
     )
-    [found] = relevance.concept_relevance(classifier, -1, concepts, [TEXT], [[0]])
+    [found] = concept_words.concept_relevance(classifier, -1, concepts, [TEXT], [[0]])
     np.testing.assert_allclose(found[:, 0], by_word / by_word.max(), atol=2e-3)
 
 
@@ -129,11 +129,13 @@ def test_lrp_conserves_relevance_and_gives_padding_none(bert):
         assert not given[6:].any() and not of_attention[..., 6:].any()
 
 
-@pytest.mark.parametrize("layer, rule", [(-1, relevance.LRP), (-1, relevance.OCCLUSION), (1, None)])
+@pytest.mark.parametrize(
+    "layer, rule", [(-1, concept_words.LRP), (-1, concept_words.OCCLUSION), (1, None)]
+)
 def test_every_rule_meets_the_contract(bert, layer, rule):
     _, classifier, concepts = bert
     texts, ids = [TEXT, TEXT, "", "good", TEXT + " " + TEXT], [[0, 1], [1], [0], [], [0]]
-    both, one, empty, none, long = relevance.concept_relevance(
+    both, one, empty, none, long = concept_words.concept_relevance(
         classifier, layer, concepts, texts, ids, rule
     )
     assert (both.shape, empty.shape, none.shape) == ((11, 2), (0, 1), (1, 0))
@@ -148,8 +150,8 @@ def test_occlusion_is_the_fall_of_the_cosine(bert):
     edits = [" ".join(words[:i] + words[i + 1 :]) for i in range(len(words))]
     scores = cosines(concepts, pooled_vectors(classifier, [TEXT, *edits]))[:, 0]
     falls = np.maximum(scores[0] - scores[1:], 0)
-    [found] = relevance.concept_relevance(
-        classifier, -1, concepts, [TEXT], [[0]], relevance.OCCLUSION
+    [found] = concept_words.concept_relevance(
+        classifier, -1, concepts, [TEXT], [[0]], concept_words.OCCLUSION
     )
     np.testing.assert_allclose(found[:, 0], falls / falls.max(), atol=1e-4)
 

@@ -32,6 +32,7 @@ class WordMethod(NamedTuple):
     run: Run
     needs: Ability = Ability.WORDS  # A method that needs no more than this only hides words.
     is_hierarchy: bool = False
+    of_concepts: bool = True  # False where it explains only the prediction, whatever it needs.
 
 
 def _late(name: str) -> Callable[..., Any]:
@@ -63,7 +64,18 @@ def _partition(text: "MaskedText", settings: PhraseSettings, seed: int) -> pertu
     return partition_shap(text, [word.text for word in text.words], settings.samples)
 
 
+def _relevance(text: "MaskedText", settings: PhraseSettings, seed: int) -> perturbation.Scores:
+    from hiconcept_jax.attribution.relevance import word_relevance
+
+    [found] = word_relevance(text.classifier, [text.text], most_calls=settings.max_calls)
+    text.calls += (
+        1 if text.classifier.can(Ability.TOKENS) else min(text.count + 1, settings.max_calls)
+    )
+    return found.scores[text.read]
+
+
 PHRASE_METHODS = {
+    "relevance": WordMethod(_relevance, of_concepts=False),
     "hedge": WordMethod(_hedge, is_hierarchy=True),
     "cd": _inside("decomposition:cd", Ability.LSTM_GATES),
     "acd": WordMethod(_acd, Ability.LSTM_GATES, is_hierarchy=True),
@@ -87,7 +99,11 @@ PHRASE_METHODS = {
 def applicable(classifier: "Classifier", to_concept: bool = False) -> list[str]:
     """Names the methods that can explain the classifier, or one of its concepts."""
     offered = {Ability.WORDS} if to_concept else classifier.abilities
-    return [name for name, method in PHRASE_METHODS.items() if method.needs in offered]
+    return [
+        name
+        for name, method in PHRASE_METHODS.items()
+        if method.needs in offered and (method.of_concepts or not to_concept)
+    ]
 
 
 def require_applicable(name: str, classifier: "Classifier", to_concept: bool = False) -> None:

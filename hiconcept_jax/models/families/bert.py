@@ -15,6 +15,7 @@ from hiconcept_jax.core.layers import Affine
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.body import Body, Stack
 from hiconcept_jax.models.families.family import Family, Layout
+from hiconcept_jax.models.linearizing import activate, held
 from hiconcept_jax.models.loading.weights import stack, stored, stored_linear
 from hiconcept_jax.models.tokenizing.packing import PackedTokens
 from hiconcept_jax.models.tokenizing.tokens import Tokens
@@ -99,7 +100,7 @@ class Block(nnx.Module):
         query *= query.shape[-1] ** -0.5
         probe = jnp.einsum("bshe,dhe->bshd", query, self.key.weight.reshape(by_head))
         scores = jnp.einsum("bshd,bpd->bshp", probe, states)
-        weights = jax.nn.softmax(jnp.where(visible[:, :, None], scores, MASKED))
+        weights = jax.nn.softmax(jnp.where(visible[:, :, None], held(scores), MASKED))
         mixed = jnp.einsum("bshp,bpd->bshd", weights, states)
         context = jnp.einsum("bshd,dhe->bshe", mixed, self.value.weight.reshape(by_head))
         bias = 0 if self.value.bias is None else self.value.bias
@@ -107,7 +108,7 @@ class Block(nnx.Module):
 
     def _finish(self, x: Float[Array, "N D"], context: Float[Array, "N D"]) -> Float[Array, "N D"]:
         x = self.attention_norm(x + project(self.merge, context))
-        hidden = ACTIVATIONS[self.activation](project(self.expand, x))
+        hidden = activate(ACTIVATIONS[self.activation], project(self.expand, x))
         return self.output_norm(x + project(self.contract, hidden))
 
 
@@ -151,7 +152,7 @@ class Pooler(nnx.Module):
     activation: str = nnx.static()
 
     def __call__(self, first: Float[Array, "B D"]) -> Float[Array, "B D"]:
-        return ACTIVATIONS[self.activation](self.dense(first))
+        return activate(ACTIVATIONS[self.activation], self.dense(first))
 
 
 @nnx.dataclass

@@ -15,6 +15,7 @@ from hiconcept_jax.core.layers import Affine
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.body import Body, Stack
 from hiconcept_jax.models.families.family import Family, Layout
+from hiconcept_jax.models.linearizing import held
 from hiconcept_jax.models.loading.weights import stack, stored, stored_linear
 from hiconcept_jax.models.tokenizing.tokens import Tokens
 from hiconcept_jax.models.transformer_layers import (
@@ -108,7 +109,7 @@ class DecoderBlock(nnx.Module):
         query = project(cross.query, cross.norm(x)).reshape(count, -1, cross.head_width)
         probe = jnp.einsum("bhe,dhe->bhd", query, cross.key.weight.reshape(by_head))
         scores = jnp.einsum("bhd,bpd->bhp", probe, encoded)
-        mixed = softmax(jnp.where(mask[:, None], scores, MASKED)) @ encoded
+        mixed = softmax(jnp.where(mask[:, None], held(scores), MASKED)) @ encoded
         context = jnp.einsum("bhd,dhe->bhe", mixed, cross.value.weight.reshape(by_head))
         return self.feed_forward(x + project(cross.merge, context.reshape(count, -1)))
 

@@ -21,7 +21,7 @@ from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.heads import Head, LinearHead
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.models.abilities import Ability
-from hiconcept_jax.models.classifier import PROBE_TEXTS, Classifier, Phi
+from hiconcept_jax.models.classifier import PROBE_TEXTS, Classifier, Objective, Phi, Trace
 from hiconcept_jax.models.loading.config import position_limit, read_head
 from hiconcept_jax.models.loading.live import LiveModel, ModelSource
 from hiconcept_jax.models.loading.model_files import ModelFiles
@@ -113,6 +113,11 @@ class TorchClassifier(Classifier):
 
     def logits(self, batch: Tokens) -> Float[Array, "B L"]:
         return jnp.asarray(self.model.run(batch, alone=True)[1])
+
+    def trace(self, batch: Tokens, layer: int, objective: Objective) -> Trace:
+        from hiconcept_jax.models.pytorch.relevance import trace
+
+        return trace(self.model, jax.tree.map(sharding.to_host, batch), layer, objective)
 
     @abc.abstractmethod
     def _load(self) -> Any:

@@ -176,11 +176,10 @@ class TorchModel:
     def _tensor(self, array: Any) -> Any:
         return torch.tensor(np.asarray(array), device=self._weight.device)
 
-    def _run(self, tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
+    def vectors_and_logits(self, tokens: Tokens) -> tuple[Any, Any]:
         seen: list[Any] = []
         watched = [self._last] if self._last else []
         with (
-            torch.no_grad(),
             hooked(
                 m.register_forward_hook(lambda _, xs, y: seen.append((xs[0], y))) for m in watched
             ),
@@ -191,7 +190,11 @@ class TorchModel:
             vectors is not None,
             f"The logits of {self._name} do not come straight from its last linear layer.",
         )
-        return to_numpy(vectors), to_numpy(logits)
+        return vectors, logits
+
+    def _run(self, tokens: Tokens) -> tuple[np.ndarray, ...]:
+        with torch.no_grad():
+            return tuple(map(to_numpy, self.vectors_and_logits(tokens)))
 
     def _explore(self, tokens: Tokens) -> None:
         """Takes the last linear layer that runs, and the first list of blocks that reads tokens."""

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from hiconcept_jax.core.layers import Affine
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.body import Body
+from hiconcept_jax.models.linearizing import activate, held
 from hiconcept_jax.models.scratch.network import ScratchNetwork
 from hiconcept_jax.models.settings import Sizes
 from hiconcept_jax.models.transformer_layers import Mask, States
@@ -45,8 +46,9 @@ class LSTM(ScratchNetwork):
         def step(before: tuple[Hidden, Hidden], at: tuple[Array, Array]) -> tuple[tuple, None]:
             (hidden, cell), (x, real) = before, at
             i, f, g, o = jnp.split(x + hidden @ self.recurrent, 4, axis=-1)
-            new_cell = jax.nn.sigmoid(f) * cell + jax.nn.sigmoid(i) * jnp.tanh(g)
-            new_hidden = jax.nn.sigmoid(o) * jnp.tanh(new_cell)
+            i, f, o = (jax.nn.sigmoid(held(gate)) for gate in (i, f, o))
+            new_cell = f * cell + i * activate(jnp.tanh, g)
+            new_hidden = o * activate(jnp.tanh, new_cell)
             return (jnp.where(real, new_hidden, hidden), jnp.where(real, new_cell, cell)), None
 
         zeros = jnp.zeros((len(states), len(self.recurrent)))

@@ -1,0 +1,165 @@
+"""Which words of a text make a concept present in it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from hiconcept_jax.attribution.lrp import transformer_attribution
+from hiconcept_jax.attribution.queries import pooled_vectors
+from hiconcept_jax.attribution.rollout import rollout
+from hiconcept_jax.core.batching import padded_length
+from hiconcept_jax.core.concept_model import ConceptModel
+from hiconcept_jax.core.scoring import full_precision
+from hiconcept_jax.models.abilities import Ability
+from hiconcept_jax.models.classifier import Classifier, Inputs
+from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.text.edits import replace_words
+from hiconcept_jax.text.words import overlaps, split_words, word_scores
+
+_MOST_AT_ONCE = 4  # Concepts that share a forward pass. Each count is compiled apart.
+MOST_CALLS = 32  # For one text. Where it has more words, neighbours are deleted together.
+_SHORTEST = 32
+_ASSUMED_DEPTH = 12  # The adapter does not know its model's.
+
+
+class Rule(NamedTuple):
+    tokens: Callable[..., Float[Array, "k P"]] | None  # None: occlusion.
+    # The work for one text, in forward passes.
+    shared_passes: int
+    passes_per_concept: int
+
+
+LRP = Rule(transformer_attribution, 3, 3)
+ROLLOUT = Rule(rollout, 2, 1)
+OCCLUSION = Rule(None, MOST_CALLS, 0)
+
+
+def rule_for(classifier: Classifier) -> Rule:
+    """Returns the best rule that the classifier allows for pooled concepts."""
+    if classifier.can(Ability.ENCODER_BLOCKS):
+        return LRP
+    return ROLLOUT if classifier.can(Ability.ATTENTION) else OCCLUSION
+
+
+def concept_relevance(
+    classifier: Classifier,
+    layer: int,
+    concepts: ConceptModel,
+    texts: Sequence[str],
+    ids: Sequence[Sequence[int]],
+    rule: Rule | None = None,
+) -> list[Float[np.ndarray, "W k"]]:
+    """For each text, a row for each of its `split_words` and a column for each of its `ids`.
+
+    Values run from 0 to 1, and are 0 for words that the classifier did not read.
+    """
+    found = [
+        np.zeros((len(split_words(text)), len(own)), np.float32)
+        for text, own in zip(texts, ids, strict=True)
+    ]
+    if not (classifier.can(Ability.TEXT) and len(texts)):
+        return found
+    inputs, rule = classifier.prepare(texts), rule or rule_for(classifier)
+    if layer == LAST_LAYER and not classifier.can(Ability.WORDS):
+        return found  # A pooled picture has no words to lead back to.
+    for row, text in enumerate(texts):
+        if not found[row].size:
+            continue
+        own, offsets = np.array(ids[row], np.int32), inputs.offsets(row)
+        if layer != LAST_LAYER:
+            with full_precision():
+                values, _ = classifier.phi(layer)(_alone(inputs, row))
+                codes = np.asarray(concepts.encode(values))[0, : len(offsets)]
+            found[row] = code_relevance(text, offsets, codes[:, own])
+        elif rule.tokens is None:
+            found[row] = _scaled(occlusion(classifier, concepts, text, offsets)[:, own])
+        else:
+            scores = _by_token(rule.tokens, classifier, _alone(inputs, row), concepts, own)
+            found[row] = _scaled(word_scores(split_words(text), offsets, scores))
+    return found
+
+
+def code_relevance(
+    text: str, offsets: Int[np.ndarray, "P 2"], codes: Float[np.ndarray, "P k"]
+) -> Float[np.ndarray, "W k"]:
+    """Token-level concepts need no rule. Codes count if they have the strongest one's sign."""
+    strongest = np.take_along_axis(codes, np.abs(codes).argmax(axis=0)[None], axis=0)
+    return _scaled(word_scores(split_words(text), offsets, codes * np.sign(strongest)))
+
+
+def forward_cost(classifier: Classifier, length: int) -> float:
+    """Roughly the floating-point operations of one forward pass over `length` tokens."""
+    width, depth = classifier.width, classifier.depth or _ASSUMED_DEPTH
+    return float(depth * length * (24 * width**2 + 4 * length * width))
+
+
+def relevance_cost(classifier: Classifier, layer: int, length: int, count: int = 1) -> float:
+    """Roughly the operations of `concept_relevance` for one text and `count` concepts."""
+    if not classifier.can(Ability.TEXT):
+        return 0.0
+    forward = forward_cost(classifier, _padded(length))
+    if layer != LAST_LAYER:
+        return forward * layer / classifier.depth
+    rule = rule_for(classifier)
+    return forward * (rule.shared_passes + rule.passes_per_concept * count)
+
+
+def _by_token(
+    rule: Callable[..., Array],
+    classifier: Any,
+    tokens: Any,
+    concepts: ConceptModel,
+    ids: Int[np.ndarray, " k"],
+) -> Float[np.ndarray, "P k"]:
+    size = 1 if len(ids) == 1 else _MOST_AT_ONCE
+    groups = np.pad(ids, (0, -len(ids) % size), mode="edge").reshape(-1, size)
+    with full_precision():
+        scores = [np.asarray(rule(classifier.body, tokens, concepts, group)) for group in groups]
+    return np.concatenate(scores)[: len(ids)].T
+
+
+def _alone(inputs: Inputs, row: int) -> Any:
+    return inputs.batch(np.array([row]), _padded(int(inputs.lengths[row])))
+
+
+def _padded(length: int) -> int:
+    return padded_length(max(length, _SHORTEST))
+
+
+def _scaled(scores: Float[np.ndarray, "W k"]) -> Float[np.ndarray, "W k"]:
+    greatest = scores.max(axis=0, initial=0)
+    return scores / np.where(greatest > 0, greatest, 1)
+
+
+def cosines(concepts: ConceptModel, vectors: Float[np.ndarray, "N D"]) -> Float[np.ndarray, "N K"]:
+    def unit(x: np.ndarray) -> np.ndarray:
+        return x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-10)
+
+    return unit(vectors - np.asarray(concepts.mean)) @ unit(np.asarray(concepts.directions)).T
+
+
+def occlusion(
+    classifier: Classifier, concepts: ConceptModel, text: str, offsets: Int[np.ndarray, "P 2"]
+) -> Float[np.ndarray, "W K"]:
+    """Deletes words, and sees how far each concept falls. It serves any model that reads text."""
+    words = split_words(text)
+    relevance = np.zeros((len(words), concepts.count), np.float32)
+    read = np.flatnonzero(overlaps(words, offsets).any(axis=1))
+    if not len(read):
+        return relevance
+    # Otherwise a deletion would pull in words that truncation had cut off.
+    start = words[read[0]].start if read[0] else 0
+    end = words[read[-1]].end if read[-1] < len(words) - 1 else len(text)
+    inside = [word._replace(start=word.start - start, end=word.end - start) for word in words]
+    unread = np.setdiff1d(np.arange(read[0], read[-1]), read).tolist()
+    groups = np.array_split(read, min(len(read), MOST_CALLS - 1))
+    kept = text[start:end]
+    deleted = [unread, *(unread + group.tolist() for group in groups)]
+    edits = [replace_words(kept, [inside[i] for i in gone]) for gone in deleted]
+    vectors = pooled_vectors(classifier, edits)
+    scores = cosines(concepts, vectors) * np.where(concepts.encode(vectors[0]) < 0, -1, 1)
+    for group, score in zip(groups, scores[1:], strict=True):
+        relevance[group] = np.maximum(scores[0] - score, 0)
+    return relevance

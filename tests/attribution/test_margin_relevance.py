@@ -1,0 +1,116 @@
+"""Relevance to the margin: the Flax rules, the PyTorch rules and deletion."""
+
+import dataclasses
+import re
+
+import jax
+import numpy as np
+import pytest
+
+import hiconcept_jax as hc
+from hiconcept_jax.attribution.relevance import word_relevance
+from hiconcept_jax.models.body import _trace
+from hiconcept_jax.models.loading.dispatch import load_classifier
+from hiconcept_jax.models.loading.live import LiveModel
+from hiconcept_jax.models.pytorch.adapter import LiveTorchClassifier
+from hiconcept_jax.models.scratch.classifier import ARCHITECTURES
+from hiconcept_jax.models.settings import ModelSettings, Sizes
+from hiconcept_jax.models.tokenizing.tokens import Tokens
+from tests.support.live import logits_of, save_tiny, state_of, tokenizer_of, torch
+from tests.support.prompted import LABEL_WORDS, write_prompted_model
+from tests.support.runs import random_texts
+
+TEXTS = [*random_texts(4), "good films, bad!"]
+
+
+def in_torch(model, folder):
+    return LiveTorchClassifier(LiveModel(model, tokenizer_of(folder)), ModelSettings(str(folder)))
+
+
+def without_constants(model):
+    """With no bias, position or special token, the words' parts are all of the margin."""
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if re.search("bias|position|wpe|token_type|rel_embeddings", name):
+                weight.zero_()
+        model.get_input_embeddings().weight[:5] = 0
+    return model
+
+
+@pytest.mark.parametrize(
+    "family", ["bert", "deberta-v2", "modernbert", "gpt2", "llama", "bart", "xlnet"]
+)
+def test_in_pytorch_the_parts_add_up_to_the_models_own_margin(tmp_path, family):
+    model = without_constants(save_tiny(tmp_path, family)).train()
+    before, top = state_of(model), logits_of(model, tmp_path, TEXTS).sort(descending=True)
+    with torch.no_grad():
+        found = word_relevance(in_torch(model, tmp_path), TEXTS, layer=1)
+    expected = (top.values[:, 0] - top.values[:, 1]).numpy()
+    assert [list(one.classes) for one in found] == top.indices[
+        :, :2
+    ].tolist() and expected.min() > 1e-3
+    np.testing.assert_allclose([one.margin for one in found], expected, atol=1e-4)
+    np.testing.assert_allclose([one.scores.sum() for one in found], expected, atol=1e-3)
+    assert state_of(model) == before
+
+
+@pytest.mark.parametrize("family", ["bert", "llama"])
+def test_flax_gives_each_word_what_pytorch_gives_it(tmp_path, family):
+    model = save_tiny(tmp_path, family)
+    ported = load_classifier(ModelSettings(str(tmp_path)), None)
+    pairs = zip(
+        *(word_relevance(c, TEXTS, 1, (2, 0)) for c in (ported, in_torch(model, tmp_path))),
+        strict=True,
+    )
+    for ours, theirs in pairs:
+        assert ours.classes == (2, 0) and np.abs(ours.scores).max() > 1e-3
+        np.testing.assert_allclose(ours.scores, theirs.scores, atol=1e-4)
+        np.testing.assert_allclose(
+            *(one.states.astype(float) for one in (ours, theirs)), atol=0.03, rtol=0.01
+        )
+
+
+@pytest.mark.parametrize(
+    ("family", "fields"), [("t5", {"feed_forward_proj": "gated-gelu"}), ("t5", {}), ("llama", {})]
+)
+def test_in_a_prompted_model_all_tokens_add_up(tmp_path, family, fields):
+    folder = write_prompted_model(tmp_path, family, **fields)
+    classifier = load_classifier(
+        ModelSettings(folder, prompt="{text}:", label_words=LABEL_WORDS), None
+    )
+    body, head = classifier.body, classifier.head
+    if family == "t5":  # The decoder's start token is a constant.
+        body = dataclasses.replace(body, words=body.words.at[body.start_token].set(0))
+    else:  # And so is a cached prefix.
+        body = dataclasses.replace(body, prefix=None)
+    classifier.body, batch = body, classifier.prepare(TEXTS).batch(np.arange(5), 32)
+    vectors, _, parts = classifier.trace(
+        batch, 1, jax.tree_util.Partial(lambda x: x @ head.weight[7])
+    )
+    np.testing.assert_allclose(parts.sum(axis=1), vectors @ head.weight[7], atol=2e-3)
+    np.testing.assert_allclose(vectors, classifier.phi(-1)(batch)[0][:, 0], atol=1e-4)
+
+
+@pytest.mark.parametrize("architecture", ["lstm", "cnn"])
+def test_in_a_network_from_scratch_the_words_add_up(architecture):
+    sizes, build = Sizes(8, 1, 6, kernel=3), ARCHITECTURES[architecture].network.random
+    network = jax.tree.map(lambda x: 3 * x * (x.ndim > 1), build(jax.random.key(0), sizes, 9, 2))
+    tokens = Tokens(np.arange(1, 9)[None], np.arange(8)[None] < 6, np.zeros((1, 8), int))
+    vectors, _, parts = _trace(network, tokens, jax.tree_util.Partial(lambda x: x.sum(axis=1)), 0)
+    assert parts.sum() == pytest.approx(float(vectors.sum()), abs=1e-4) and not parts[0, 6:].any()
+
+
+def test_a_function_gets_it_by_deletion_within_its_budget():
+    weights, calls = {"good": 2.0, "bad": -0.5}, []
+
+    def predict(texts):
+        calls.extend(texts)
+        return [1 / (1 + np.exp(-0.1 - sum(weights.get(w, 0) for w in t.split()))) for t in texts]
+
+    explainer = hc.load_explainer(predict, {"phrases.max_calls": 5})
+    assert explainer.explain("good not bad", "relevance").scores == pytest.approx(
+        [2, 0, -0.5], abs=1e-4
+    )
+    calls.clear()
+    found = explainer.explain("good " + "so " * 39, "relevance")
+    assert sum(found.scores) == pytest.approx(2, abs=1e-3) and len(set(calls)) <= 5
