@@ -40,15 +40,20 @@ class GivenModel:
 def load_classifier(settings: ModelSettings, cache_dir: Path | None) -> Classifier:
     """Checks the config and the weights' names and shapes. The model's body loads on first use."""
     files = ModelFiles(settings.name, settings.revision, settings.trust_remote_code)
-    require(
-        files.adapter_base or has_classification_head(files.config) or not files.is_setfit,
-        f"{files.name} is a SetFit model, whose head is a pickle, and no pickle is loaded here. In "
-        "Python, pass the object: hc.run_concepts(SetFitModel.from_pretrained(NAME), data).",
-    )
     try:
-        classifier = _in_flax(files, settings, cache_dir)
-    except Unported as reason:
-        classifier = AdaptedClassifier(files, settings, cache_dir, str(reason))
+        try:
+            classifier = _in_flax(files, settings, cache_dir)
+        except Unported as reason:
+            classifier = AdaptedClassifier(files, settings, cache_dir, str(reason))
+    except UserError:
+        # Only a refused model is searched for SetFit's files, since that may ask the Hub.
+        require(
+            has_classification_head(files.config) or not files.is_setfit,
+            f"{files.name} is a SetFit model, whose head is a pickle, and no pickle is loaded "
+            "here. In Python, pass the object: "
+            "hc.run_concepts(SetFitModel.from_pretrained(NAME), data).",
+        )
+        raise
     classifier.commit = files.commit
     return classifier
 
@@ -66,6 +71,11 @@ def wrap_classifier(given: GivenModel, settings: ModelSettings) -> Classifier:
         return SetFitClassifier(model, names)
     predict = getattr(model, "predict_proba", model)
     require(
+        callable(predict) or not hasattr(model, "decision_function"),
+        f"This {type(model).__name__} has no predict_proba. Pass its decision_function with "
+        "output='regression' if it has two classes, or calibrate it with CalibratedClassifierCV.",
+    )
+    require(
         callable(predict) and not isinstance(model, type) and not hasattr(model, "state_dict"),
         f"A {type(model).__name__} is no model that can be explained. Pass a Hub id, a folder, a "
         "transformers model with tokenizer=, a pipeline, a SetFit model, or a function from a list "
@@ -78,7 +88,9 @@ def wrap_classifier(given: GivenModel, settings: ModelSettings) -> Classifier:
 
 def _live(live: LiveModel, settings: ModelSettings) -> Classifier:
     """Copies a ported family into Flax, if that gives what the model itself gives."""
-    if settings.prompt and live.is_stock:
+    family = FAMILIES.get(live.config.get("model_type", ""))
+    generates = family and family.generates and not has_classification_head(live.config)
+    if live.is_stock and (settings.prompt or generates):
         return _in_flax(live, settings, None)
     in_torch = LiveTorchClassifier(live, settings)
     # On an accelerator it stays where it is: JAX may have none.

@@ -15,6 +15,8 @@ from hiconcept_jax.models.tokenizing.tokens import TokenizerDescription, describ
 from hiconcept_jax.storage import hashing
 
 _TASKS = ("text-classification", "sentiment-analysis", "text-generation")
+_CALL_OPTIONS = {"padding": None, "truncation": None}
+_MULTI_LABEL = "multi_label_classification"
 
 
 class LiveModel:
@@ -26,6 +28,14 @@ class LiveModel:
                 model.task in _TASKS,
                 f"A {model.task} pipeline is no text classifier. Pass a function from texts to "
                 "probabilities.",
+            )
+            applied = getattr(model, "_postprocess_params", {}).get("function_to_apply")
+            require(
+                "sigmoid" not in str(applied).lower()
+                or model.model.config.num_labels == 1
+                or model.model.config.problem_type == _MULTI_LABEL,
+                "The pipeline applies a sigmoid, but its model's config implies a softmax. Set "
+                f"pipeline.model.config.problem_type = {_MULTI_LABEL!r}.",
             )
             model, tokenizer = model.model, model.tokenizer if tokenizer is None else tokenizer
         require(
@@ -62,6 +72,8 @@ class LiveModel:
         for tensor in self.module.state_dict().values():
             state.update(tensor.float().cpu().contiguous().numpy().data)
         described = msgspec.to_builtins(self.describe_tokenizer(cache_dir))
+        if described:  # Each call of a tokenizer leaves its options there.
+            described["backend"] = json.loads(described["backend"]) | _CALL_OPTIONS
         tokenizer = described or self.python_tokenizer.get_vocab()
         adapters = [str(getattr(part, "scaling", "")) for part in self.module.modules()]
         return hashing.fingerprint([], None, state.hexdigest(), tokenizer, adapters, *facts)

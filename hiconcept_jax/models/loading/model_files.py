@@ -76,7 +76,10 @@ class ModelFiles:
 
     @property
     def is_setfit(self) -> bool:
-        return bool(self._fetch(["config_setfit.json", "model_head.pkl"]))
+        try:
+            return bool(self._fetch(["config_setfit.json", "model_head.pkl"]))
+        except UserError:  # The Hub is out of reach.
+            return False
 
     @functools.cached_property
     def checkpoint(self) -> Checkpoint:

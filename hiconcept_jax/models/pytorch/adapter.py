@@ -194,7 +194,11 @@ class LiveTorchClassifier(TorchClassifier):
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        return self._live.fingerprint(None, self._live.config, self.max_length)
+        # The weights don't tell which adapter is active, or what the user's own code does.
+        probe = self.tokenizer(PROBE_TEXTS)
+        logits = self.model.run(probe.batch(np.arange(2), int(probe.lengths.max())), alone=True)[1]
+        behaviour = np.rint(100 * logits).astype(int).tolist()
+        return self._live.fingerprint(None, self._live.config, self.max_length, behaviour)
 
     def _load(self) -> Any:
         return self._live.module

@@ -2,9 +2,10 @@
 
 import contextlib
 import functools
+import inspect
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 from jaxtyping import Bool, Float
 
 from hiconcept_jax.core.errors import require
+from hiconcept_jax.models.ported import require_embedded
 from hiconcept_jax.models.tokenizing.tokens import Tokens
 
 
@@ -28,6 +30,15 @@ class TorchModel:
         self._config = module.config.get_text_config()
         self._weight = next(module.parameters())
         self.tolerance = 1e-4 if self._weight.dtype.itemsize >= 4 else 5e-2
+        self._unread = _unread_inputs(module)
+        require(
+            "input_ids" not in self._unread,
+            f"The forward method of {name} takes no input_ids. Name its arguments as transformers "
+            "does, or pass a function from texts to probabilities.",
+        )
+        self._vocabulary_size = 2**31
+        with contextlib.suppress(AttributeError, NotImplementedError):  # It may have no such table.
+            self._vocabulary_size = module.get_input_embeddings().num_embeddings
         self._last: Any = None
         self._blocks: list[Any] = []
         self.depth = self.width = 0
@@ -43,6 +54,8 @@ class TorchModel:
         """Returns the last linear layer, or None if the logits don't come straight from one."""
         if self._last is None:
             return None
+        if not _is_plain(self._last):
+            return self._measured_head(self._last)
         weight, bias = to_numpy(self._last.weight).T, self._last.bias
         return weight, np.zeros(weight.shape[1], np.float32) if bias is None else to_numpy(bias)
 
@@ -98,7 +111,8 @@ class TorchModel:
             )
             return (padded_to(to_numpy(gradient), mask.shape[1]),)
 
-        return self.by_group(Tokens(filler, mask, np.zeros_like(filler)), run)[0]
+        with torch.inference_mode(False):  # The caller's mode would forbid the gradient.
+            return self.by_group(Tokens(filler, mask, np.zeros_like(filler)), run)[0]
 
     def by_group(
         self, tokens: Tokens, run: Callable[[list[int], Tokens], Any], alone: bool = False
@@ -122,6 +136,7 @@ class TorchModel:
 
     def forward(self, tokens: Tokens) -> Any:
         """Returns the logits in evaluation mode, and restores the model's mode and config."""
+        require_embedded(self._name, [np.asarray(tokens.ids)[tokens.mask]], self._vocabulary_size)
         pad = given_pad = getattr(self._config, "pad_token_id", None)
         if pad is None:
             # A decoder finds the end of a text by the pad id, so pick one that no text holds.
@@ -133,16 +148,16 @@ class TorchModel:
         }
         if tokens.segments.any():
             arrays["token_type_ids"] = tokens.segments
-        training = [part for part in self.module.modules() if part.training]
+        inputs = {
+            name: self._tensor(a).long() for name, a in arrays.items() if name not in self._unread
+        }
         try:
             self._config.pad_token_id = pad
-            for part in training:
-                part.training = False
-            result = self.module(**{name: self._tensor(a).long() for name, a in arrays.items()})
+            with _evaluating(self.module):
+                result = self.module(**inputs)
         finally:
             self._config.pad_token_id = given_pad
-            for part in training:
-                part.training = True
+        result = result.get("logits") if isinstance(result, Mapping) else result
         logits = result[0] if isinstance(result, tuple) else getattr(result, "logits", result)
         require(
             getattr(logits, "ndim", 0) == 2,
@@ -211,9 +226,9 @@ class TorchModel:
 
         hooks = [
             *(
-                m.register_forward_hook(lambda m, xs, y: linears.append((m, xs[0], y)))
+                m.register_forward_hook(lambda m, xs, y: linears.append((m, (xs[0], y))))
                 for m in parts
-                if isinstance(m, torch.nn.Linear)
+                if hasattr(m, "in_features")  # A linear layer, or an adapter around one.
             ),
             *(
                 block.register_forward_pre_hook(functools.partial(note_block, m), with_kwargs=True)
@@ -225,12 +240,27 @@ class TorchModel:
         with torch.no_grad(), hooked(hooks):
             logits = self.forward(tokens)
         self.logit_count = logits.shape[1]
-        if linears and _feeding(linears[-1][1:], logits) is not None:
-            self._last = linears[-1][0]
+        for layer, call in linears:  # An inner layer ends before the adapter that holds it.
+            if (vectors := _feeding(call, logits)) is None:
+                continue
+            if not _is_plain(layer):
+                weight, bias = self._measured_head(layer)
+                gap = np.abs(to_numpy(vectors) @ weight + bias - to_numpy(logits)).max()
+                if gap > 10 * self.tolerance:
+                    continue
+            self._last = layer
+            break
         if blocks:
             owner, shape = blocks[0]
             self._blocks, self.width, self._tokens_first = list(owner), shape[2], shape[0] > 1
             self.depth = sum(found is owner for found, _ in blocks)
+
+    def _measured_head(self, layer: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the weight and bias that a layer acts by, with any adapter or hook on it."""
+        units = self._tensor(np.eye(layer.in_features + 1, layer.in_features))
+        with torch.no_grad(), _evaluating(layer):
+            outputs = to_numpy(layer(units.to(self._weight.dtype)))
+        return outputs[:-1] - outputs[-1], outputs[-1]
 
     def _can_resume(self, tokens: Tokens) -> bool:
         """Says whether one layer's states alone decide the logits. In BART they don't."""
@@ -248,6 +278,30 @@ def hooked(handles: Iterable[Any]) -> Iterator[None]:
         for handle in handles:
             stack.enter_context(handle)
         yield
+
+
+@contextlib.contextmanager
+def _evaluating(module: Any) -> Iterator[None]:
+    training = [part for part in module.modules() if part.training]
+    try:
+        for part in training:
+            part.training = False
+        yield
+    finally:
+        for part in training:
+            part.training = True
+
+
+def _is_plain(layer: Any) -> bool:
+    return type(layer) is torch.nn.Linear and not layer._forward_hooks
+
+
+def _unread_inputs(module: Any) -> set[str]:
+    """Returns the usual inputs that a forward method of the user's own does not take."""
+    taken = inspect.signature(module.forward).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values()):
+        return set()
+    return {"input_ids", "attention_mask", "token_type_ids"} - taken.keys()
 
 
 def rows_of(tokens: Tokens, rows: list[int]) -> Tokens:
@@ -268,7 +322,11 @@ def padded_to(values: Float[np.ndarray, "B p ..."], length: int) -> Float[np.nda
 def _feeding(call: tuple[Any, Any], logits: Any) -> Any:
     """Returns the inputs of a linear layer whose outputs are the logits, or None."""
     inputs, outputs = call
-    if outputs.shape[-1] != logits.shape[-1] or outputs.numel() % logits.numel():
+    if (
+        not torch.is_tensor(outputs)
+        or outputs.shape[-1] != logits.shape[-1]
+        or outputs.numel() % logits.numel()
+    ):
         return None
     inputs, outputs = (x.reshape(len(logits), -1, x.shape[-1]) for x in (inputs, outputs))
     # Decoders score every position and keep one. It is the one that equals the logits.

@@ -35,7 +35,9 @@ def load_pretrained(base: ModelFiles, adapter: ModelFiles | None, settings: Mode
 
         supplied = {name.removeprefix("base_model.model.") for name in _adapter_weights(adapter)}
         missing -= supplied
-        model = peft.PeftModel.from_pretrained(model, adapter.folder).merge_and_unload()
+        model = peft.PeftModel.from_pretrained(model, adapter.folder)
+        if hasattr(model, "merge_and_unload"):  # Virtual tokens can't be merged into weights.
+            model = model.merge_and_unload()
     require(
         not missing,
         f"{settings.name} lacks the weights {', '.join(sorted(missing)[:4])}, which would be left "
