@@ -119,16 +119,16 @@ class SetFitClassifier(FunctionClassifier):
 
     def __init__(self, model: Any, class_names: Sequence[object] | None) -> None:
         self._model, output = model, "multi_label" if model.multi_target_strategy else None
-        names = (
-            model.labels or getattr(model.model_head, "classes_", None)
-            if class_names is None
-            else class_names
-        )
-        super().__init__(
-            self._unchanged(model.predict_proba),
-            None if output and not model.labels else names,
-            output,
-        )
+        predict, names = self._unchanged(model.predict_proba), model.labels or None
+        if not output and (classes := getattr(model.model_head, "classes_", None)) is not None:
+            # The columns follow the head's classes, which are names or indexes into the labels.
+            names = [names[int(c)] if names and not isinstance(c, str) else c for c in classes]
+
+        def probabilities(texts: list[str]) -> Any:
+            found = predict(texts)
+            return found[..., 1] if found.ndim == 3 else found  # Both outcomes of each label.
+
+        super().__init__(probabilities, names if class_names is None else class_names, output)
         encode, texts = self._unchanged(model.encode), list(PROBE_TEXTS)
         if (head := self._linear_head(model.model_head)) is None:
             return
@@ -151,13 +151,15 @@ class SetFitClassifier(FunctionClassifier):
         )
 
     def _linear_head(self, head: Any) -> LinearHead | None:
+        parts = getattr(head, "estimators_", [head])
         if hasattr(head, "linear"):
             weight, bias = (
                 x.detach().float().cpu().numpy() / head.temperature
                 for x in (head.linear.weight, head.linear.bias)
             )
-        elif all(hasattr(part, "coef_") for part in getattr(head, "estimators_", [head])):
-            parts = getattr(head, "estimators_", [head])
+        elif len({getattr(p, "n_features_in_", 0) for p in parts}) == 1 and all(
+            hasattr(part, "coef_") for part in parts
+        ):  # In a chain, each part also reads the labels before it.
             weight, bias = (
                 np.concatenate([getattr(p, name) for p in parts])
                 for name in ("coef_", "intercept_")

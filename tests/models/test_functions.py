@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
+from sklearn.multioutput import ClassifierChain, MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
+from sklearn.svm import LinearSVC
 
 import hiconcept_jax as hc
 from tests.support.models import write_tiny_classifier
@@ -46,6 +48,7 @@ def test_one_probability_several_labels_or_a_value(output, function, predicted, 
         (lambda: hc.load_explainer(lambda texts: [{"label": "a"}] * len(texts)), "finite numbers"),
         (lambda: hc.load_explainer(PIPELINE, class_names=["one"]), "2 different names"),
         (lambda: hc.load_explainer(object()), "Pass a Hub id"),
+        (lambda: hc.load_explainer(LinearSVC()), "has no predict_proba"),
         (lambda: hc.load_explainer(PIPELINE).explain("good", "gradient"), "runs in Flax"),
         (lambda: hc.run_concepts(PIPELINE, TEXTS), "ends in a linear layer"),
         (lambda: hc.run_concepts("x", TEXTS, overrides={"model.name": PIPELINE}), "not a Pipeline"),
@@ -80,3 +83,22 @@ def test_setfit_as_an_object_and_as_a_folder(tmp_path, classes):
     model.save_pretrained(tmp_path / "saved")
     with pytest.raises(hc.UserError, match="is a SetFit model"):
         hc.load_explainer(model=tmp_path / "saved")
+
+
+@pytest.mark.parametrize("strategy", [None, "multi-output", "classifier-chain"])
+def test_setfit_heads_keep_their_columns_and_names(tmp_path, strategy):
+    setfit = pytest.importorskip("setfit")
+    from sentence_transformers import SentenceTransformer
+
+    body = SentenceTransformer(str(write_tiny_classifier(tmp_path)))
+    vectors, head, gold = body.encode(TEXTS), LogisticRegression(), LABELS
+    if strategy:
+        head = (MultiOutputClassifier if strategy == "multi-output" else ClassifierChain)(head)
+        gold = np.array([["good" in text, "bad" in text] for text in TEXTS], int)
+    head.fit(vectors, gold)
+    model = setfit.SetFitModel(body, head, strategy, labels=["pos", "neg"])
+    found = hc.load_explainer(model).explain(TEXTS[0], "leave_one_out").probabilities
+    expected = np.array(head.predict_proba(vectors[:1]))
+    expected = expected[:, 0, 1] if strategy == "multi-output" else expected[0]
+    names = model.labels if strategy else head.classes_
+    assert found == pytest.approx(dict(zip(names, expected, strict=True)), abs=1e-4)
