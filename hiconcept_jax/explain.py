@@ -44,6 +44,7 @@ def _explain(call: Call) -> None:
     if flags.method is None and flags.concept is None and flags.workdir:
         _by_concepts(call._replace(overrides=overrides), texts, page)
     else:
+        require(flags.between is None, "--between needs a run's --workdir, and no --method.")
         _by_words(call._replace(overrides=overrides), texts, methods, page)
 
 
@@ -52,7 +53,8 @@ def _by_concepts(call: Call, texts: list[str], page: Path | None) -> None:
     from hiconcept_jax.report.explanation_terminal import print_explanation
     from hiconcept_jax.stages.library import load_run
 
-    found = load_run(call.flags.workdir, call.overrides).explain_all(texts)
+    between = call.flags.between and [name.strip() for name in call.flags.between.split(",")]
+    found = load_run(call.flags.workdir, call.overrides).explain_all(texts, between)
     show = (lambda one: _print_json([one])) if call.flags.json else print_explanation
     _deliver(found, show, render_html, page)
 
@@ -118,6 +120,7 @@ main = Command(
         "text_column": "The column of --input that holds the texts.",
         "method": f"Explains by words, with one or more of: {','.join(PHRASE_METHODS)}.",
         "concept": "With a run: the id of a concept whose score --method explains.",
+        "between": "With a run: two classes, as A,B, whose margin the account explains.",
         "html": "Also writes the explanations to this page.",
     },
     {"json": "Prints one JSON object for each text and method."},

@@ -23,7 +23,7 @@ def _train(call: Call) -> None:
         if call.flags.workdir
         else default_workdir(name, chosen, workload.fingerprint)
     )
-    print_run(train(settings, workload, folder)[1])
+    print_run(train(settings, workload, folder)[1].report)
     print(f"Saved in {folder}. Open {folder / 'report.html'}")
 
 

@@ -39,6 +39,7 @@ class WordRelevance(NamedTuple):
     text: str
     words: list[Word]
     read: Bool[np.ndarray, " W"]  # False where truncation cut a word off. It then scores 0.
+    tokens: Int[np.ndarray, " W"]  # How many the model makes of each word.
     scores: Float[np.ndarray, " W"]
     states: Float[np.ndarray, "W D"]  # What the model makes of each word in this text.
     margin: float
@@ -56,13 +57,12 @@ def margins(
     """Returns each row's margin, and the two classes that it is between."""
     logits = head(*one_position(vectors))
     if head.output.has_one_logit:
-        logits = jnp.concatenate([-logits, logits], axis=1) / (
-            1 if head.output is Output.REGRESSION else 2
-        )
+        logits = jnp.concatenate([-logits, logits], axis=1) / 2
     best = jax.lax.top_k(jnp.pad(logits, ((0, 0), (0, 1)), constant_values=-jnp.inf), 2)[1]
-    if head.output in (Output.MULTI_LABEL, Output.REGRESSION):
-        first = best[:, 0] if head.output is Output.MULTI_LABEL else jnp.ones_like(best[:, 0])
-        best = jnp.stack([first, jnp.full_like(first, NO_CLASS)], axis=1)
+    if head.output is Output.MULTI_LABEL:
+        best = best.at[:, 1].set(NO_CLASS)
+    if head.output is Output.REGRESSION:
+        best = best.at[:].set(jnp.array([1, 0]))
     classes = jnp.where(classes[:, :1] == NO_CLASS, best, classes)
     own, other = (jax.nn.one_hot(column, logits.shape[1]) for column in classes.T)
     return jnp.sum(logits * (own - other), axis=1), classes
@@ -125,6 +125,7 @@ def word_relevance(
                 texts[row],
                 words,
                 read,
+                owners.sum(axis=1),
                 np.empty(0),
                 np.empty(0),
                 float(totals[place]),

@@ -12,6 +12,7 @@ from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.describe.concept_effects import ConceptRecord
+from hiconcept_jax.describe.text_account import TextAccount
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.forward import run_batches
 from hiconcept_jax.storage.store import activation_set
@@ -48,6 +49,7 @@ class Explanation:
     recovered: bool  # Whether the concepts alone give the classifier's prediction.
     truncated: bool
     notes: list[str]
+    account: TextAccount | None = None  # By word concepts, where the run has them.
 
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self))

@@ -4,23 +4,25 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from hiconcept_jax.core.scoring import Measurements
 from hiconcept_jax.describe.concept_effects import ConceptRecord
 from hiconcept_jax.describe.highlights import Example
 from hiconcept_jax.evidence.mistakes import Errors, Fix, chosen_classes
+from hiconcept_jax.evidence.statistics import correlation, normal_quantile
 from hiconcept_jax.models.reading import Reading
-from hiconcept_jax.text.excerpts import Segment, clip, readable, segments
+from hiconcept_jax.text.excerpts import Segment, clip, excerpt, readable
 from hiconcept_jax.text.keywords import Keyword
 
 # With the templates' clipping of names and words, these keep any page under 5 MB.
 MOST_CARDS = 40
 MOST_ROWS = 600
 ROW_CHARACTERS = 600
-_EXAMPLES_EACH, _EXCERPT_CHARACTERS = 3, 240
+_EXAMPLES_EACH = 3
 _CLOUD_WORDS = 20
 _MOST_WRONG_ROWS = 2 * MOST_ROWS // 3
+_MOST_PARTS, _LEAST_CORRELATION = 3, 0.15
 _LEADS_ABOVE = 0.01  # In probability.
 
 
@@ -37,6 +39,8 @@ class Card:
     cloud: list[Keyword]
     phrase: str
     examples: list[Quote]
+    # The word concepts that it rises with, each with Pearson's r.
+    made_of: list[tuple[int, float]] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,15 +79,20 @@ def card(
     examples: Sequence[Example],
     train: Reading,
     source_rows: Int[np.ndarray, " N"],
+    made_of: list[tuple[int, float]],
 ) -> Card:
     """Quotes a concept's first examples, which were found among those training rows."""
     distinct = {example.text: example for example in examples if example.relevance.any()}
     quotes = [
-        Quote(int(source_rows[e.row]), train.classifier.name(train.decisions[e.row]), _excerpt(e))
+        Quote(
+            int(source_rows[e.row]),
+            train.classifier.name(train.decisions[e.row]),
+            excerpt(e.text, e.words, e.relevance),
+        )
         for e in list(distinct.values())[:_EXAMPLES_EACH]
     ]
     phrase = readable(examples[0].phrase) if examples else ""
-    return Card(concept, sorted(keywords[:_CLOUD_WORDS]), phrase, quotes)
+    return Card(concept, sorted(keywords[:_CLOUD_WORDS]), phrase, quotes, made_of)
 
 
 def table_rows(
@@ -115,14 +124,11 @@ def table_rows(
     return [describe(place) for place in sorted(places)]
 
 
-def _excerpt(example: Example) -> list[Segment]:
-    """Quotes whole words around the most relevant one."""
-    text, words, peak = example.text, example.words, example.words[example.relevance.argmax()]
-    earliest = min(peak.start - _EXCERPT_CHARACTERS // 2, len(text) - _EXCERPT_CHARACTERS)
-    start = next(word.start for word in words if word.start >= earliest or word is peak)
-    limit = start + _EXCERPT_CHARACTERS
-    inside = [i for i, word in enumerate(words) if start <= word.start and word.end <= limit]
-    end = words[inside[-1]].end if inside else limit
-    spans = [(words[i].start - start, words[i].end - start) for i in inside]
-    found = segments(text[start:end], spans, example.relevance[inside].tolist())
-    return [("… ", 0)] * (start > words[0].start) + found + [(" …", 0)] * (end < words[-1].end)
+def parts_of(
+    presence: Float[np.ndarray, " N"], shares: Float[np.ndarray, "N W"]
+) -> list[tuple[int, float]]:
+    """Lists the word concepts whose share of a text rises with a concept, beyond chance."""
+    chance = np.tanh(normal_quantile(shares.shape[1]) / np.sqrt(max(len(shares) - 3, 1)))
+    found = [(i, correlation(presence, column) or 0.0) for i, column in enumerate(shares.T)]
+    clear = [(i, round(r, 2)) for i, r in found if r > max(chance, _LEAST_CORRELATION)]
+    return sorted(clear, key=lambda part: -part[1])[:_MOST_PARTS]

@@ -29,9 +29,16 @@ class Wording:
         return Corpus(self.documents)
 
     def keywords(
-        self, concepts: ConceptModel, boosts: Sequence[Mapping[str, float]] | None = None
+        self,
+        concepts: ConceptModel,
+        boosts: Sequence[Mapping[str, float]] | None = None,
+        strengths: Mapping[str, float] | None = None,
     ) -> list[list[Keyword]]:
-        """Returns each concept's keywords. `boosts` scale terms by their measured relevance."""
+        """Returns each concept's keywords.
+
+        `boosts` scale terms by their relevance to each concept, and `strengths` by their
+        relevance to the prediction, so that words which the model ignores sink.
+        """
         rows = self.rows.activations
         if self.rows.token_level:
             table, starts, positions = self._occurrences
@@ -41,6 +48,9 @@ class Wording:
         else:
             table = self._by_text
             scores = table.excess(top_texts(scoring.presence(concepts, rows)), _TEXT_CAUTION)
+        if strengths and not self.rows.token_level:
+            by_word = {self._shown.get(key, key): value for key, value in strengths.items()}
+            scores = scores * np.array([by_word.get(word, 1.0) for word in table.words])
         shown = [
             {self._shown.get(key, key): factor for key, factor in boost.items()}
             for boost in boosts or [{}] * concepts.count

@@ -4,8 +4,10 @@ from rich.table import Table
 from rich.text import Text
 
 from hiconcept_jax.attribution.phrases.game import Span
+from hiconcept_jax.describe.text_account import TextAccount
 from hiconcept_jax.report.explanation import ExplanationView, SideBySide, WordExplanationView
 from hiconcept_jax.report.terminal import console, plain_table, printable
+from hiconcept_jax.report.waterfall import shaded, steps
 
 _HIGHLIGHTS = ((0.7, "bold black on #ffaf00"), (0.4, "black on #ffd75f"), (0.2, "black on #ffffaf"))
 
@@ -17,9 +19,12 @@ def print_explanation(explanation: ExplanationView) -> None:
         text.append(
             printable(piece), next((style for least, style in _HIGHLIGHTS if score >= least), "")
         )
-    screen.print(text)
+    screen.print(_shaded(explanation.account) if explanation.account else text)
     predicted = (printable(explanation.predicted or "no label"), "bold")
     screen.print(Text.assemble("Predicted ", predicted, f" ({printable(explanation.likeliest)})"))
+    if explanation.account:
+        print_waterfall(explanation.account)
+        screen.print(Text("Inside the model", "bold"))
     for note in explanation.notes:
         screen.print(Text(printable(note), "yellow"))
     table = plain_table()
@@ -37,6 +42,36 @@ def print_explanation(explanation: ExplanationView) -> None:
 # Amber speaks for the target and blue against it, from these shares of the largest score on.
 _SHADES = ((0.7, "#ffaf00", "#5fafff"), (0.4, "#ffd75f", "#87d7ff"), (0.15, "#ffffaf", "#d7ffff"))
 _WORDS_SHOWN = 5
+_BAR_CELLS = 16
+
+
+def print_waterfall(account: TextAccount) -> None:
+    screen, table = console(), plain_table("Part", "Its words here")
+    table.add_column("Estimate", justify="right", no_wrap=True)
+    table.add_column("", no_wrap=True)
+    table.add_column("By deleting", no_wrap=True)
+    for step in steps(account):
+        left = min(round(step.left * _BAR_CELLS), _BAR_CELLS - 1)
+        bar = " " * left + ("█" * (round(step.right * _BAR_CELLS) - left) or "▏")
+        part, measured = step.concept, ""
+        if part and part.measured is not None:
+            measured = f"{part.measured:+.2f}" + " flips" * bool(part.flips)
+        table.add_row(
+            *(Text(printable(cell)) for cell in (step.label, step.words, f"{step.value:+.2f}")),
+            Text(bar, _SHADES[0][1] if step.value > 0 else _SHADES[0][2]),
+            measured,
+        )
+    screen.print(table)
+    screen.print(printable(f"+ speaks for {account.toward}, and - for {account.against}."))
+    for note in account.notes:
+        screen.print(Text(note, "yellow"))
+    screen.print()
+
+
+def _shaded(account: TextAccount) -> Text:
+    return Text.assemble(
+        *((printable(piece), _style(level / 4)) for piece, level in shaded(account))
+    )
 
 
 def print_side_by_side(text: SideBySide) -> None:

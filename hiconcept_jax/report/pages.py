@@ -3,20 +3,22 @@
 import base64
 import functools
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
 from markupsafe import Markup, escape
 
+from hiconcept_jax.report import waterfall
 from hiconcept_jax.text.excerpts import clip, readable
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
-def render_page(page: str, /, **values: Any) -> bytes:
-    """Renders templates/`page`.html with `page`.css and `page`.js inlined."""
-    style, script = _read("base.css") + _read(f"{page}.css"), _read(f"{page}.js")
+def render_page(page: str, styles: Sequence[str] = (), /, **values: Any) -> bytes:
+    """Renders templates/`page`.html with `page`.css, `page`.js and any further styles inlined."""
+    style, script = "".join(map(_read, ("base.css", f"{page}.css", *styles))), _read(f"{page}.js")
     policy = (
         f"default-src 'none'; img-src data:; style-src {_hash(style)}; "
         f"script-src {_hash(script)}; base-uri 'none'; form-action 'none'"
@@ -52,6 +54,7 @@ def _environment() -> jinja2.Environment:
         "number": "{:,.0f}".format,
         "decimal": "{:.3f}".format,
     }
+    environment.globals |= {"shaded": waterfall.shaded, "steps": waterfall.steps}
     return environment
 
 

@@ -11,6 +11,7 @@ from jaxtyping import UInt8
 
 from hiconcept_jax.core.descent import LossCurves
 from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.describe.account import Account
 from hiconcept_jax.describe.concept_effects import ConceptRecords
 from hiconcept_jax.describe.evaluation import RunMetrics
 from hiconcept_jax.describe.report_content import MOST_CARDS, ROW_CHARACTERS, ReportContent
@@ -40,12 +41,15 @@ class RunReport:
     phases: list[LossCurves]
     patches: bytes = b""  # A PNG file, for a model of pictures.
     verification: Verification | None = None
+    account: Account | None = None
 
 
 def render_report(report: RunReport) -> bytes:
     cards, verified = report.concepts.concepts[:MOST_CARDS], report.verification
     return render_page(
         "report",
+        ("account.css",),
+        account=report.account,
         run=report.heading,
         metrics=report.metrics,
         phases=report.phases,

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from hiconcept_jax.describe.account import Account
 from hiconcept_jax.describe.concept_effects import ConceptRecord
 from hiconcept_jax.describe.evaluation import RunMetrics
 from hiconcept_jax.evidence.simulation import StudyResults
@@ -16,7 +17,7 @@ from hiconcept_jax.evidence.statistics import Effect
 from hiconcept_jax.evidence.verification import Verification, WordTest
 from hiconcept_jax.report.run_page import RunReport
 
-_KEYWORDS_SHOWN = 7
+_KEYWORDS_SHOWN, _WORD_CONCEPTS_SHOWN = 7, 10
 # Control characters could move the cursor, and direction overrides could reorder the line.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -38,6 +39,10 @@ def printable(text: str) -> str:
 def print_run(report: RunReport) -> None:
     metrics, found = report.metrics, report.concepts
     rows, screen = metrics.test_rows, console()
+    if report.account:
+        print_account(report.account)
+        screen.print("\nConcepts inside the model:")
+    shown = [concept for concept in found.concepts if concept.backed]
     table = plain_table()
     table.add_column("Concept", justify="right")
     table.add_column("Keywords")
@@ -45,7 +50,7 @@ def print_run(report: RunReport) -> None:
     table.add_column(f"Flips of {rows}", justify="right")
     table.add_column("CACE", justify="right")
     table.add_column("Erasure", justify="right")
-    for concept in found.concepts:
+    for concept in shown:
         table.add_row(
             str(concept.id),
             Text(", ".join(concept.keywords[:_KEYWORDS_SHOWN])),
@@ -54,19 +59,52 @@ def print_run(report: RunReport) -> None:
             f"{concept.cace:.3f}",
             f"{concept.erasure:.3f}",
         )
-    screen.print(table)
-    if any(concept.doubtful for concept in found.concepts):
+    if shown:
+        screen.print(table)
+    if any(concept.doubtful for concept in shown):
         screen.print("? The real model or the concept's own top texts disagree. See the report.")
-    for line in (*_hidden_lines(found.hidden), *_metric_lines(metrics)):
+    for line in (
+        *_hidden_lines(found.hidden, len(found.concepts) - len(shown)),
+        *_metric_lines(metrics),
+    ):
         screen.print(line)
 
 
-def _hidden_lines(hidden: list[ConceptRecord]) -> list[str]:
+def print_account(account: Account) -> None:
+    screen, proof = console(), account.account
+    if not account.concepts:
+        screen.print("No word has any measurable part in this model's predictions.")
+        return
+    table = plain_table("Word concept", "Pushes toward")
+    table.add_column("Share", justify="right")
+    table.add_column("In texts", justify="right")
+    for concept in account.concepts[:_WORD_CONCEPTS_SHOWN]:
+        sentence = ("1st: ", "2nd: ")[concept.field] * account.paired
+        table.add_row(
+            Text(printable(sentence + ", ".join(concept.keywords[:_KEYWORDS_SHOWN]))),
+            Text(printable(concept.pushes_toward or "depends")),
+            f"{concept.share:.1%}",
+            f"{concept.reach:.0%}",
+        )
+    screen.print(table)
+    screen.print(
+        f"{len(account.concepts)} word concepts hold {proof.covered:.0%} of the relevance, in "
+        f"{proof.words:.0%} of the words.\nDeleting a text's three leading concepts flips "
+        f"{proof.flip_rate:.0%} of {proof.texts} unseen texts; as many random words flip "
+        f"{proof.control_flip_rate:.0%}."
+    )
+    if not proof.borne_out:
+        screen.print(Text("That is no clear lead, so read these concepts as a guess.", "yellow"))
+
+
+def _hidden_lines(hidden: list[ConceptRecord], unbacked: int) -> list[str]:
     notes = [
         f"the context concept, whose removal flips {concept.flips}"
         for concept in hidden
         if concept.status == "context"
     ]
+    if unbacked:
+        notes.append(f"{unbacked} that the real model does not back")
     if dead := sum(concept.status == "dead" for concept in hidden):
         notes.append(f"{dead} without impact")
     return [f"Not shown: {'; '.join(notes)}."] if notes else []

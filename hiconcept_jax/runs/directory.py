@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import io
 import itertools
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,9 +20,12 @@ from hiconcept_jax.data.csv_writing import csv_lines
 from hiconcept_jax.data.examples import SPLITS, Examples
 from hiconcept_jax.data.readers.local import read_table
 from hiconcept_jax.data.settings import DataSettings
+from hiconcept_jax.describe.account import Account
 from hiconcept_jax.describe.concept_effects import ConceptRecords
 from hiconcept_jax.describe.evaluation import RunMetrics
 from hiconcept_jax.describe.report_content import ReportContent
+from hiconcept_jax.describe.settings import AccountSettings
+from hiconcept_jax.describe.word_concepts import WordConcepts
 from hiconcept_jax.evidence.mistakes import Fix
 from hiconcept_jax.evidence.verification import Verification
 from hiconcept_jax.models.reading import Reading
@@ -36,9 +40,12 @@ SETTINGS = "settings.json"
 CHECKPOINTS = "checkpoints"
 FITTED = f"{CHECKPOINTS}/concepts"
 PAGE, VERIFICATION, CONCEPTS = "report.html", "verify.json", "concepts.json"
+ACCOUNT, WORD_CONCEPTS = "account.json", "word_concepts.json"
 _METRICS, _CONTENT, _LOSSES = "metrics.json", "report.json", "losses.json"
 _REMOVALS, _PATCHES = "removals.npz", "patches.png"
-_RESULTS = (_METRICS, CONCEPTS, "predictions.csv", PAGE, CHECKPOINTS)
+_RESULTS = (_METRICS, CONCEPTS, "predictions.csv", PAGE, CHECKPOINTS, ACCOUNT, WORD_CONCEPTS)
+
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,6 +77,21 @@ def saved_settings(folder: Path) -> Settings:
     header = read_header(folder)
     settings = stored_settings(header.settings).replace({"model.revision": header.model_commit})
     return dataclasses.replace(settings, hosts=HostSettings())
+
+
+def settings_to_resume(folder: Path, settings: Settings) -> tuple[Settings, dict[str, Any]]:
+    """Returns the settings to run with, and those to store.
+
+    A run that was stored without the account's settings stays without an account, unless one
+    of them is changed.
+    """
+    stored = dataclasses.asdict(settings)
+    predates = (folder / SETTINGS).is_file() and "account" not in read_header(folder).settings
+    if not predates or settings.account != AccountSettings():
+        return settings, stored
+    logger.info("This run has no account. To add one, set account.seed=1 or use a new --workdir.")
+    del stored["account"]
+    return settings.replace({"account.tokens": 0}), stored
 
 
 @contextlib.contextmanager
@@ -121,6 +143,7 @@ class RunResults:
     report: RunReport
     measured: Measurements
     fixes: list[Fix]
+    word_concepts: WordConcepts | None
 
 
 def heading_of(settings: Settings, class_names: Sequence[str], output: Output) -> Heading:
@@ -141,6 +164,11 @@ def write_results(folder: Path, results: RunResults, examples: Examples, reading
         header = [field.name for field in dataclasses.fields(Fix)]
         rows = sorted(map(dataclasses.astuple, results.fixes))
         files.write_bytes(folder / "errors.csv", csv_lines(header, rows))
+    if report.account:
+        files.write_record(folder / WORD_CONCEPTS, results.word_concepts)
+        files.write_record(folder / ACCOUNT, report.account)
+    else:
+        files.remove(folder / ACCOUNT, folder / WORD_CONCEPTS)
     if report.patches:
         files.write_bytes(folder / _PATCHES, report.patches)
     files.write_record(folder / _METRICS, report.metrics)
@@ -163,7 +191,12 @@ def read_report(folder: Path) -> RunReport:
         phases=files.read_record(folder / _LOSSES, _Losses).phases,
         patches=patches.read_bytes() if patches.exists() else b"",
         verification=files.read_record(verified, Verification) if verified.exists() else None,
+        account=read_account(folder),
     )
+
+
+def read_account(folder: Path) -> Account | None:
+    return files.read_record(folder / ACCOUNT, Account) if (folder / ACCOUNT).exists() else None
 
 
 def read_predictions(folder: Path, count: int) -> tuple[list[str], Float[np.ndarray, "n C"]]:

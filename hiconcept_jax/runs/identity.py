@@ -6,7 +6,14 @@ from hiconcept_jax.runs.settings import Settings, flatten
 
 # Each setting that came after the first release, with the value that behaves as that did.
 # While it has that value it is in no identity, so what was stored before it still resumes.
-LATER_SETTINGS: dict[str, Any] = {"data.split_column": "", "model.revision": ""}
+LATER_SETTINGS: dict[str, Any] = {
+    "data.split_column": "",
+    "model.revision": "",
+    "account.tokens": 0,
+    "account.count": 32,
+    "account.layer": -1,
+    "account.seed": 0,
+}
 
 
 class Scope(NamedTuple):
@@ -22,7 +29,7 @@ RUN = Scope(
     ("",),
     without=(
         *("cache_dir", "checkpoint_seconds", "model.name", "model.revision", "data.source"),
-        *("hosts.", "compare.", "verify.", "naming.", "phrases."),
+        *("hosts.", "compare.", "verify.", "naming.", "phrases.", "account."),
     ),
 )
 STORE = Scope(("model.layer", "model.dtype"), drop="model.")

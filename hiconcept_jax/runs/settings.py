@@ -15,6 +15,7 @@ from hiconcept_jax.concepts.settings import ConceptSettings
 from hiconcept_jax.core.errors import UserError, require, require_choice, unknown_choice
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.describe.naming import NamingSettings
+from hiconcept_jax.describe.settings import AccountSettings
 from hiconcept_jax.evidence.settings import ScoreSettings, VerifySettings
 from hiconcept_jax.models.settings import FinetuneSettings, ModelSettings
 
@@ -66,6 +67,7 @@ class Settings:
     data: DataSettings = dataclasses.field(default_factory=DataSettings)
     finetune: FinetuneSettings = dataclasses.field(default_factory=FinetuneSettings)
     concepts: ConceptSettings = dataclasses.field(default_factory=ConceptSettings)
+    account: AccountSettings = dataclasses.field(default_factory=AccountSettings)
     scores: ScoreSettings = dataclasses.field(default_factory=ScoreSettings)
     hosts: HostSettings = dataclasses.field(default_factory=HostSettings)
     verify: VerifySettings = dataclasses.field(default_factory=VerifySettings)

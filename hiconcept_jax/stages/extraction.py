@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import jax
@@ -66,11 +66,13 @@ class Extracted:
         return announce(check_predictions(probabilities, labels, model.output, model.class_names))
 
 
-def extract(workload: Workload, cache: Path | None, gradients_too: bool = False) -> Extracted:
+def extract(
+    workload: Workload, cache: Path | None, gradients_too: bool = False, ready: Sequence[Shard] = ()
+) -> Extracted:
     """Opens the workload's store, and fills it first where it is incomplete.
 
-    Without a cache it writes nothing. `gradients_too` says
-    that the disk must have room for `training_gradients` too.
+    Without a cache it writes nothing. `gradients_too` says that the disk must have room for
+    `training_gradients` too. The rows of the `ready` shards are not run again.
     """
     texts, model = workload.examples.texts, workload.model
     store = (
@@ -79,7 +81,7 @@ def extract(workload: Workload, cache: Path | None, gradients_too: bool = False)
         else None
     )
     if not store:
-        shards = _in_memory(workload)
+        shards = _in_memory(workload, ready)
     elif store.complete:
         logger.info("Reusing the activations in %s", store.folder)
     else:
@@ -87,7 +89,7 @@ def extract(workload: Workload, cache: Path | None, gradients_too: bool = False)
         with files.locked(store.folder, wait=True):
             store.refresh()
             if not store.complete:
-                _complete(store, workload, copies=1 + gradients_too)
+                _complete(store, workload, ready, copies=1 + gradients_too)
     reading = Reading.of(workload.classifier, model.layer, texts, store.shards if store else shards)
     if reading.truncated.any():
         logger.info(
@@ -147,24 +149,27 @@ def fill(store: Store, batches: Iterator[Shard], description: str) -> None:
     store.refresh()
 
 
-def _in_memory(workload: Workload) -> list[Shard]:
+def _in_memory(workload: Workload, ready: Sequence[Shard]) -> list[Shard]:
     count, shards = len(workload.examples.texts), []
     with progress_bar("Extracting", count, "text") as bar:
-        for shard in _batches(workload, np.arange(count), lambda positions: None):
+        for shard in _batches(workload, np.arange(count), ready, lambda positions: None):
             shards.append(shard)
             bar.update(len(shard.rows))
     _check_split(activation_set(shards), workload, "Use model.dtype=float32.")
     return [_join(shards)]
 
 
-def _complete(store: Store, workload: Workload, copies: int) -> None:
+def _complete(store: Store, workload: Workload, ready: Sequence[Shard], copies: int) -> None:
     began = time.monotonic()
     store.remove_leftovers()
     logger.info("Extracting %d texts into %s", len(store.missing_rows()), store.folder)
     resources.require_memory(workload.classifier.weight_bytes)
     width = copies * workload.classifier.width
     batches = _batches(
-        workload, store.missing_rows(), lambda n: resources.require_disk(store.folder, n, width)
+        workload,
+        store.missing_rows(),
+        ready,
+        lambda n: resources.require_disk(store.folder, n, width),
     )
     fill(store, batches, "Extracting")
     fix = f"Use model.dtype=float32, or delete {store.folder} and run again."
@@ -176,10 +181,17 @@ def _complete(store: Store, workload: Workload, copies: int) -> None:
 
 
 def _batches(
-    workload: Workload, missing: Int[np.ndarray, " n"], require_room: Callable[[int], None]
+    workload: Workload,
+    missing: Int[np.ndarray, " n"],
+    ready: Sequence[Shard],
+    require_room: Callable[[int], None],
 ) -> Iterator[Shard]:
     """Tokenises a block of texts while the one before it runs, so tokens never pile up."""
     layer = workload.model.layer
+    for shard in ready:
+        if np.isin(shard.rows, missing).all():
+            missing = missing[~np.isin(missing, shard.rows)]
+            yield shard
     blocks = [missing[i : i + _BLOCK_ROWS] for i in range(0, len(missing), _BLOCK_ROWS)]
     for rows, inputs in zip(
         blocks, prefetched(functools.partial(_prepare, workload), blocks), strict=True

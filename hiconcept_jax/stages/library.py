@@ -12,14 +12,18 @@ import numpy as np
 from hiconcept_jax.attribution.phrases.explaining import explain_words
 from hiconcept_jax.attribution.phrases.masking import Concept, MaskedText
 from hiconcept_jax.attribution.phrases.methods import require_applicable
+from hiconcept_jax.attribution.relevance import NO_CLASS, word_relevance
 from hiconcept_jax.concepts.methods import stored_classes
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.errors import require, require_choice
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.data.load import texts_in
 from hiconcept_jax.data.settings import DataSettings
+from hiconcept_jax.describe.account import Account
 from hiconcept_jax.describe.concept_effects import ConceptRecord, ConceptRecords
 from hiconcept_jax.describe.explaining import explain_texts
+from hiconcept_jax.describe.text_account import TextAccount, account_for_texts
+from hiconcept_jax.describe.word_concepts import WordConcepts
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.forward import activations_of
@@ -32,7 +36,9 @@ from hiconcept_jax.runs.config_files import load_settings
 from hiconcept_jax.runs.directory import (
     CONCEPTS,
     FITTED,
+    WORD_CONCEPTS,
     RunHeader,
+    read_account,
     read_header,
     read_predictions,
     read_report,
@@ -60,16 +66,22 @@ class Run:
     concepts: ConceptModel
     live: list[ConceptRecord]
     report: Callable[[], RunReport]
+    account: Account | None = None  # That of the data set, by word concepts.
+    word_concepts: WordConcepts | None = None
 
-    def explain(self, text: str) -> ExplanationView:
+    def explain(self, text: str, between: Sequence[str] | None = None) -> ExplanationView:
         require(isinstance(text, str), "explain takes one text. For several, use explain_all.")
-        return next(self.explain_all([text]))
+        return next(self.explain_all([text], between))
 
-    def explain_all(self, texts: Any) -> Iterator[ExplanationView]:
+    def explain_all(
+        self, texts: Any, between: Sequence[str] | None = None
+    ) -> Iterator[ExplanationView]:
         """Yields one explanation for each text, in order, as they become ready.
 
-        `texts` is a list, a Series, a DataFrame or a `datasets.Dataset`.
+        `texts` is a list, a Series, a DataFrame or a `datasets.Dataset`. `between` names the
+        two classes whose margin the account explains, or one label of a multi-label model.
         """
+        classes = self._classes(between)
         require(not isinstance(texts, str), "explain_all takes a list. For one text, use explain.")
         texts = read_other(
             texts_in,
@@ -80,10 +92,33 @@ class Run:
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             some = texts[start : start + _TEXTS_AT_ONCE]
             layer, pairs = self.settings.model.layer, bool(self.settings.data.pair_column)
-            for found in explain_texts(
-                self.classifier, layer, self.concepts, self.live, some, pairs
-            ):
-                yield ExplanationView(**vars(found))
+            found = explain_texts(self.classifier, layer, self.concepts, self.live, some, pairs)
+            accounts = self._accounts([one.text for one in found], classes)
+            for one, account in zip(found, accounts, strict=True):
+                yield ExplanationView(**vars(dataclasses.replace(one, account=account)))
+
+    def _accounts(self, texts: list[str], classes: tuple[int, int]) -> Sequence[TextAccount | None]:
+        if not (self.account and self.word_concepts):
+            return [None] * len(texts)
+        found = word_relevance(self.classifier, texts, self.word_concepts.layer, classes)
+        return account_for_texts(
+            self.classifier, self.word_concepts, self.account.keywords, found, self.account.middle
+        )
+
+    def _classes(self, between: Sequence[str] | None) -> tuple[int, int]:
+        if between is None:
+            return NO_CLASS, NO_CLASS
+        names, output = self.classifier.class_names, self.classifier.output
+        asked = [between] if isinstance(between, str) else list(between)
+        require(self.account, "between needs a run with an account, and this one has none.")
+        require(output is not Output.REGRESSION, "A regression has no classes to choose between.")
+        for name in asked:
+            require_choice("class", name, names)
+        if output is Output.MULTI_LABEL:
+            require(len(asked) == 1, "For a multi-label model, between takes one label.")
+            return names.index(asked[0]), NO_CLASS
+        require(len(asked) == len(set(asked)) == 2, "between takes two different classes.")
+        return names.index(asked[0]), names.index(asked[1])
 
     def __repr__(self) -> str:
         place = repr(str(self.folder)) if self.folder else "in memory"
@@ -124,9 +159,18 @@ def run_concepts(
     given = GivenModel(model, tokenizer, class_names)
     settings, classifier, location = open_given(settings, given, folder and settings.cache)
     workload = workload_of(settings, classifier, location, None if named else data)
-    concepts, report = train(settings, workload, folder)
-    settings = dataclasses.replace(settings, model=workload.model)
-    return Run(folder, settings, classifier, concepts, report.concepts.concepts, lambda: report)
+    concepts, results = train(settings, workload, folder)
+    settings, report = dataclasses.replace(settings, model=workload.model), results.report
+    return Run(
+        folder,
+        settings,
+        classifier,
+        concepts,
+        report.concepts.concepts,
+        lambda: report,
+        report.account,
+        results.word_concepts,
+    )
 
 
 def load_run(
@@ -175,7 +219,9 @@ def load_run(
     classifier.class_names = header.class_names
     concepts = checkpoints.load_module(folder / FITTED, stored_classes())
     live = files.read_record(folder / CONCEPTS, ConceptRecords).concepts
-    return Run(folder, settings, classifier, concepts, live, functools.partial(read_report, folder))
+    report, account = functools.partial(read_report, folder), read_account(folder)
+    word_concepts = files.read_record(folder / WORD_CONCEPTS, WordConcepts) if account else None
+    return Run(folder, settings, classifier, concepts, live, report, account, word_concepts)
 
 
 def _predicts_alike(classifier: Classifier, folder: Path) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jax
+import numpy as np
 
 from hiconcept_jax.concepts.floors import BELOW_FLOORS, fit_above_floors
 from hiconcept_jax.concepts.methods import stored_classes
@@ -39,10 +40,12 @@ from hiconcept_jax.runs.directory import (
     claim,
     heading_of,
     read_report,
+    settings_to_resume,
     write_results,
 )
 from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.runs.sources import source_of
+from hiconcept_jax.stages.accounting import Accounted, account_for
 from hiconcept_jax.stages.extraction import Extracted, extract, training_gradients
 from hiconcept_jax.stages.opening import Workload
 from hiconcept_jax.stages.progress import CheckpointMonitor, ProgressMonitor, announce
@@ -63,13 +66,14 @@ class Fitted(NamedTuple):
 
 def train(
     settings: Settings, workload: Workload, folder: Path | None
-) -> tuple[ConceptModel, RunReport]:
+) -> tuple[ConceptModel, RunResults]:
     """Fits and describes the concepts. It saves and resumes only if it is given a folder."""
     settings, classifier = dataclasses.replace(settings, model=workload.model), workload.classifier
     with contextlib.ExitStack() as stack:
         if folder:
+            settings, stored = settings_to_resume(folder, settings)
             header = RunHeader(
-                settings=dataclasses.asdict(settings),
+                settings=stored,
                 fingerprint=workload.fingerprint,
                 classifier_fingerprint=classifier.fingerprint,
                 model_location=workload.location,
@@ -79,16 +83,20 @@ def train(
                 model_commit=classifier.commit,
             )
             stack.enter_context(claim(folder, header))
-        extracted = extract(workload, folder and settings.cache, settings.concepts.needs_gradients)
+        cache = folder and settings.cache
+        accounted, ready = account_for(workload, settings.account, cache)
+        extracted = extract(workload, cache, settings.concepts.needs_gradients, ready)
         warnings = extracted.check_predictions()
         if not (fitted := folder and _finished_fit(folder)):
             fitted = fit(extracted, settings, folder and folder / CHECKPOINTS)
             logger.info("Fitted %d concepts in %.1f s", fitted.concepts.count, fitted.seconds)
-        results = describe(extracted, fitted, settings, warnings + announce(fitted.warnings))
+        results = describe(
+            extracted, fitted, accounted, settings, warnings + announce(fitted.warnings)
+        )
         if folder:
             checkpoints.save_module(folder / FITTED, fitted.concepts)
             write_results(folder, results, extracted.examples, extracted.reading)
-    return fitted.concepts, results.report
+    return fitted.concepts, results
 
 
 def fit(extracted: Extracted, settings: Settings, saved_in: Path | None) -> Fitted:
@@ -128,7 +136,11 @@ def score(
 
 
 def describe(
-    extracted: Extracted, fitted: Fitted, settings: Settings, warnings: list[str]
+    extracted: Extracted,
+    fitted: Fitted,
+    accounted: Accounted | None,
+    settings: Settings,
+    warnings: list[str],
 ) -> RunResults:
     """Computes all that a run reports. It writes nothing."""
     concepts, examples, dead_below = (
@@ -141,15 +153,18 @@ def describe(
     live = live_concepts(extracted.split("validation"), concepts, measured, dead_below)
     carded = live[:MOST_CARDS]
     quoted = highlights.top_examples(wording.rows, concepts, carded, len(examples.texts))
-    keywords = wording.keywords(concepts, highlights.boosts(quoted, concepts.count))
+    strengths = accounted.concepts.strengths if accounted else {}
+    keywords = wording.keywords(concepts, highlights.boosts(quoted, concepts.count), strengths)
     names = name_concepts(settings.naming, [words_of(keywords[i]) for i in carded])
     records = describe_concepts(
         test, concepts, measured, metrics, keywords, live, dict(zip(carded, names, strict=True))
     )
     warnings = warnings + announce(doubts_about_dead(records.hidden, dead_below))
 
-    test_rows = test, extracted.labels("test"), extracted.source_rows("test"), measured, live
-    errors, fixes = analyse_errors(*test_rows)
+    test_rows = test, extracted.labels("test"), extracted.source_rows("test"), measured
+    backed = [concept.id for concept in records.concepts if concept.backed]
+    errors, fixes = analyse_errors(*test_rows, backed)
+    made_of = _made_of(extracted, concepts, accounted)
     train_rows = extracted.source_rows("train")
     content = ReportContent(
         model=_model_title(settings),
@@ -160,10 +175,11 @@ def describe(
         restated_share=restated_share(records.concepts),
         keeps_residual=concepts.keeps_residual,
         cards=[
-            report_content.card(i, keywords[i], quoted[i], wording.rows, train_rows) for i in carded
+            report_content.card(i, keywords[i], quoted[i], wording.rows, train_rows, made_of[i])
+            for i in carded
         ],
         errors=errors,
-        rows=table_rows(*test_rows, fixes),
+        rows=table_rows(*test_rows, backed, fixes),
         middle=test.middle,
     )
     patches = highlights.top_patches(test, concepts, carded)
@@ -174,8 +190,23 @@ def describe(
         content,
         fitted.curves,
         b"" if patches is None else patches_png(patches, [f"Concept {i}" for i in carded]),
+        account=accounted.account if accounted else None,
     )
-    return RunResults(report, measured, list(fixes.values()))
+    return RunResults(
+        report, measured, list(fixes.values()), accounted.concepts if accounted else None
+    )
+
+
+def _made_of(
+    extracted: Extracted, concepts: ConceptModel, accounted: Accounted | None
+) -> list[list[tuple[int, float]]]:
+    if not accounted:
+        return [[]] * concepts.count
+    rows, shares = (
+        extracted.reading.activations.subset(np.array(accounted.rows)),
+        np.array(accounted.shares),
+    )
+    return [report_content.parts_of(own, shares) for own in scoring.presence(concepts, rows).T]
 
 
 def _finished_fit(folder: Path) -> Fitted | None:

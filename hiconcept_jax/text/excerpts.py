@@ -3,10 +3,14 @@
 import re
 from collections.abc import Sequence
 
+import numpy as np
+from jaxtyping import Float
+
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
+from hiconcept_jax.text.words import Word
 
 _LINE_BREAKS = re.compile(r"(?:<br\s*/?>)+")
-_LEVELS = 3
+_LEVELS, _EXCERPT_CHARACTERS = 3, 240
 Segment = tuple[str, int]  # A stretch of text, and its highlight from 0 (none) to 3.
 
 
@@ -19,6 +23,19 @@ def segments(text: str, spans: Sequence[tuple[int, int]], scores: Sequence[float
             found += [(text[done:start], 0), (text[start:end], level)]
             done = end
     return [(readable(part), level) for part, level in [*found, (text[done:], 0)] if part]
+
+
+def excerpt(text: str, words: Sequence[Word], scores: Float[np.ndarray, " W"]) -> list[Segment]:
+    """Quotes whole words around the one with the highest score."""
+    peak = words[int(scores.argmax())]
+    earliest = min(peak.start - _EXCERPT_CHARACTERS // 2, len(text) - _EXCERPT_CHARACTERS)
+    start = next(word.start for word in words if word.start >= earliest or word is peak)
+    limit = start + _EXCERPT_CHARACTERS
+    inside = [i for i, word in enumerate(words) if start <= word.start and word.end <= limit]
+    end = words[inside[-1]].end if inside else limit
+    spans = [(words[i].start - start, words[i].end - start) for i in inside]
+    found = segments(text[start:end], spans, scores[inside].tolist())
+    return [("… ", 0)] * (start > words[0].start) + found + [(" …", 0)] * (end < words[-1].end)
 
 
 def readable(text: str) -> str:

@@ -1,0 +1,112 @@
+"""The account of one text: baseline + each concept's contribution + remainder = the margin."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from hiconcept_jax.attribution.relevance import NO_CLASS, WordRelevance
+from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.describe.word_concepts import NO_CONCEPT, WordConcepts
+from hiconcept_jax.evidence.deletions import LEADING, after_deleting, contributions_of
+from hiconcept_jax.models.classifier import Classifier
+
+
+@dataclasses.dataclass(frozen=True)
+class Contribution:
+    id: int
+    keywords: list[str]
+    contribution: float  # An estimate: the sum of its words' scores.
+    words: list[int]
+    # For the leading concepts: how far the margin really falls when those words are deleted.
+    measured: float | None
+    flips: bool | None
+
+
+@dataclasses.dataclass(frozen=True)
+class TextAccount:
+    text: str
+    predicted: str
+    toward: str  # What a positive score speaks for.
+    against: str  # What a negative one speaks for.
+    words: list[str]
+    offsets: list[tuple[int, int]]
+    scores: list[float]
+    margin: float
+    baseline: float  # What no word carries.
+    remainder: float  # What the words of no concept carry.
+    concepts: list[Contribution]  # By falling contribution.
+    notes: list[str]
+
+
+def account_for_texts(
+    classifier: Classifier,
+    concepts: WordConcepts,
+    keywords: Mapping[int, list[str]],
+    found: Sequence[WordRelevance],
+    middle: float = 0.0,
+) -> list[TextAccount]:
+    """Groups each text's raw relevance by concept, and deletes the leading concepts' words."""
+    found = [concepts.calibrated(one) for one in found]
+    members = [concepts.members(one) for one in found]
+    sums = [contributions_of(o, m, concepts.count) for o, m in zip(found, members, strict=True)]
+    tested = [
+        (row, concept)
+        for row, own in enumerate(sums)
+        for concept in np.argsort(-np.abs(own), kind="stable")[:LEADING].tolist()
+        if own[concept]
+    ]
+    margins, flips = after_deleting(
+        classifier, [found[r] for r, _ in tested], [members[r] == c for r, c in tested], middle
+    )
+    effects = {
+        (row, concept): (found[row].margin - float(margin), bool(flipped))
+        for (row, concept), margin, flipped in zip(tested, margins, flips, strict=True)
+    }
+
+    def account(row: int) -> TextAccount:
+        one, own = found[row], members[row]
+        parts = [
+            Contribution(
+                concept,
+                keywords[concept],
+                float(sums[row][concept]),
+                np.flatnonzero(own == concept).tolist(),
+                *effects.get((row, concept), (None, None)),
+            )
+            for concept in np.argsort(-sums[row], kind="stable").tolist()
+            if concept in own
+        ]
+        baseline = one.margin - float(one.scores.sum())
+        return TextAccount(
+            one.text,
+            classifier.outcome(one.probabilities)[0],
+            *_sides(classifier, one),
+            words=[word.text for word in one.words],
+            offsets=[(word.start, word.end) for word in one.words],
+            scores=one.scores.tolist(),
+            margin=one.margin,
+            baseline=baseline,
+            remainder=float(one.scores[own == NO_CONCEPT].sum()),
+            concepts=parts,
+            notes=_doubts(classifier.output, one, baseline, parts),
+        )
+
+    return [account(row) for row in range(len(found))]
+
+
+def _sides(classifier: Classifier, one: WordRelevance) -> tuple[str, str]:
+    first, second = (classifier.class_names[index] for index in one.classes)
+    return first, f"not {first}" if one.classes[1] == NO_CLASS else second
+
+
+def _doubts(
+    output: Output, one: WordRelevance, baseline: float, parts: Sequence[Contribution]
+) -> list[str]:
+    notes = []
+    has_level = output in (Output.REGRESSION, Output.MULTI_LABEL)
+    if not has_level and (one.margin - baseline) * one.margin <= 0:
+        notes.append("The words do not account for this prediction: it rests on the baseline.")
+    if any(part.contribution * (part.measured or 0) < 0 for part in parts):
+        notes.append("One deletion goes against its estimate. Believe the deletion.")
+    return notes

@@ -1,0 +1,62 @@
+"""Lays out a text's account: its coloured words, and the steps from nothing to the margin."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from hiconcept_jax.describe.text_account import Contribution, TextAccount
+from hiconcept_jax.text.excerpts import clip, readable
+
+_CONCEPTS_SHOWN, _WORDS_SHOWN, _KEYWORDS_SHOWN, _LEVELS = 6, 4, 3, 3
+
+
+class Step(NamedTuple):
+    label: str
+    value: float
+    # The bar's ends, from 0 to 1 across the chart.
+    left: float
+    right: float
+    concept: Contribution | None
+    words: str  # The concept's strongest words in this text.
+
+
+def steps(account: TextAccount) -> list[Step]:
+    """Returns a step for each part, and last the margin, which is their sum."""
+    largest = sorted(account.concepts, key=lambda part: -abs(part.contribution))[:_CONCEPTS_SHOWN]
+    others = [part.contribution for part in account.concepts if part not in largest]
+    parts: list[tuple[str, float, Contribution | None]] = [("Baseline", account.baseline, None)]
+    parts += [
+        (clip(", ".join(part.keywords[:_KEYWORDS_SHOWN]), 40), part.contribution, part)
+        for part in account.concepts
+        if part in largest
+    ]
+    if others:
+        parts.append((f"{len(others)} more concept{'s' * (len(others) > 1)}", sum(others), None))
+    parts.append(("Other words", account.remainder, None))
+    levels = np.cumsum([0, *(value for _, value, _ in parts)])
+    places = ((levels - levels.min()) / (np.ptp(levels) or 1)).tolist()
+    ends = [*itertools.pairwise(places), (places[0], places[-1])]
+    return [
+        Step(label, value, min(span), max(span), part, _strongest(account, part) if part else "")
+        for (label, value, part), span in zip(
+            [*parts, ("Margin", account.margin, None)], ends, strict=True
+        )
+    ]
+
+
+def shaded(account: TextAccount) -> Iterator[tuple[str, int]]:
+    """Yields the whole text in order, each stretch with a signed level from -3 to 3."""
+    largest, done = max(map(abs, account.scores), default=0) or 1, 0
+    for (start, end), score in zip(account.offsets, account.scores, strict=True):
+        if level := min(int(np.sqrt(abs(score) / largest) * (_LEVELS + 0.5)), _LEVELS):
+            yield readable(account.text[done:start]), 0
+            yield account.text[start:end], level if score > 0 else -level
+            done = end
+    yield readable(account.text[done:]), 0
+
+
+def _strongest(account: TextAccount, part: Contribution) -> str:
+    ranked = sorted(part.words, key=lambda place: -abs(account.scores[place]))
+    return clip(", ".join(list(dict.fromkeys(account.words[i] for i in ranked))[:_WORDS_SHOWN]), 60)
