@@ -16,7 +16,7 @@ def get_config() -> ConfigDict:
     config.compare.methods = (
         *("hedge", "cd", "acd", "leave_one_out", "gradient", "integrated_gradients"),
         *("cell_decomposition", "attention", "lime", "kernel_shap", "sample_shapley"),
-        *("l_shapley", "c_shapley", "partition_shap"),
+        *("l_shapley", "c_shapley", "partition_shap", "relevance"),
     )
     config.compare.seeds = ("0",)
     config.data.max_rows = 1200
