@@ -1,22 +1,28 @@
 """Which words of a text make a concept present in it."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
 from hiconcept_jax.attribution.lrp import transformer_attribution
 from hiconcept_jax.attribution.queries import pooled_vectors
-from hiconcept_jax.attribution.rollout import rollout
+from hiconcept_jax.attribution.rollout import rollout, signed_directions
+from hiconcept_jax.core import sharding
 from hiconcept_jax.core.batching import padded_length
 from hiconcept_jax.core.concept_model import ConceptModel
+from hiconcept_jax.core.layers import inverse_length
 from hiconcept_jax.core.scoring import full_precision
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Classifier, Inputs
 from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.text.edits import replace_words
-from hiconcept_jax.text.words import overlaps, split_words, word_scores
+from hiconcept_jax.text.words import Word, overlaps, split_words, word_scores
 
 _MOST_AT_ONCE = 4  # Concepts that share a forward pass. Each count is compiled apart.
 MOST_CALLS = 32  # For one text. Where it has more words, neighbours are deleted together.
@@ -25,19 +31,60 @@ _ASSUMED_DEPTH = 12  # The adapter does not know its model's.
 
 
 class Rule(NamedTuple):
-    tokens: Callable[..., Float[Array, "k P"]] | None  # None: occlusion.
+    """A way to lead a pooled concept back to words."""
+
+    # From a classifier, a batch of one text, the concepts and their ids. None: occlusion.
+    tokens: Callable[..., Float[np.ndarray, "P k"]] | None
     # The work for one text, in forward passes.
     shared_passes: int
     passes_per_concept: int
+    signed: bool = False  # Whether tokens' scores are parts of a sum, so that a word adds its own.
 
 
-LRP = Rule(transformer_attribution, 3, 3)
-ROLLOUT = Rule(rollout, 2, 1)
+def _by_attention(
+    rule: Callable[..., Array],
+    classifier: Classifier,
+    tokens: Any,
+    concepts: ConceptModel,
+    ids: Int[np.ndarray, " k"],
+) -> Float[np.ndarray, "P k"]:
+    size = 1 if len(ids) == 1 else _MOST_AT_ONCE
+    groups = np.pad(ids, (0, -len(ids) % size), mode="edge").reshape(-1, size)
+    scores = [np.asarray(rule(classifier.body, tokens, concepts, group)) for group in groups]
+    return np.concatenate(scores)[: len(ids)].T
+
+
+def _by_trace(
+    classifier: Classifier, tokens: Any, concepts: ConceptModel, ids: Int[np.ndarray, " k"]
+) -> Float[np.ndarray, "P k"]:
+    """Shares each concept's cosine among the tokens, in one forward and one backward pass."""
+    traces = (classifier.trace(tokens, 0, Partial(_cosine, concepts, i)) for i in ids[:, None])
+    return np.stack([sharding.to_host(trace.relevance)[0] for trace in traces], axis=1)
+
+
+def _cosine(
+    concepts: ConceptModel, ids: Int[Array, " 1"], vectors: Float[Array, "1 D"]
+) -> Float[Array, " 1"]:
+    """Returns a concept's cosine, with its denominator held constant like a norm's."""
+    centred = vectors - concepts.mean
+    direction = signed_directions(concepts, vectors[0], ids)
+    return jnp.sum(centred * jax.lax.stop_gradient(direction * inverse_length(centred)), axis=1)
+
+
+LINEARIZED = Rule(_by_trace, 0, 2, signed=True)
+LRP = Rule(functools.partial(_by_attention, transformer_attribution), 3, 3)
+ROLLOUT = Rule(functools.partial(_by_attention, rollout), 2, 1)
 OCCLUSION = Rule(None, MOST_CALLS, 0)
 
 
-def rule_for(classifier: Classifier) -> Rule:
-    """Returns the best rule that the classifier allows for pooled concepts."""
+def rule_for(classifier: Classifier, linearized: bool = True) -> Rule:
+    """Returns the best rule that the classifier allows for pooled concepts.
+
+    `linearized=False` rules out `LINEARIZED`, for a run whose keywords were ranked without it.
+    """
+    # Occlusion was ahead on a PyTorch model, and the two have not been compared on the LSTM.
+    if linearized and classifier.can(Ability.GRADIENTS) and not classifier.can(Ability.LSTM_GATES):
+        return LINEARIZED
     if classifier.can(Ability.ENCODER_BLOCKS):
         return LRP
     return ROLLOUT if classifier.can(Ability.ATTENTION) else OCCLUSION
@@ -50,6 +97,7 @@ def concept_relevance(
     texts: Sequence[str],
     ids: Sequence[Sequence[int]],
     rule: Rule | None = None,
+    linearized: bool = True,
 ) -> list[Float[np.ndarray, "W k"]]:
     """For each text, a row for each of its `split_words` and a column for each of its `ids`.
 
@@ -61,7 +109,7 @@ def concept_relevance(
     ]
     if not (classifier.can(Ability.TEXT) and len(texts)):
         return found
-    inputs, rule = classifier.prepare(texts), rule or rule_for(classifier)
+    inputs, rule = classifier.prepare(texts), rule or rule_for(classifier, linearized)
     if layer == LAST_LAYER and not classifier.can(Ability.WORDS):
         return found  # A pooled picture has no words to lead back to.
     for row, text in enumerate(texts):
@@ -76,8 +124,10 @@ def concept_relevance(
         elif rule.tokens is None:
             found[row] = _scaled(occlusion(classifier, concepts, text, offsets)[:, own])
         else:
-            scores = _by_token(rule.tokens, classifier, _alone(inputs, row), concepts, own)
-            found[row] = _scaled(word_scores(split_words(text), offsets, scores))
+            with full_precision():
+                scores = rule.tokens(classifier, _alone(inputs, row), concepts, own)
+            by_word = _positive_sums if rule.signed else word_scores
+            found[row] = _scaled(by_word(split_words(text), offsets, scores))
     return found
 
 
@@ -95,29 +145,25 @@ def forward_cost(classifier: Classifier, length: int) -> float:
     return float(depth * length * (24 * width**2 + 4 * length * width))
 
 
-def relevance_cost(classifier: Classifier, layer: int, length: int, count: int = 1) -> float:
+def relevance_cost(
+    classifier: Classifier, layer: int, length: int, count: int = 1, linearized: bool = True
+) -> float:
     """Roughly the operations of `concept_relevance` for one text and `count` concepts."""
     if not classifier.can(Ability.TEXT):
         return 0.0
     forward = forward_cost(classifier, _padded(length))
     if layer != LAST_LAYER:
         return forward * layer / classifier.depth
-    rule = rule_for(classifier)
+    rule = rule_for(classifier, linearized)
     return forward * (rule.shared_passes + rule.passes_per_concept * count)
 
 
-def _by_token(
-    rule: Callable[..., Array],
-    classifier: Any,
-    tokens: Any,
-    concepts: ConceptModel,
-    ids: Int[np.ndarray, " k"],
-) -> Float[np.ndarray, "P k"]:
-    size = 1 if len(ids) == 1 else _MOST_AT_ONCE
-    groups = np.pad(ids, (0, -len(ids) % size), mode="edge").reshape(-1, size)
-    with full_precision():
-        scores = [np.asarray(rule(classifier.body, tokens, concepts, group)) for group in groups]
-    return np.concatenate(scores)[: len(ids)].T
+def _positive_sums(
+    words: Sequence[Word], offsets: Int[np.ndarray, "p 2"], parts: Float[np.ndarray, "P k"]
+) -> Float[np.ndarray, "W k"]:
+    """Sums each word's tokens, and keeps the positive sums. Words that share a token split it."""
+    owners = overlaps(words, offsets).astype(np.float32)
+    return np.maximum(owners / np.maximum(owners.sum(axis=0), 1) @ parts[: len(offsets)], 0)
 
 
 def _alone(inputs: Inputs, row: int) -> Any:

@@ -62,6 +62,7 @@ def explain_texts(
     live: Sequence[ConceptRecord],
     texts: Sequence[str],
     expects_pairs: bool,
+    linearized: bool = True,
 ) -> list[Explanation]:
     """Explains each text by the live concepts that are present in it."""
     texts = list(map(whole_characters, texts))
@@ -79,7 +80,7 @@ def explain_texts(
         [i for i in np.argsort(-effect, kind="stable").tolist() if i in described and codes[i]]
         for effect, codes in zip(effects, presence, strict=True)
     ]
-    relevances = concept_relevance(classifier, layer, concepts, texts, ids)
+    relevances = concept_relevance(classifier, layer, concepts, texts, ids, linearized=linearized)
 
     explanations = []
     for row, (text, own, relevance) in enumerate(zip(texts, ids, relevances, strict=True)):

@@ -38,11 +38,16 @@ class Example(NamedTuple):
 
 
 def top_examples(
-    reading: Reading, concepts: ConceptModel, ids: Sequence[int], extracted: int
+    reading: Reading,
+    concepts: ConceptModel,
+    ids: Sequence[int],
+    extracted: int,
+    linearized: bool = True,
 ) -> dict[int, list[Example]]:
     """Returns each concept's examples, strongest first, and at least one if it is ever present.
 
-    The work is kept to a share of what it took to extract that many texts.
+    The work is kept to a share of what it took to extract that many texts. `linearized` is as
+    in `concept_words.rule_for`.
     """
     classifier, texts = reading.classifier, reading.texts
     presence = scoring.presence(concepts, reading.activations)
@@ -50,12 +55,12 @@ def top_examples(
     lengths = classifier.prepare(texts).lengths if runs_again else reading.activations.lengths
     queues = {i: _candidates(presence[:, i], lengths) for i in ids}
     if runs_again:
-        queues = _within_budget(reading, queues, lengths, extracted)
+        queues = _within_budget(reading, queues, lengths, extracted, linearized)
 
     found = {}
     for i, places in queues.items():
         places = sorted(places, key=lambda place: -presence[place, i])
-        columns = _relevance(reading, concepts, i, np.array(places, int))
+        columns = _relevance(reading, concepts, i, np.array(places, int), linearized)
         found[i] = [
             Example(row, texts[row], float(score), split_words(texts[row]), column[:, 0])
             for row, score, column in zip(places, presence[places, i], columns, strict=True)
@@ -140,7 +145,11 @@ def _candidates(presence: Float[np.ndarray, " N"], lengths: Int[np.ndarray, " N"
 
 
 def _within_budget(
-    reading: Reading, queues: dict[int, list[int]], lengths: Int[np.ndarray, " N"], extracted: int
+    reading: Reading,
+    queues: dict[int, list[int]],
+    lengths: Int[np.ndarray, " N"],
+    extracted: int,
+    linearized: bool,
 ) -> dict[int, list[int]]:
     """Deals texts to the concepts in rounds, until the budget is spent."""
     classifier, layer = reading.classifier, reading.layer
@@ -150,7 +159,10 @@ def _within_budget(
     for turn in range(_MOST_EXAMPLES):
         for i, queue in queues.items():
             if turn < len(queue):
-                left -= concept_words.relevance_cost(classifier, layer, int(lengths[queue[turn]]))
+                length = int(lengths[queue[turn]])
+                left -= concept_words.relevance_cost(
+                    classifier, layer, length, linearized=linearized
+                )
                 if left < 0 and turn > 0:
                     return dealt
                 dealt[i].append(queue[turn])
@@ -158,12 +170,18 @@ def _within_budget(
 
 
 def _relevance(
-    reading: Reading, concepts: ConceptModel, concept: int, rows: Int[np.ndarray, " n"]
+    reading: Reading,
+    concepts: ConceptModel,
+    concept: int,
+    rows: Int[np.ndarray, " n"],
+    linearized: bool,
 ) -> list[Float[np.ndarray, "W 1"]]:
     classifier, texts = reading.classifier, [reading.texts[row] for row in rows]
     if not (reading.token_level and classifier.can(Ability.TEXT) and texts):
         layer, ids = reading.layer, [[concept]] * len(texts)
-        return concept_words.concept_relevance(classifier, layer, concepts, texts, ids)
+        return concept_words.concept_relevance(
+            classifier, layer, concepts, texts, ids, linearized=linearized
+        )
     codes = scoring.token_codes(concepts, reading.activations.subset(rows))
     return [
         concept_words.code_relevance(text, offsets, own[:, [concept]])

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +11,13 @@ from hiconcept_jax.attribution.queries import pooled_vectors
 from hiconcept_jax.attribution.rollout import rollout
 from hiconcept_jax.concepts.linear import Projection
 from hiconcept_jax.core.layers import Affine
+from hiconcept_jax.describe.explaining import explain_texts
+from hiconcept_jax.describe.highlights import top_examples
+from hiconcept_jax.models.abilities import Ability
+from hiconcept_jax.models.body import Body
+from hiconcept_jax.models.forward import run_batches
 from hiconcept_jax.models.loading.dispatch import load_classifier
+from hiconcept_jax.models.reading import Reading
 from hiconcept_jax.models.scratch.transformer import Transformer
 from hiconcept_jax.models.settings import ModelSettings, Sizes
 from hiconcept_jax.models.tokenizing.tokens import Tokens
@@ -94,7 +102,9 @@ def test_prompted_rollout_matches_torch(family, tmp_path):
             for word in split_words(TEXT)
         ]
     )
-    [found] = concept_words.concept_relevance(classifier, -1, concepts, [TEXT], [[0]])
+    [found] = concept_words.concept_relevance(
+        classifier, -1, concepts, [TEXT], [[0]], linearized=False
+    )
     np.testing.assert_allclose(found[:, 0], by_word / by_word.max(), atol=2e-3)
 
 
@@ -130,7 +140,13 @@ def test_lrp_conserves_relevance_and_gives_padding_none(bert):
 
 
 @pytest.mark.parametrize(
-    "layer, rule", [(-1, concept_words.LRP), (-1, concept_words.OCCLUSION), (1, None)]
+    "layer, rule",
+    [
+        (-1, concept_words.LINEARIZED),
+        (-1, concept_words.LRP),
+        (-1, concept_words.OCCLUSION),
+        (1, None),
+    ],
 )
 def test_every_rule_meets_the_contract(bert, layer, rule):
     _, classifier, concepts = bert
@@ -142,6 +158,62 @@ def test_every_rule_meets_the_contract(bert, layer, rule):
     assert both.min() >= 0 and both.max(axis=0).tolist() == [1, 1]
     np.testing.assert_allclose(both[:, 1:], one, atol=1e-2)
     assert long[:14].any() and not long[14:].any()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_linearized_rule_finds_a_planted_word(bert, sign):
+    """The concept is what one word adds. Its code is negative if its direction is turned round."""
+    classifier, plain = bert[1], "the film was the story of this actor"
+    text = plain.replace("story", "superb")
+    mean, planted = jnp.asarray(pooled_vectors(classifier, [plain, text]))
+    direction = sign * (planted - mean)[None]
+    concepts = Projection(mean, direction, direction.T)
+    [found] = concept_words.concept_relevance(classifier, -1, concepts, [text], [[0]])
+    assert text.split()[found.argmax()] == "superb"
+    assert found.min() >= 0 and found.max() == 1
+
+
+def test_a_signed_rule_adds_a_words_tokens_before_it_drops_the_negative(bert):
+    _, classifier, concepts = bert
+    parts = np.array([[9], [3], [-2], [4], [1], [-2], [9]], np.float32)  # With [CLS] and [SEP].
+    rule = concept_words.LINEARIZED._replace(tokens=lambda *_: parts)
+    [found] = concept_words.concept_relevance(
+        classifier, -1, concepts, ["films good plots"], [[0]], rule
+    )
+    assert found[:, 0].tolist() == [0.25, 1, 0]
+
+
+@pytest.mark.parametrize(
+    "abilities, rule, otherwise",
+    [
+        (Body.abilities | {Ability.ATTENTION, Ability.ENCODER_BLOCKS}, "LINEARIZED", "LRP"),
+        (Body.abilities | {Ability.ATTENTION}, "LINEARIZED", "ROLLOUT"),
+        (Body.abilities, "LINEARIZED", "OCCLUSION"),
+        (Body.abilities | {Ability.LSTM_GATES}, "OCCLUSION", "OCCLUSION"),
+        ({Ability.WORDS, Ability.TOKENS}, "OCCLUSION", "OCCLUSION"),
+    ],
+)
+def test_each_kind_of_model_gets_its_rule(abilities, rule, otherwise):
+    classifier = SimpleNamespace(can=abilities.__contains__)
+    assert concept_words.rule_for(classifier) is getattr(concept_words, rule)
+    assert concept_words.rule_for(classifier, linearized=False) is getattr(concept_words, otherwise)
+
+
+@pytest.mark.parametrize(
+    "linearized, rule, passes", [(True, concept_words.LINEARIZED, 2), (False, concept_words.LRP, 6)]
+)
+def test_examples_explanations_and_costs_follow_the_choice(bert, linearized, rule, passes):
+    _, classifier, concepts = bert
+    [expected] = concept_words.concept_relevance(classifier, -1, concepts, [TEXT], [[0]], rule)
+    shards = list(run_batches(classifier, classifier.prepare([TEXT]), -1))
+    reading = Reading.of(classifier, -1, [TEXT], shards)
+    [example] = top_examples(reading, concepts, [0], 1, linearized)[0]
+    np.testing.assert_allclose(example.relevance, expected[:, 0])
+    live = [SimpleNamespace(id=0, name=None, keywords=[])]
+    [found] = explain_texts(classifier, -1, concepts, live, [TEXT], False, linearized)
+    np.testing.assert_allclose(found.concepts[0].scores, expected[:, 0], atol=1e-4)
+    cost = concept_words.relevance_cost(classifier, -1, 32, linearized=linearized)
+    assert cost == passes * concept_words.forward_cost(classifier, 32)
 
 
 def test_occlusion_is_the_fall_of_the_cosine(bert):
