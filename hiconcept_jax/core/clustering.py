@@ -40,7 +40,7 @@ def _merge(weighted: Float[np.ndarray, "N D"], count: int) -> Float[np.ndarray, 
     lengths = np.linalg.norm(sums, axis=1)
 
     def losses(group: int) -> Float[np.ndarray, " N"]:
-        joint = lengths[group] ** 2 + lengths**2 + 2 * sums @ sums[group]
+        joint = lengths[group] ** 2 + lengths**2 + 2 * (sums @ sums[group])
         lost = lengths[group] + lengths - np.sqrt(joint.clip(0))
         return np.where(alive & (np.arange(len(sums)) != group), lost, np.inf)
 
