@@ -114,6 +114,21 @@ def test_tcvae_terms():
     assert float(same) == pytest.approx(3 * math.log(100), rel=1e-4)
 
 
+def test_grounded_leaves_empty_the_concepts_that_it_has_no_points_for():
+    values = np.tile(VALUES[:3], (20, 1))
+    concepts = hc.fit(KEY, values, HEAD, "grounded", 6)
+    held = np.asarray(concepts.encode(values)).any(axis=0)
+    assert held.tolist() == [True] * 3 + [False] * 3
+    np.testing.assert_allclose(concepts.decode(concepts.encode(values)), values, atol=1e-4)
+    scores = hc.score(concepts, HEAD, values)
+    assert not any(scores.concept_cace[3:]) and np.isfinite(scores.concept_erasure).all()
+
+
+def test_grounded_accepts_the_weights_that_it_does_not_use():
+    other = hc.fit(KEY, VALUES, HEAD, "grounded", 6, impact_weight=9.0, distinctness_weight=9.0)
+    np.testing.assert_array_equal(other.directions, fitted("grounded").detectors)
+
+
 def test_the_control_never_moves_its_directions():
     brief = hc.fit(KEY, VALUES, HEAD, "random", 6, steps=1)
     np.testing.assert_array_equal(brief.directions, fitted("random").directions)

@@ -1,5 +1,6 @@
 """The paper's motivating case: "hot" only keeps company with "mess", which decides the class."""
 
+import itertools
 import shutil
 
 import jax
@@ -7,8 +8,10 @@ import numpy as np
 import pytest
 
 import hiconcept_jax as hc
+from hiconcept_jax.runs.directory import CHECKPOINTS
 from hiconcept_jax.stages.extraction import extract
 from hiconcept_jax.stages.opening import open_workload
+from hiconcept_jax.storage import checkpoints
 from hiconcept_jax.text.edits import insert_phrase
 from tests.support.runs import Project, command, random_texts, read_csv, read_json, write_csv
 
@@ -78,6 +81,25 @@ def test_grounded_chooses_a_layer_and_leaves_the_real_model_in_place(project):
     assert project.train("chosen", concepts__method="grounded") == 0
     assert read_json(project.folder / "chosen/settings.json")["settings"]["model"]["layer"] == 1
     assert read_json(project.folder / "chosen/metrics.json")["recovering_accuracy"] == 1
+
+
+def test_grounded_finishes_a_run_that_stopped_in_a_phase_it_does_not_have(project):
+    run = project.folder / "stopped"
+    checkpoints.save_step(run / CHECKPOINTS / "impact", 50, [np.ones((4, 16))])
+    shutil.copy(project.folder / "run/settings.json", run)
+    assert project.train("stopped", concepts__method="grounded", model__layer=0) == 0
+    assert read_json(run / "concepts.json") == read_json(project.folder / "run/concepts.json")
+    page = (run / "report.html").read_text(encoding="utf-8")
+    assert "The fit" in page and "Losses:" not in page
+
+
+def test_grounded_reports_on_more_concepts_than_there_are_states(project):
+    texts = [[" ".join(words)] for words in itertools.product(["mess", "good"], repeat=6)]
+    source = write_csv(project.folder / "few.csv", ["text"], texts)  # Two words in six places.
+    flags = {"data__source": source, "data__label_column": "none", "concepts__count": 16}
+    assert project.train("few", concepts__method="grounded", model__layer=0, **flags) == 0
+    used = np.asarray(hc.load_run(project.folder / "few").concepts.directions).any(axis=1)
+    assert len(used) == 16 and 0 < used.sum() <= 12
 
 
 def test_a_pooled_run_is_verified_by_its_keywords(project, capsys):
