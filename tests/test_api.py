@@ -66,3 +66,19 @@ def test_multi_label_scores_count_every_label():
 def test_bad_input_is_named(call, message):
     with pytest.raises(hc.UserError, match=message):
         call()
+
+
+def test_the_root_logger_is_left_to_the_application(tmp_path):
+    program = """
+import logging, pathlib, sys
+import numpy as np
+import hiconcept_jax as hc
+from hiconcept_jax.storage import checkpoints
+hc.fit, hc.run_concepts
+path = pathlib.Path(sys.argv[1])
+checkpoints.save_module(path, np.ones(2))
+checkpoints.load_module(path, [])
+print(logging.root.handlers, logging.root.level)
+"""
+    call = [sys.executable, "-c", program, str(tmp_path / "saved")]
+    assert subprocess.check_output(call, text=True).strip() == "[] 30"

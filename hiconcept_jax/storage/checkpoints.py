@@ -1,16 +1,16 @@
 """Orbax checkpoints: of a training state, and of a finished module."""
 
+import contextlib
 import dataclasses
 import errno
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from orbax.checkpoint import v1 as ocp
 
 from hiconcept_jax.core import sharding
 from hiconcept_jax.core.errors import UserError
@@ -19,6 +19,25 @@ from hiconcept_jax.storage import files
 Tree = TypeVar("Tree")
 
 logger = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def _root_logger_kept() -> Iterator[None]:
+    """Keeps Orbax from configuring the root logger, which is the application's to configure.
+
+    Orbax logs through absl, which calls `logging.basicConfig` whenever the root has no handler.
+    So the root is lent the handler that Python falls back on in that case.
+    """
+    with contextlib.ExitStack() as stack:
+        if not logging.root.handlers:
+            handler = logging.lastResort or logging.NullHandler()
+            logging.root.addHandler(handler)
+            stack.callback(logging.root.removeHandler, handler)
+        yield
+
+
+with _root_logger_kept():
+    from orbax.checkpoint import v1 as ocp
 
 
 def save_step(folder: Path, step: int, state: Any) -> None:
@@ -86,6 +105,7 @@ def _steps(folder: Path) -> list[int]:
     return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
 
 
+@_root_logger_kept()
 def _save(path: Path, arrays: list[Any], metadata: dict[str, Any]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     # Host arrays, so that a checkpoint never records the devices that wrote it.
@@ -99,6 +119,7 @@ def _save(path: Path, arrays: list[Any], metadata: dict[str, Any]) -> None:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path)) from error
 
 
+@_root_logger_kept()
 def _load(path: Path) -> tuple[list[np.ndarray], Any]:
     try:
         metadata = ocp.metadata(path.absolute()).custom_metadata
