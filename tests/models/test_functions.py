@@ -9,6 +9,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 import hiconcept_jax as hc
+from hiconcept_jax.attribution.phrases.faithfulness import score_phrases
+from hiconcept_jax.attribution.phrases.methods import NotApplicable
+from hiconcept_jax.attribution.phrases.settings import PhraseSettings
 from tests.support.models import write_tiny_classifier
 from tests.support.runs import random_texts
 
@@ -102,3 +105,9 @@ def test_setfit_heads_keep_their_columns_and_names(tmp_path, strategy):
     expected = expected[:, 0, 1] if strategy == "multi-output" else expected[0]
     names = model.labels if strategy else head.classes_
     assert found == pytest.approx(dict(zip(names, expected, strict=True)), abs=1e-4)
+
+
+def test_phrase_scores_do_not_apply_to_a_regression():
+    explainer = hc.load_explainer(lambda texts: [2.5 * len(t) for t in texts], output="regression")
+    with pytest.raises(NotApplicable, match="is a regression"):
+        score_phrases(explainer.classifier, TEXTS, PhraseSettings(method="leave_one_out"), 0)

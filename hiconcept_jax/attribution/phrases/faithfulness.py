@@ -11,7 +11,7 @@ from msgspec import UNSET, UnsetType
 
 from hiconcept_jax.attribution.phrases.game import Span
 from hiconcept_jax.attribution.phrases.masking import MaskedText
-from hiconcept_jax.attribution.phrases.methods import attribute, require_applicable
+from hiconcept_jax.attribution.phrases.methods import NotApplicable, attribute, require_applicable
 from hiconcept_jax.attribution.phrases.perturbation import Scores
 from hiconcept_jax.attribution.phrases.settings import PhraseSettings
 from hiconcept_jax.attribution.queries import classify_texts
@@ -53,10 +53,11 @@ def score_phrases(
 ) -> PhraseScores:
     """Explains the first `options.texts` texts with `options.method`, and scores the result."""
     require_applicable(options.method, classifier)
-    require(
-        classifier.output is not Output.REGRESSION,
-        "AOPC and log-odds need probabilities, not a regression.",
-    )
+    if classifier.output is Output.REGRESSION:
+        raise NotApplicable(
+            "AOPC and log-odds measure a fall in probability, and this model is a regression, "
+            "which predicts a value. Its texts can still be explained with `explain`."
+        )
     rng, calls, falls, odds, cohesions = np.random.default_rng(seed), [], [], [], []
     for text in itertools.islice(_as_read(classifier, texts, options.max_words), options.texts):
         found = attribute(options.method, text, options, int(rng.integers(2**31)))
