@@ -15,11 +15,11 @@ def _verify(call: Call) -> None:
     lists = [words for group in groups if (words := [w.strip() for w in group if w.strip()])]
     start_jax(call.run_settings())
     from hiconcept_jax.report.terminal import print_verification
+    from hiconcept_jax.runs.directory import read_header
     from hiconcept_jax.stages.verifying import verify
 
-    print_verification(
-        *verify(folder, call.overrides, lists, call.flags.examples, call.flags.pairs)
-    )
+    found, live = verify(folder, call.overrides, lists, call.flags.examples, call.flags.pairs)
+    print_verification(found, live, read_header(folder).output)
     print(f"Saved in {folder / 'verify.json'}, and in the report.")
 
 

@@ -9,7 +9,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from hiconcept_jax.describe.account import Account
+from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.describe.account import Account, WordConcept
 from hiconcept_jax.describe.concept_effects import ConceptRecord
 from hiconcept_jax.describe.evaluation import RunMetrics
 from hiconcept_jax.evidence.simulation import StudyResults
@@ -82,7 +83,7 @@ def print_account(account: Account) -> None:
         sentence = ("1st: ", "2nd: ")[concept.field] * account.paired
         table.add_row(
             Text(printable(sentence + ", ".join(concept.keywords[:_KEYWORDS_SHOWN]))),
-            Text(printable(concept.pushes_toward or "depends")),
+            Text(printable(concept.pushes_toward or _several(concept, len(account.classes)))),
             f"{concept.share:.1%}",
             f"{concept.reach:.0%}",
         )
@@ -95,6 +96,10 @@ def print_account(account: Account) -> None:
     )
     if not proof.borne_out:
         screen.print(Text("That is no clear lead, so read these concepts as a guess.", "yellow"))
+
+
+def _several(concept: WordConcept, class_count: int) -> str:
+    return f"{concept.serves[0]}, …" if class_count > 2 and concept.serves else "depends"
 
 
 def _hidden_lines(hidden: list[ConceptRecord], unbacked: int) -> list[str]:
@@ -148,7 +153,7 @@ def print_study(results: StudyResults) -> None:
 _SHORTCUTS_SHOWN = 10
 
 
-def print_verification(found: Verification, live: Sequence[ConceptRecord]) -> None:
+def print_verification(found: Verification, live: Sequence[ConceptRecord], output: Output) -> None:
     screen, keywords = console(), {concept.id: concept.keywords for concept in live}
     table = plain_table("Concept", "Words", "Taken out", "Put in", "Recurs", "Verdict")
     rows: list[tuple[str, list[str], WordTest, float | None]] = [
@@ -165,11 +170,15 @@ def print_verification(found: Verification, live: Sequence[ConceptRecord]) -> No
             tested.verdict,
         )
     screen.print(table)
-    screen.print("Each effect is the mean change in probability; control words are in brackets.")
+    if output is Output.REGRESSION:
+        changed, scale = "the value", "the value"
+    else:
+        changed = "probability"
+        scale = f"log-odds ({found.agreement_in_probability or 0:.2f} in probability)"
+    screen.print(f"Each effect is the mean change in {changed}; control words are in brackets.")
     if found.agreement is not None:
         screen.print(
-            f"Predicted and real effects agree with r = {found.agreement:.2f} in log-odds "
-            f"({found.agreement_in_probability or 0:.2f} in probability), over "
+            f"Predicted and real effects agree with r = {found.agreement:.2f} in {scale}, over "
             f"{found.agreement_cases} edits of {found.texts} texts."
         )
     if found.times_control is not None:

@@ -103,7 +103,7 @@ def test_word_level_concepts_of_a_model_that_has_no_port(tmp_path):
 
 
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
-def test_a_regression_is_explained_by_its_value(tmp_path, family):
+def test_a_regression_is_explained_by_its_value(tmp_path, family, capsys):
     model = save_tiny(tmp_path / "model", family, labels=1, problem_type="regression")
     rows = [(text, 0.37 * i) for i, text in enumerate(TEXTS)]
     write_csv(tmp_path / "texts.csv", ["text", "label"], rows)
@@ -127,7 +127,11 @@ def test_a_regression_is_explained_by_its_value(tmp_path, family):
     )
     assert found.concepts[0].effect == pytest.approx(float((fall @ head.weight)[0, 0]), abs=1e-4)
     quick = ["--config.verify.seeds=0", "--config.verify.candidates=20"]
+    capsys.readouterr()
     assert command("verify", f"--workdir={tmp_path / 'run'}", *quick) == 0
+    page = (tmp_path / "run/report.html").read_text("utf-8")
+    for said in (capsys.readouterr().out, page.split('id="edits"')[1].split("</section>")[0]):
+        assert "in the value" in said and "log-odds" not in said and "probability" not in said
 
 
 def test_short_flags_name_the_model_and_the_data(project, tmp_path, capsys):
