@@ -21,7 +21,8 @@ from hiconcept_jax.text.spellings import Spellings
 from hiconcept_jax.text.words import term
 
 _KEYWORDS, _EXAMPLES, _RANKED_WORDS = 12, 3, 60
-_CONCEPTS_OF_A_CLASS, _WORDS_OF_A_CLASS = 4, 8
+_CONCEPTS_OF_A_CLASS, _WORDS_OF_A_CLASS, _CLASSES_OF_A_CONCEPT = 4, 8, 3
+_LEAST_KEYWORD, _LEAST_SERVED = 0.02, 0.05  # Beside the first keyword, and all of its relevance.
 _LEAST_DIRECTION = 0.3  # Below it, what a word speaks for depends on the text.
 _WORKED_TEXTS, _WORKED_LENGTH, _LONGEST_WORKED = 2, 40, 1500  # In texts, words and characters.
 
@@ -33,6 +34,7 @@ class WordConcept:
     share: float  # Of all relevance, with every text counting alike.
     pushes_toward: str | None
     direction: float  # 1 if all of its relevance speaks for one class; 0 if it cancels.
+    serves: list[str]  # The classes that it speaks for most.
     reach: float  # The share of texts that hold it.
     field: int  # 1 for the second sentence of a pair.
     examples: list[Quote]
@@ -198,11 +200,17 @@ def _concept(
         quotes.append(
             Quote(int(source_rows[row]), classifier.outcome(one.probabilities)[0], marked)
         )
+    ranked, total = (
+        sorted(weights, key=lambda word: -weights[word])[:_KEYWORDS],
+        sum(weights.values()),
+    )
+    served = [i for i in np.argsort(-net)[:_CLASSES_OF_A_CONCEPT] if net[i] > _LEAST_SERVED * total]
     return WordConcept(
         concept,
-        sorted(weights, key=lambda word: -weights[word])[:_KEYWORDS],
+        [word for word in ranked if weights[word] >= _LEAST_KEYWORD * weights[ranked[0]]],
         share,
-        *_direction(classifier, net, sum(weights.values())),
+        *_direction(classifier, net, total),
+        serves=[classifier.class_names[i] for i in served],
         reach=len(strengths) / len(texts),
         field=field,
         examples=quotes,

@@ -30,6 +30,7 @@ class PresentConcept:
     score: float  # Its code in this text.
     effect: float  # How far its removal lowers the probability of the prediction.
     scores: list[float]  # Each word's relevance to it, from 0 to 1.
+    backed: bool = True  # Whether the real model backs it.
 
     @property
     def label(self) -> str:
@@ -111,6 +112,7 @@ def explain_texts(
                 score=float(presence[row, i]),
                 effect=float(effects[row, i]),
                 scores=_rounded(column),
+                backed=described[i].backed,
             )
             for i, column in zip(own, relevance.T, strict=True)
         ]

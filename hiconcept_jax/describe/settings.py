@@ -8,12 +8,12 @@ from hiconcept_jax.core.errors import require
 @dataclasses.dataclass(frozen=True)
 class AccountSettings:
     tokens: int = 64_000  # The size of the sample in which word concepts are found. 0: no account.
-    count: int = 32
+    count: int = 0  # The most word concepts. 0: 32, or one for each class, up to 128.
     layer: int = -1  # That of the words' states. -1: a third of the way up.
     seed: int = 0  # Draws the sample. The run's own seed doesn't, so that runs share an account.
 
     def __post_init__(self) -> None:
         require(self.tokens >= 0, "account.tokens must be 0 or more.")
-        require(1 <= self.count <= 256, "account.count must be from 1 to 256.")
+        require(0 <= self.count <= 256, "account.count must be from 0 to 256.")
         require(self.layer >= -1, "account.layer must be -1 or a block's number.")
         require(self.seed >= 0, "account.seed must be 0 or more.")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hiconcept_jax.attribution.phrases.explaining import WordExplanation
 from hiconcept_jax.attribution.phrases.game import Span
-from hiconcept_jax.describe.explaining import Explanation
+from hiconcept_jax.describe.explaining import Explanation, PresentConcept
 from hiconcept_jax.report.pages import render_fragment
 from hiconcept_jax.text.edits import join_words
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
@@ -30,6 +30,10 @@ class ExplanationView(Explanation):
             yield self.text[start:end], score
             done = end
         yield self.text[done:].replace(PAIR_SEPARATOR, "\n"), 0.0
+
+    @property
+    def backed(self) -> list[PresentConcept]:
+        return [concept for concept in self.concepts if concept.backed]
 
     def strongest_words(self, scores: Sequence[float]) -> list[str]:
         ranked = sorted(zip(scores, self.words, strict=True), key=lambda pair: -pair[0])

@@ -32,11 +32,13 @@ def print_explanation(explanation: ExplanationView) -> None:
     table.add_column("Effect", justify="right")
     table.add_column("Keywords")
     table.add_column("Its words here")
-    for concept in explanation.concepts:
+    for concept in explanation.backed:
         words = ", ".join(explanation.strongest_words(concept.scores))
         cells = (str(concept.id), f"{concept.effect:+.3f}", concept.label, words)
         table.add_row(*(Text(printable(cell)) for cell in cells))
-    screen.print(table if explanation.concepts else "")
+    screen.print(table if explanation.backed else "", end="")
+    folded = len(explanation.concepts) - len(explanation.backed)
+    screen.print(f"Not shown: {folded} that the real model does not back.\n" * bool(folded))
 
 
 # Amber speaks for the target and blue against it, from these shares of the largest score on.

@@ -10,7 +10,7 @@ LATER_SETTINGS: dict[str, Any] = {
     "data.split_column": "",
     "model.revision": "",
     "account.tokens": 0,
-    "account.count": 32,
+    "account.count": 0,
     "account.layer": -1,
     "account.seed": 0,
 }

@@ -25,6 +25,7 @@ from hiconcept_jax.storage import files
 from hiconcept_jax.storage.store import Shard
 
 _UNSEEN_SHARE = 3 / 8  # The size of the sample that tests the account, beside account.tokens.
+_USUAL_COUNTS = 32, 128
 _SHORTEST = 12  # A text counts as at least this many tokens.
 
 logger = logging.getLogger(__name__)
@@ -90,7 +91,8 @@ def _compute(
         found = word_relevance(classifier, select(examples.texts, rows), layer, watch=watch)
     own, others = found[: len(fitted)], found[len(fitted) :]
     class_count = len(classifier.class_names)
-    concepts = fit_word_concepts(own, classifier.output, class_count, settings.count, layer)
+    count = settings.count or int(np.clip(class_count, *_USUAL_COUNTS))
+    concepts = fit_word_concepts(own, classifier.output, class_count, count, layer)
     account, shares = account_for_data(
         classifier, concepts, own, others, examples.source_rows[rows], settings.seed
     )

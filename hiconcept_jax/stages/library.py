@@ -92,7 +92,15 @@ class Run:
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             some = texts[start : start + _TEXTS_AT_ONCE]
             layer, pairs = self.settings.model.layer, bool(self.settings.data.pair_column)
-            found = explain_texts(self.classifier, layer, self.concepts, self.live, some, pairs)
+            found = explain_texts(
+                self.classifier,
+                layer,
+                self.concepts,
+                self.live,
+                some,
+                pairs,
+                linearized=bool(self.account),
+            )
             accounts = self._accounts([one.text for one in found], classes)
             for one, account in zip(found, accounts, strict=True):
                 yield ExplanationView(**vars(dataclasses.replace(one, account=account)))

@@ -152,7 +152,9 @@ def describe(
     metrics, measured, _ = score(extracted, concepts, wording, settings)
     live = live_concepts(extracted.split("validation"), concepts, measured, dead_below)
     carded = live[:MOST_CARDS]
-    quoted = highlights.top_examples(wording.rows, concepts, carded, len(examples.texts))
+    quoted = highlights.top_examples(
+        wording.rows, concepts, carded, len(examples.texts), linearized=bool(accounted)
+    )
     strengths = accounted.concepts.strengths if accounted else {}
     keywords = wording.keywords(concepts, highlights.boosts(quoted, concepts.count), strengths)
     names = name_concepts(settings.naming, [words_of(keywords[i]) for i in carded])
