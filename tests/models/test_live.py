@@ -32,6 +32,16 @@ def test_gradients_flow_under_inference_mode(tmp_path):
     np.testing.assert_allclose(found, gradient(states), atol=1e-6)
 
 
+def test_a_split_is_checked_at_the_layer_that_is_asked_for(tmp_path):
+    model = save_tiny(tmp_path, "deberta-v2", conv_kernel_size=3)
+    classifier = opened(model, tmp_path)
+    with pytest.raises(hc.UserError, match="at layer 0 do not decide"):
+        classifier.psi(0)
+    states = classifier.phi(1)(classifier.prepare(TEXTS).batch(np.arange(4), 16))
+    expected = logits_of(model, tmp_path, TEXTS)
+    np.testing.assert_allclose(classifier.psi(1)(*states), expected, atol=1e-4)
+
+
 def test_a_wrapper_that_returns_a_dict_and_takes_no_segments(tmp_path):
     class Wrapper(torch.nn.Module):
         def __init__(self, inner):

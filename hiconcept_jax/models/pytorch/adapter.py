@@ -46,7 +46,6 @@ class _Outline:
     bias: list[float] | None
     depth: int
     width: int
-    resumes: bool  # Whether ψ exists at a token-level split.
 
 
 class TorchClassifier(Classifier):
@@ -61,8 +60,9 @@ class TorchClassifier(Classifier):
     ) -> None:
         self._tokenizer_source, self._settings, self._cache_dir = tokenizer, settings, cache_dir
         self.max_length = min(settings.max_length, position_limit(config))
-        name = f"heads/{self.fingerprint}.outline.json" if cache_dir else ""
-        self._outline = outline = _Outline(**hashing.remembered(cache_dir, name, self._describe))
+        self._known: dict[str, Any] = {}
+        described = self._remembered("outline", self._describe)  # An older one has more fields.
+        outline = _Outline(*(described[field.name] for field in dataclasses.fields(_Outline)))
         self.output, self.class_names = read_head(settings.name, outline.config)
         self.abilities = frozenset(
             {Ability.TEXT, Ability.WORDS, Ability.TOKENS, *[Ability.SPLIT] * bool(outline.weight)}
@@ -105,9 +105,10 @@ class TorchClassifier(Classifier):
         if layer == LAST_LAYER:
             return self._head
         require(
-            self._outline.resumes,
-            f"In {self._settings.name}, one layer's token states do not decide the prediction "
-            "alone, so concepts can't be removed there. Use model.layer=-1.",
+            self._remembered(f"resumes_at_{layer}", lambda: self.model.can_resume(layer)),
+            f"In {self._settings.name}, the token states at layer {layer} do not decide the "
+            "prediction alone, so concepts can't be removed there. Use model.layer=-1, or try "
+            "another layer.",
         )
         return _RestInTorch(self, layer, self.output)
 
@@ -123,6 +124,13 @@ class TorchClassifier(Classifier):
     def _load(self) -> Any:
         """Returns the PyTorch module."""
 
+    def _remembered(self, fact: str, find: Callable[[], Any]) -> Any:
+        """Finds a fact about the model once, and keeps it in the cache if there is one."""
+        if fact not in self._known:
+            name = f"heads/{self.fingerprint}.{fact}.json" if self._cache_dir else ""
+            self._known[fact] = hashing.remembered(self._cache_dir, name, find)
+        return self._known[fact]
+
     def _describe(self) -> dict[str, Any]:
         model, config = self.model, self.model.module.config
         names = config.id2label
@@ -132,7 +140,7 @@ class TorchClassifier(Classifier):
             (array.tolist() for array in head) if (head := model.head()) else (None, None)
         )
         labels = {"id2label": names, "problem_type": config.problem_type}
-        return vars(_Outline(labels, weight, bias, model.depth, model.width, model.resumes))
+        return vars(_Outline(labels, weight, bias, model.depth, model.width))
 
 
 class AdaptedClassifier(TorchClassifier):

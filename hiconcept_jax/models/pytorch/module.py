@@ -43,12 +43,11 @@ class TorchModel:
         self._blocks: list[Any] = []
         self.depth = self.width = 0
         self._can_pad = self._tokens_first = False
-        first = rows_of(probe, [0])
-        self._explore(first)
+        self._probe = rows_of(probe, [0])
+        self._explore(self._probe)
         # Some models read a fixed position, such as the last, or let padding leak in.
         padded, alone = (self._run(batch)[1][-1] for batch in (probe, rows_of(probe, [1])))
         self._can_pad = np.abs(padded - alone).max() <= self.tolerance
-        self.resumes = bool(self.depth) and self._can_resume(first)
 
     def head(self) -> tuple[Float[np.ndarray, "D L"], Float[np.ndarray, " L"]] | None:
         """Returns the last linear layer, or None if the logits don't come straight from one."""
@@ -113,6 +112,18 @@ class TorchModel:
 
         with torch.inference_mode(False):  # The caller's mode would forbid the gradient.
             return self.by_group(Tokens(filler, mask, np.zeros_like(filler)), run)[0]
+
+    def can_resume(self, layer: int) -> bool:
+        """Says whether that layer's states alone decide the logits.
+
+        In BART no layer's do. DeBERTa's convolution reads the embeddings past the first block.
+        """
+        tokens = self._probe
+        try:
+            found = self.resume(layer, self.states(tokens, layer), np.asarray(tokens.mask))
+        except (ValueError, RuntimeError, IndexError):  # The placeholder tokens were refused.
+            return False
+        return bool(np.abs(found - self.run(tokens)[1]).max() <= self.tolerance)
 
     def by_group(
         self, tokens: Tokens, run: Callable[[list[int], Tokens], Any], alone: bool = False
@@ -261,15 +272,6 @@ class TorchModel:
         with torch.no_grad(), _evaluating(layer):
             outputs = to_numpy(layer(units.to(self._weight.dtype)))
         return outputs[:-1] - outputs[-1], outputs[-1]
-
-    def _can_resume(self, tokens: Tokens) -> bool:
-        """Says whether one layer's states alone decide the logits. In BART they don't."""
-        layer = self.depth - 1
-        try:
-            found = self.resume(layer, self.states(tokens, layer), np.asarray(tokens.mask))
-        except (ValueError, RuntimeError, IndexError):  # The placeholder tokens were refused.
-            return False
-        return bool(np.abs(found - self._run(tokens)[1]).max() <= self.tolerance)
 
 
 @contextlib.contextmanager
