@@ -17,6 +17,7 @@ from hiconcept_jax.models.scratch.classifier import ARCHITECTURES
 from hiconcept_jax.models.settings import ModelSettings, Sizes
 from hiconcept_jax.models.tokenizing.tokens import Tokens
 from tests.support.live import logits_of, save_tiny, state_of, tokenizer_of, torch
+from tests.support.models import VOCABULARY
 from tests.support.prompted import LABEL_WORDS, write_prompted_model
 from tests.support.runs import random_texts
 
@@ -51,6 +52,80 @@ def test_in_pytorch_the_parts_add_up_to_the_models_own_margin(tmp_path, family):
     ].tolist() and expected.min() > 1e-3
     np.testing.assert_allclose([one.margin for one in found], expected, atol=1e-4)
     np.testing.assert_allclose([one.scores.sum() for one in found], expected, atol=1e-3)
+    assert state_of(model) == before
+
+
+def assert_on_the_right_words(model, folder, classifier=None, adds_up=True):
+    """The caller has zeroed the embedding of "film", so it alone gets nothing."""
+    texts = ["film good bad", "good film bad great good", "bad great film"]
+    classifier = classifier or in_torch(model, folder)
+    found = word_relevance(classifier, texts, layer=1)
+    top = logits_of(model, folder, texts).sort(descending=True).values
+    for one, margin in zip(found, (top[:, 0] - top[:, 1]).tolist(), strict=True):
+        assert [s == 0 for s in one.scores] == [word.text == "film" for word in one.words]
+        assert one.margin == pytest.approx(margin, abs=1e-4)
+        assert not adds_up or one.scores.sum() == pytest.approx(margin, abs=2e-3)
+        (alone,) = word_relevance(classifier, [one.text], layer=1)
+        np.testing.assert_allclose(one.scores, alone.scores, atol=1e-4)
+        assert len(one.states) == len(one.words)
+        if not classifier.depth:  # The states are then the embeddings.
+            np.testing.assert_array_equal(one.states.astype(float).any(axis=1), one.scores != 0)
+
+
+def with_blank_film(folder, family):
+    model = without_constants(save_tiny(folder, family))
+    model.get_input_embeddings().weight.data[VOCABULARY.index("film")] = 0
+    model.save_pretrained(folder)
+    return model
+
+
+def test_longformer_pads_the_text_itself(tmp_path):
+    model = with_blank_film(tmp_path, "longformer")
+    assert not in_torch(model, tmp_path).depth
+    assert_on_the_right_words(model, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("family", "kind", "options"),
+    [
+        ("bert", "PromptTuning", {"task_type": "SEQ_CLS", "num_virtual_tokens": 3}),
+        ("llama", "PromptTuning", {"task_type": "SEQ_CLS", "num_virtual_tokens": 3}),
+        ("llama", "Lora", {"target_modules": ["score", "v_proj"], "init_lora_weights": False}),
+        ("bert", "Lora", {"task_type": "SEQ_CLS", "init_lora_weights": False}),
+    ],
+)
+def test_under_a_peft_adapter(tmp_path, family, kind, options):
+    peft = pytest.importorskip("peft")
+    config = getattr(peft, f"{kind}Config")(**options)
+    model = peft.get_peft_model(with_blank_film(tmp_path, family), config)
+    before = state_of(model)
+    # A tuned prompt has a part of the margin, too.
+    assert_on_the_right_words(model, tmp_path, adds_up=kind == "Lora")
+    assert state_of(model) == before
+
+
+def test_in_a_wrapper_that_does_not_name_its_embeddings(tmp_path):
+    class Wrapper(torch.nn.Module):
+        def __init__(self, inner):
+            super().__init__()
+            self.inner, self.config = inner, inner.config
+
+        def forward(self, input_ids, attention_mask=None):
+            return self.inner(input_ids, attention_mask)
+
+    assert_on_the_right_words(Wrapper(with_blank_film(tmp_path, "bert")), tmp_path)
+
+
+@pytest.mark.parametrize("family", ["deberta-v2", "modernbert", "gpt2"])
+@pytest.mark.parametrize("made_inside", ["nothing", "model", "classifier"])
+def test_under_inference_mode(tmp_path, family, made_inside):
+    model = with_blank_film(tmp_path, family)
+    with torch.inference_mode():
+        if made_inside == "model":
+            model = with_blank_film(tmp_path, family)
+        before, files = state_of(model), ModelSettings(str(tmp_path))
+        classifier = load_classifier(files, None) if made_inside == "classifier" else None
+        assert_on_the_right_words(model, tmp_path, classifier)
     assert state_of(model) == before
 
 

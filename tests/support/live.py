@@ -20,6 +20,7 @@ CONFIGS = {
         "relative_attention": True,
     },
     "modernbert": {**SMALL, **ENDS, "intermediate_size": 32, "cls_token_id": 2, "sep_token_id": 3},
+    "longformer": {**SMALL, **ENDS, "intermediate_size": 32, "attention_window": 16},
     "gpt2": {**SMALL, "bos_token_id": 2, "eos_token_id": 3},  # It has no pad token.
     "llama": {**SMALL, **ENDS, "intermediate_size": 32},
     "bart": {

@@ -10,6 +10,7 @@ import torch
 from jaxtyping import Array, Float, Int
 from torch.overrides import TorchFunctionMode
 
+from hiconcept_jax.core.errors import require
 from hiconcept_jax.models.classifier import Objective, Trace
 from hiconcept_jax.models.pytorch.module import TorchModel, hooked, padded_to, to_numpy
 from hiconcept_jax.models.tokenizing.tokens import Tokens
@@ -24,6 +25,8 @@ class _Linearized(TorchFunctionMode):
         self, function: Any, types: Any, given: Any = (), named: Any = None
     ) -> Any:
         name, named = getattr(function, "__name__", "").strip("_"), named or {}
+        if any(isinstance(x, torch.Tensor) and x.requires_grad for x in (*given, *named.values())):
+            given, named = [*map(_savable, given)], {k: _savable(x) for k, x in named.items()}
         if name == "scaled_dot_product_attention":
             fixed = {key: _constant(value) for key, value in named.items() if key != "value"}
             given = [x if place == 2 else _constant(x) for place, x in enumerate(given)]
@@ -49,7 +52,7 @@ class _Linearized(TorchFunctionMode):
 def trace(model: TorchModel, tokens: Tokens, layer: int, objective: Objective) -> Trace:
     """Does what `Classifier.trace` promises. Without blocks, the states are the embeddings."""
     count, length = tokens.ids.shape
-    table, parts = model.module.get_input_embeddings(), list(model.module.modules())
+    table, parts = _token_table(model.module), list(model.module.modules())
     # An encoder-decoder reads each token twice, through two modules that share one table.
     readers = [
         m
@@ -94,13 +97,28 @@ def trace(model: TorchModel, tokens: Tokens, layer: int, objective: Objective) -
 def _frozen(module: Any) -> Iterator[None]:
     """Takes the weights out of the graph, so that only what depends on the text is in it."""
     trained = [weight for weight in module.parameters() if weight.requires_grad]
+
+    def train(wanted: bool) -> None:
+        with torch.inference_mode():  # Weights that were made in this mode change only in it.
+            for weight in trained:
+                weight.requires_grad_(wanted)
+
     try:
-        for weight in trained:
-            weight.requires_grad_(False)
+        train(False)
         yield
     finally:
-        for weight in trained:
-            weight.requires_grad_(True)
+        train(True)
+
+
+def _token_table(module: Any) -> Any:
+    """Returns the token embeddings. A wrapper of the user's own may not say which they are."""
+    for part in module.modules():
+        with contextlib.suppress(AttributeError, NotImplementedError):
+            if (table := part.get_input_embeddings()) is not None:
+                return table
+    tables = [part for part in module.modules() if isinstance(part, torch.nn.Embedding)]
+    require(tables, "Relevance needs the model's token embeddings. Give it get_input_embeddings().")
+    return max(tables, key=lambda table: table.num_embeddings)
 
 
 def _by_token(
@@ -129,3 +147,8 @@ def _proportional(z: Any, result: Any) -> Any:
 
 def _constant(value: Any) -> Any:
     return value.detach() if isinstance(value, torch.Tensor) else value
+
+
+def _savable(value: Any) -> Any:
+    """Copies a tensor that was made in inference mode, which autograd refuses to keep."""
+    return value.clone() if isinstance(value, torch.Tensor) and value.is_inference() else value
