@@ -117,10 +117,12 @@ def by_shap(workload: Workload, one: WordRelevance, calls: int) -> np.ndarray:
 
     read = np.flatnonzero(one.read)
     spans = [(one.words[i].start, one.words[i].end) for i in read]
-    tree = shap.maskers.Text(
-        lambda _, **__: {"input_ids": [one.words[i].text for i in read], "offset_mapping": spans}
-    )
-    clustering = tree.clustering(one.text)
+
+    def tokenise(text: str, **_: Any) -> dict[str, Any]:
+        own = spans if text else []
+        return {"input_ids": [text[start:end] for start, end in own], "offset_mapping": own}
+
+    clustering = shap.maskers.Text(tokenise).clustering(one.text)
 
     class KeptWords(shap.maskers.Masker):
         def __call__(self, mask: np.ndarray, row: np.ndarray) -> tuple[np.ndarray]:
@@ -247,7 +249,8 @@ def main() -> None:
         )
         for seed, run, share in zip(options.seeds, runs, recurs, strict=True):
             print(
-                f"Seed {seed}: {run.concepts.count} concepts, {share:.0%} recur, {run.account.account}"
+                f"Seed {seed}: {run.concepts.count} concepts, {share:.0%} recur, "
+                f"{run.account.account}"
             )
     for concept in runs[0].account.concepts[:10]:
         print(
