@@ -75,7 +75,7 @@ def by_account(concepts: WordConcepts, found: list[WordRelevance]) -> list[np.nd
 
 
 def by_concepts(
-    settings: Settings, workload: Workload, found: list[WordRelevance], strengths: dict[str, float]
+    settings: Settings, workload: Workload, found: list[WordRelevance], pushes: dict[str, Any]
 ) -> Iterator[Result]:
     """Fits the settings' method, and marks the words of each text's leading concepts."""
     classifier, layer, texts = workload.classifier, workload.model.layer, [o.text for o in found]
@@ -101,8 +101,8 @@ def by_concepts(
         ]
         yield settings.concepts.method, gone, seconds
         return
-    for name, weights in (("keywords", {}), ("keywords, weighed by relevance", strengths)):
-        keywords = Wording(reading).keywords(concepts, strengths=weights)
+    for name, weights in (("keywords", {}), ("keywords, weighed by relevance", pushes)):
+        keywords = Wording(reading).keywords(concepts, pushes=weights)
         lists = [{fold_word(w) for i in ids for w in words_of(keywords[i])} for ids in leading]
         gone = [
             np.array([term(word) in own for word in one.words]) & one.read
@@ -201,7 +201,7 @@ def peers(
     yield line("The account", own, seconds)
     best = [best_words(one, one.scores, gone.sum()) for one, gone in zip(found, own, strict=True)]
     yield line("Its relevance, word by word", best, seconds)
-    yield from itertools.starmap(line, by_concepts(settings, workload, found, concepts.strengths))
+    yield from itertools.starmap(line, by_concepts(settings, workload, found, concepts.pushes))
     # Token states and their gradients are costly, so `grounded` gets the account's own sample.
     sample = select(workload.examples.texts, np.array(run.rows[: run.account.fitted_texts]))
     grounded = Settings(model=settings.model, cache_dir=settings.cache_dir).replace(

@@ -7,7 +7,7 @@ from hiconcept_jax.core.errors import require
 
 @dataclasses.dataclass(frozen=True)
 class AccountSettings:
-    tokens: int = 64_000  # The size of the sample in which word concepts are found. 0: no account.
+    tokens: int = 56_000  # The size of the sample in which word concepts are found. 0: no account.
     count: int = 0  # The most word concepts. 0: 32, or one for each class, up to 128.
     layer: int = -1  # That of the words' states. -1: a third of the way up.
     seed: int = 0  # Draws the sample. The run's own seed doesn't, so that runs share an account.

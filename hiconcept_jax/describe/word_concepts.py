@@ -1,5 +1,6 @@
 """Word concepts: groups of words that the model treats alike, and that hold its relevance."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -36,7 +37,8 @@ class WordConcepts:
     centres: list[list[float]]
     fields: list[int]  # Each concept's sentence: 1 for the second of a pair.
     lexicon: list[dict[str, int]]  # For each sentence, the concept of every term that was seen.
-    strengths: dict[str, float]  # A term's relevance beside the mean word's in the same texts.
+    # The class that each term speaks for most, and how strongly beside the mean word.
+    pushes: dict[str, tuple[int, float]]
 
     @property
     def count(self) -> int:
@@ -133,12 +135,26 @@ def fit_word_concepts(
     ids = {int(old): new for new, old in enumerate(kept)}
 
     lexicon: list[dict[str, int]] = [{}, {}]
-    strongest: dict[str, float] = {}
     for (field, key), n in numbers.items():
         lexicon[field][key] = ids[nearest[n]] if eligible[n] else NO_CONCEPT
-        strongest[key] = max(strongest.get(key, 0), round(float(strengths[n]), 2))
     arrays = (x.astype(float).round(6).tolist() for x in (gains, means, deviations, centres[kept]))
-    return WordConcepts(layer, *arrays, fields[kept].tolist(), lexicon, strongest)  # type: ignore[call-arg, arg-type]
+    return WordConcepts(
+        layer, *arrays, fields[kept].tolist(), lexicon, _term_pushes(found, class_count)
+    )  # type: ignore[call-arg, arg-type]
+
+
+def _term_pushes(found: Sequence[WordRelevance], class_count: int) -> dict[str, tuple[int, float]]:
+    seen = collections.defaultdict(list)
+    for one in found:
+        values = toward_classes(one, _densities(one), class_count)
+        for place in np.flatnonzero(one.read):
+            seen[term(one.words[place])].append(values[place])
+    nets = {key: np.sum(values, axis=0) for key, values in seen.items() if key}
+    # One made-up ordinary occurrence keeps a single sighting from deciding.
+    return {
+        key: (int(net.argmax()), round((max(float(net.max()), 0) + 1) / (len(seen[key]) + 1), 2))
+        for key, net in nets.items()
+    }
 
 
 def _gains(

@@ -32,12 +32,13 @@ class Wording:
         self,
         concepts: ConceptModel,
         boosts: Sequence[Mapping[str, float]] | None = None,
-        strengths: Mapping[str, float] | None = None,
+        pushes: Mapping[str, tuple[int, float]] | None = None,
     ) -> list[list[Keyword]]:
         """Returns each concept's keywords.
 
-        `boosts` scale terms by their relevance to each concept, and `strengths` by their
-        relevance to the prediction, so that words which the model ignores sink.
+        `boosts` scale terms by their relevance to each concept, and `pushes` by their relevance to
+        the class of its strongest texts. So words sink if the model ignores them, or reads them
+        as speaking for another class.
         """
         rows = self.rows.activations
         if self.rows.token_level:
@@ -47,10 +48,15 @@ class Wording:
             scores = table.excess(strength, _TOKEN_CAUTION)
         else:
             table = self._by_text
-            scores = table.excess(top_texts(scoring.presence(concepts, rows)), _TEXT_CAUTION)
-        if strengths and not self.rows.token_level:
-            by_word = {self._shown.get(key, key): value for key, value in strengths.items()}
-            scores = scores * np.array([by_word.get(word, 1.0) for word in table.words])
+            top = top_texts(scoring.presence(concepts, rows))
+            scores = table.excess(top, _TEXT_CAUTION)
+            if pushes and len(table.words):
+                by_word = {self._shown.get(key, key): push for key, push in pushes.items()}
+                sides, strengths = np.array([by_word.get(word, (0, 1)) for word in table.words]).T
+                likely = self.rows.probabilities
+                own = (top.T @ (likely - likely.mean(axis=0))).argmax(axis=1)
+                sunk = np.minimum(strengths, 1 / np.maximum(strengths, 1))
+                scores = scores * np.where(sides == own[:, None], strengths, sunk)
         shown = [
             {self._shown.get(key, key): factor for key, factor in boost.items()}
             for boost in boosts or [{}] * concepts.count

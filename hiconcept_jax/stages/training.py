@@ -155,8 +155,8 @@ def describe(
     quoted = highlights.top_examples(
         wording.rows, concepts, carded, len(examples.texts), linearized=bool(accounted)
     )
-    strengths = accounted.concepts.strengths if accounted else {}
-    keywords = wording.keywords(concepts, highlights.boosts(quoted, concepts.count), strengths)
+    pushes = accounted.concepts.pushes if accounted else {}
+    keywords = wording.keywords(concepts, highlights.boosts(quoted, concepts.count), pushes)
     names = name_concepts(settings.naming, [words_of(keywords[i]) for i in carded])
     records = describe_concepts(
         test, concepts, measured, metrics, keywords, live, dict(zip(carded, names, strict=True))

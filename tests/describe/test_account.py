@@ -69,7 +69,8 @@ def test_an_additive_model_gets_its_own_words_back():
         return logit(" ".join(kept)) * logit(text) < 0
 
     assert proof.flip_rate == pytest.approx(np.mean(list(map(flips, texts(120)[80:]))))
-    assert concepts.strengths["great"] > 3 > 0.1 > concepts.strengths["the"]
+    assert concepts.pushes["great"] > (1, 3) and concepts.pushes["bad"][0] == 0
+    assert concepts.pushes["the"][1] < 0.1
 
 
 def test_a_texts_parts_add_up_and_its_deletions_are_real():

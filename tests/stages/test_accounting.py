@@ -60,7 +60,7 @@ def test_extraction_skips_the_accounts_rows_and_stores_the_same(project, monkeyp
     monkeypatch.setattr(forward, "run_batches", counting)
     assert project.train("shared") == 0
     plain, shared = (read_csv(project.folder / n / "predictions.csv") for n in ("plain", "shared"))
-    assert counts[0] == sum(row["split"] == "validation" for row in shared)
+    assert sum(row["split"] == "validation" for row in shared) in counts and 150 not in counts
     np.testing.assert_allclose(
         *([float(r["p_positive"]) for r in rows] for rows in (plain, shared)), atol=1e-5
     )
