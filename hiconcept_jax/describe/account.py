@@ -12,7 +12,13 @@ from hiconcept_jax.attribution.relevance import WordRelevance
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.describe.report_content import Quote
 from hiconcept_jax.describe.text_account import TextAccount, account_for_texts
-from hiconcept_jax.describe.word_concepts import NO_CONCEPT, WordConcepts, shares_of, toward_classes
+from hiconcept_jax.describe.word_concepts import (
+    MOST_DENSITY,
+    NO_CONCEPT,
+    WordConcepts,
+    shares_of,
+    toward_classes,
+)
 from hiconcept_jax.evidence import deletions
 from hiconcept_jax.evidence.statistics import share_interval
 from hiconcept_jax.models.classifier import Classifier
@@ -166,6 +172,11 @@ def _prove(
     )
 
 
+def _stressed(shares: Float[np.ndarray, " W"]) -> Float[np.ndarray, " W"]:
+    """Weighs each share by its size, so that a strong word outranks one that is only frequent."""
+    return shares * np.minimum(np.abs(shares) * np.count_nonzero(shares), MOST_DENSITY)
+
+
 def _direction(
     classifier: Classifier, net: Float[np.ndarray, " C"], total: float
 ) -> tuple[str | None, float]:
@@ -184,14 +195,16 @@ def _concept(
     source_rows: Int[np.ndarray, " N"],
 ) -> WordConcept:
     weights: dict[str, float] = collections.defaultdict(float)
-    net, strengths = np.zeros(len(classifier.class_names)), {}
+    net, total, strengths = np.zeros(len(classifier.class_names)), 0.0, {}
     for row, (one, members, shares, _) in enumerate(texts):
         if len(places := np.flatnonzero(members == concept)):
             net += toward_classes(one, shares[places], len(net)).sum(axis=0)
             # The product prefers a text where the concept is both strong and the main thing.
             strengths[row] = abs(one.scores[places].sum() * shares[places].sum())
+            total += abs(shares[places]).sum()
+            stressed = _stressed(shares)
             for place in places:
-                weights[shown[term(one.words[place])]] += abs(shares[place])
+                weights[shown[term(one.words[place])]] += abs(stressed[place])
     best = {texts[row].relevance.text: row for row in sorted(strengths, key=strengths.__getitem__)}
     quotes = []
     for row in sorted(best.values(), key=lambda row: -strengths[row])[:_EXAMPLES]:
@@ -200,10 +213,7 @@ def _concept(
         quotes.append(
             Quote(int(source_rows[row]), classifier.outcome(one.probabilities)[0], marked)
         )
-    ranked, total = (
-        sorted(weights, key=lambda word: -weights[word])[:_KEYWORDS],
-        sum(weights.values()),
-    )
+    ranked = sorted(weights, key=lambda word: -weights[word])[:_KEYWORDS]
     served = [i for i in np.argsort(-net)[:_CLASSES_OF_A_CONCEPT] if net[i] > _LEAST_SERVED * total]
     return WordConcept(
         concept,
@@ -263,7 +273,7 @@ def _by_class(
         words: dict[str, float] = collections.defaultdict(float)
         for one, members, shares, side in own:
             net += np.bincount(members + 1, side * shares, count + 1) / len(own)
-            for word, share in zip(one.words, side * shares, strict=True):
+            for word, share in zip(one.words, side * _stressed(shares), strict=True):
                 words[term(word)] += share
         best = np.argsort(-net[1:], kind="stable")[:_CONCEPTS_OF_A_CLASS].tolist()
         strongest = sorted((k for k in words if k and words[k] > 0), key=lambda k: -words[k])

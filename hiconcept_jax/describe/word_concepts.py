@@ -21,7 +21,7 @@ _LEADING_TERMS, _ROUNDS = 250, 3
 _PUSH_WEIGHT = 0.8  # Beside the state's 1. It parts "best" from "worst", whose states are alike.
 _LEAST_COSINE = 0.15
 _SHARE_OF_WORDS = 0.55
-_MOST_DENSITY = 8.0  # So that one text can't make a word lead.
+MOST_DENSITY = 8.0  # So that one text can't make a word lead.
 _GAIN_RIDGE, _GAIN_RANGE = 3.0, 4.0
 
 
@@ -119,7 +119,7 @@ def fit_word_concepts(
         by_term @ pushes / (counts[:, None] + 0.5),
     )
     # Strong words weigh most. Frequent ones are damped, and so are those seen once or twice.
-    weights = by_term @ np.minimum(density, _MOST_DENSITY) ** 2 * counts**0.75 / (counts + 2)
+    weights = by_term @ np.minimum(density, MOST_DENSITY) ** 2 * counts**0.75 / (counts + 2)
     term_fields = np.array([field for field, _ in numbers])
     centres, fields = _centres_by_field(points, weights, term_fields, count)
 
