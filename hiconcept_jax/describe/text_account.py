@@ -89,7 +89,7 @@ def account_for_texts(
             baseline=baseline,
             remainder=float(one.scores[own == NO_CONCEPT].sum()),
             concepts=parts,
-            notes=_doubts(classifier.output, one, baseline, parts),
+            notes=_notes(classifier.output, one, baseline, parts, middle),
         )
 
     return [account(row) for row in range(len(found))]
@@ -100,13 +100,21 @@ def _sides(classifier: Classifier, one: WordRelevance) -> tuple[str, str]:
     return first, f"not {first}" if one.classes[1] == NO_CLASS else second
 
 
-def _doubts(
-    output: Output, one: WordRelevance, baseline: float, parts: Sequence[Contribution]
+def _notes(
+    output: Output,
+    one: WordRelevance,
+    baseline: float,
+    parts: Sequence[Contribution],
+    middle: float,
 ) -> list[str]:
     notes = []
     has_level = output in (Output.REGRESSION, Output.MULTI_LABEL)
     if not has_level and (one.margin - baseline) * one.margin <= 0:
-        notes.append("The words do not account for this prediction: it rests on the baseline.")
+        # A margin between two other classes says nothing about the prediction.
+        subject = "prediction" if one.probabilities.argmax() in one.classes else "margin"
+        notes.append(f"The words do not account for this {subject}: it rests on the baseline.")
     if any(part.contribution * (part.measured or 0) < 0 for part in parts):
         notes.append("One deletion goes against its estimate. Believe the deletion.")
+    if output is Output.REGRESSION and any(part.flips for part in parts):
+        notes.append(f"A value flips when it crosses the median prediction, {middle:.4g}.")
     return notes

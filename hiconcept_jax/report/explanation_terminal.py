@@ -55,11 +55,11 @@ def print_waterfall(account: TextAccount) -> None:
     for step in steps(account):
         left = min(round(step.left * _BAR_CELLS), _BAR_CELLS - 1)
         bar = " " * left + ("█" * (round(step.right * _BAR_CELLS) - left) or "▏")
-        part, measured = step.concept, ""
+        part, measured, estimate = step.concept, "", f"{step.value:+.{step.decimals}f}"
         if part and part.measured is not None:
-            measured = f"{part.measured:+.2f}" + " flips" * bool(part.flips)
+            measured = f"{part.measured:+.{step.decimals}f}" + " flips" * bool(part.flips)
         table.add_row(
-            *(Text(printable(cell)) for cell in (step.label, step.words, f"{step.value:+.2f}")),
+            *(Text(printable(cell)) for cell in (step.label, step.words, estimate)),
             Text(bar, _SHADES[0][1] if step.value > 0 else _SHADES[0][2]),
             measured,
         )

@@ -10,6 +10,7 @@ from hiconcept_jax.describe.text_account import Contribution, TextAccount
 from hiconcept_jax.text.excerpts import clip, readable
 
 _CONCEPTS_SHOWN, _WORDS_SHOWN, _KEYWORDS_SHOWN, _LEVELS = 6, 4, 3, 3
+_DECIMALS = 2, 6
 
 
 class Step(NamedTuple):
@@ -20,6 +21,7 @@ class Step(NamedTuple):
     right: float
     concept: Contribution | None
     words: str  # The concept's strongest words in this text.
+    decimals: int
 
 
 def steps(account: TextAccount) -> list[Step]:
@@ -38,12 +40,19 @@ def steps(account: TextAccount) -> list[Step]:
     levels = np.cumsum([0, *(value for _, value, _ in parts)])
     places = ((levels - levels.min()) / (np.ptp(levels) or 1)).tolist()
     ends = [*itertools.pairwise(places), (places[0], places[-1])]
+    digits = _decimals(account)
     return [
-        Step(label, value, min(span), max(span), part, _strongest(account, part) if part else "")
+        Step(label, value, min(span), max(span), part, _strongest(account, part), digits)
         for (label, value, part), span in zip(
             [*parts, ("Margin", account.margin, None)], ends, strict=True
         )
     ]
+
+
+def _decimals(account: TextAccount) -> int:
+    """Returns enough places for two digits of the words' largest part, whatever the units."""
+    largest = max(map(abs, [account.remainder, *(p.contribution for p in account.concepts)]))
+    return int(np.clip(1 - np.floor(np.log10(largest or 1)), *_DECIMALS))
 
 
 def shaded(account: TextAccount) -> Iterator[tuple[str, int]]:
@@ -57,6 +66,8 @@ def shaded(account: TextAccount) -> Iterator[tuple[str, int]]:
     yield readable(account.text[done:]), 0
 
 
-def _strongest(account: TextAccount, part: Contribution) -> str:
+def _strongest(account: TextAccount, part: Contribution | None) -> str:
+    if not part:
+        return ""
     ranked = sorted(part.words, key=lambda place: -abs(account.scores[place]))
     return clip(", ".join(list(dict.fromkeys(account.words[i] for i in ranked))[:_WORDS_SHOWN]), 60)

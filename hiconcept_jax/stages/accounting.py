@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Int
 
 from hiconcept_jax.attribution.relevance import word_relevance
-from hiconcept_jax.core.errors import require
+from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.data.table import select
 from hiconcept_jax.describe.account import Account, account_for_data
 from hiconcept_jax.describe.settings import AccountSettings
@@ -55,7 +55,10 @@ def account_for(
     )
     path = cache / "accounts" / f"{key[:24]}.json" if cache else None
     if path and path.exists():
-        return files.read_record(path, Accounted), []
+        try:
+            return files.read_record(path, Accounted), []
+        except UserError:
+            logger.warning("Ignoring the cached account %s, which can't be read", path)
     accounted = _compute(workload, settings, shards.append)
     if path:
         path.parent.mkdir(parents=True, exist_ok=True)
