@@ -1,5 +1,6 @@
 import os
 import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -35,3 +36,15 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HICONCEPT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+
+
+@pytest.fixture(scope="module", autouse=True)
+def room_for_programs():
+    """Each compiled program takes memory maps, and XLA crashes at Linux's limit of 65,530."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
+        import jax
+
+        jax.clear_caches()
