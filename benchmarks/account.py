@@ -9,7 +9,6 @@ account did. A cost is the time for those texts over the time of one forward pas
 """
 
 import argparse
-import dataclasses
 import itertools
 import time
 from collections.abc import Callable, Iterator
@@ -19,6 +18,7 @@ import numpy as np
 
 from hiconcept_jax.attribution.concept_words import code_relevance
 from hiconcept_jax.attribution.relevance import WordRelevance, margins_of, word_relevance
+from hiconcept_jax.cli.process import keep_freed_memory
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.clustering import directions
 from hiconcept_jax.core.errors import UserError
@@ -228,18 +228,21 @@ def main() -> None:
     parser.add_argument("--model")
     parser.add_argument("--data")
     parser.add_argument("--set", nargs="*", default=[], metavar="KEY=VALUE")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seeds", type=int, default=3, help="How many. The peers get the first.")
     parser.add_argument("--texts", type=int, default=30, help="For the peers. 0 leaves them out.")
     parser.add_argument("--calls", type=int, default=300, help="SHAP's, for each text.")
     parser.add_argument("--steps", type=int, default=20, help="Captum's, for each text.")
     options = parser.parse_args()
+    keep_freed_memory()
     named = {"model.name": options.model, "data.source": options.data}
     changes = {key: value for key, value in named.items() if value}
     settings = load_settings(options.config, changes | dict(x.split("=", 1) for x in options.set))
     workload, runs = open_workload(settings), []
-    for seed in options.seeds:
-        own = dataclasses.replace(settings.account, seed=seed)
-        run, _ = account_for(workload, own, settings.cache)
+    for seed in range(options.seeds):
+        # New splits too: in a small file, every sample would be the whole training split.
+        own = settings.replace({"account.seed": seed, "data.seed": seed})
+        rows = workload_of(own, workload.classifier)
+        run, _ = account_for(rows, own.account, settings.cache)
         assert run
         runs.append(run)
     if len(runs) > 1:
@@ -247,7 +250,7 @@ def main() -> None:
         recurs = recurrence(
             runs, word_relevance(workload.classifier, texts, runs[0].concepts.layer)
         )
-        for seed, run, share in zip(options.seeds, runs, recurs, strict=True):
+        for seed, run, share in zip(range(len(runs)), runs, recurs, strict=True):
             print(
                 f"Seed {seed}: {run.concepts.count} concepts, {share:.0%} recur, "
                 f"{run.account.account}"

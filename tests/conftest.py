@@ -38,8 +38,6 @@ def private_cache(tmp_path_factory):
         yield
 
 
-
-
 @pytest.fixture(scope="module", autouse=True)
 def room_for_programs():
     """Each compiled program takes memory maps, and XLA crashes at Linux's limit of 65,530."""

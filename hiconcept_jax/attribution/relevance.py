@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Float, Int
 from hiconcept_jax.attribution.queries import pooled_vectors
 from hiconcept_jax.core import sharding
 from hiconcept_jax.core.activations import one_position
-from hiconcept_jax.core.batching import plan_batches
+from hiconcept_jax.core.batching import padded_length, plan_batches
 from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import classify, full_precision
@@ -30,6 +30,7 @@ from hiconcept_jax.text.edits import replace_words
 from hiconcept_jax.text.words import Word, overlaps, split_words
 
 NO_CLASS = -1  # As the second class, where nothing is subtracted. As the first: choose both.
+_BATCHES_PADDED = 4
 DELETIONS = 32  # The calls for one text, where a model shows nothing but its output.
 
 
@@ -58,7 +59,10 @@ def margins(
     logits = head(*one_position(vectors))
     if head.output.has_one_logit:
         logits = jnp.concatenate([-logits, logits], axis=1) / 2
-    best = jax.lax.top_k(jnp.pad(logits, ((0, 0), (0, 1)), constant_values=-jnp.inf), 2)[1]
+    ranks = logits
+    if head.output is Output.LABEL_WORDS:  # "Other" is no rival, unless it is the prediction.
+        ranks = logits.at[:, -1].set(jnp.where(logits[:, -1] >= logits.max(axis=1), jnp.inf, -1e30))
+    best = jax.lax.top_k(jnp.pad(ranks, ((0, 0), (0, 1)), constant_values=-jnp.inf), 2)[1]
     if head.output is Output.MULTI_LABEL:
         best = best.at[:, 1].set(NO_CLASS)
     if head.output is Output.REGRESSION:
@@ -94,7 +98,7 @@ def word_relevance(
     """
     classifier.require(Ability.WORDS, "Relevance")
     inputs, head, found = classifier.prepare(texts), classifier.psi(LAST_LAYER), {}
-    for rows, size, length in plan_batches(inputs.lengths, batch_positions()):
+    for rows, size, length in plan_batches(_few_shapes(inputs.lengths), batch_positions()):
         asked, batch = (
             np.tile(np.array(classes, np.int32), (len(rows), 1)),
             sharding.split_rows(inputs.batch(rows, length)),
@@ -137,6 +141,13 @@ def word_relevance(
             else:
                 found[row] = _from_deletions(classifier, one, most_calls)
     return [found[row] for row in range(len(texts))]
+
+
+def _few_shapes(lengths: Int[np.ndarray, " N"]) -> Int[np.ndarray, " N"]:
+    """Pads the shortest texts alike while they fill few batches: a new shape costs more."""
+    ordered = np.sort(lengths)
+    few = ordered[ordered * np.arange(1, len(ordered) + 1) <= _BATCHES_PADDED * batch_positions()]
+    return np.maximum(lengths, padded_length(int(few.max(initial=1))))
 
 
 def _from_tokens(

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import hiconcept_jax as hc
-from hiconcept_jax.attribution.relevance import word_relevance
+from hiconcept_jax.attribution.relevance import margins, word_relevance
+from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.models.body import _trace
 from hiconcept_jax.models.loading.dispatch import load_classifier
 from hiconcept_jax.models.loading.live import LiveModel
@@ -189,3 +190,12 @@ def test_a_function_gets_it_by_deletion_within_its_budget():
     calls.clear()
     found = explainer.explain("good " + "so " * 39, "relevance")
     assert sum(found.scores) == pytest.approx(2, abs=1e-3) and len(set(calls)) <= 5
+
+
+def test_a_prompted_models_rival_is_a_label_word_and_not_other():
+    head = hc.LinearHead(
+        np.eye(3),
+    )
+    head.output = Output.LABEL_WORDS
+    found, classes = margins(head, np.full((2, 2), -1), np.array([[0.0, 3, 2], [1, 0, 5]]))
+    assert classes.tolist() == [[1, 0], [2, 0]] and found.tolist() == [3, 4]

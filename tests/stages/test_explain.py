@@ -78,7 +78,7 @@ def test_only_the_runs_own_classifier_is_accepted(folder, tmp_path, capsys):
     moved = model.rename(folder.parent / "elsewhere")
     try:
         assert command(*flags) == 2
-        assert "--config.model.name" in capsys.readouterr().err
+        assert "--model=FOLDER" in capsys.readouterr().err
         assert command(*flags, f"--config.model.name={moved}") == 0
     finally:
         moved.rename(model)

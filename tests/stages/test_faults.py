@@ -17,7 +17,7 @@ from hiconcept_jax.stages import training
 from hiconcept_jax.stages.extraction import extract
 from hiconcept_jax.stages.opening import open_workload
 from hiconcept_jax.storage import files
-from tests.support.runs import Project, command, read_json
+from tests.support.runs import Project, approx_json, command, read_json
 
 # Runs a command, and dies just before the first file or folder with the given ending gets its name.
 KILLED = """
@@ -52,8 +52,8 @@ def kill_before(ending, *arguments):
 def assert_finishes_as_if_undisturbed(project, name, **overrides):
     assert project.train(name, **overrides) == 0
     for result in RESULTS:
-        assert read_json(project.folder / name / result) == read_json(
-            project.folder / "run" / result
+        assert read_json(project.folder / name / result) == approx_json(
+            read_json(project.folder / "run" / result)
         )
 
 

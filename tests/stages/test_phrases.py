@@ -37,7 +37,7 @@ def test_pictures_take_any_text(project, capsys, tmp_path, text):
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
-        ("--method=cd", "Choose from: hedge, leave"),
+        ("--method=cd", "Choose from: relevance, hedge, leave"),
         ("--method=hege", "'hedge'?"),
         ("--concept=1", "--workdir"),
     ],

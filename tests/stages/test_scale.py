@@ -107,11 +107,11 @@ def test_sigterm_keeps_the_extracted_rows_and_the_fitted_steps(project, monkeypa
     monkeypatch.setattr(forward, "batch_positions", lambda: 256)
     with monkeypatch.context() as patch:
         patch.setattr(forward, "run_batches", signalled_batches)
-        assert project.train("stopped") == 143
+        assert project.train("stopped", account__tokens=0) == 143
     with monkeypatch.context() as patch:
         patch.setattr(progress.ProgressMonitor, "update", signalled_update)
-        assert project.train("stopped") == 143
-    assert project.train("stopped") == 0
+        assert project.train("stopped", account__tokens=0) == 143
+    assert project.train("stopped", account__tokens=0) == 0
     log = capsys.readouterr().err
     assert 0 < len(done) < 100 and f"Extracting {300 - len(done)} texts" in log
     assert "Resuming reconstruction at step 1 " in log

@@ -9,7 +9,15 @@ from safetensors.numpy import load_file, save_file
 
 from hiconcept_jax.stages import extraction
 from tests.support.models import write_tiny_classifier
-from tests.support.runs import Project, command, random_texts, read_csv, read_json, write_csv
+from tests.support.runs import (
+    Project,
+    approx_json,
+    command,
+    random_texts,
+    read_csv,
+    read_json,
+    write_csv,
+)
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +108,7 @@ def test_a_truncated_shard_is_extracted_again(project):
     [shard] = project.stores()[0].glob("*.values.npy")
     shard.write_bytes(shard.read_bytes()[:-100])
     assert project.train() == 0
-    assert read_json(project.folder / "run/metrics.json") == before
+    assert read_json(project.folder / "run/metrics.json") == approx_json(before)
     assert not shard.exists()
 
 

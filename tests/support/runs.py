@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from tests.support.models import WORDS, write_tiny_classifier
 
@@ -65,3 +66,12 @@ class Project:
 
     def stores(self):
         return sorted((self.folder / "cache" / "stores").iterdir())
+
+
+def approx_json(value):
+    """Equals JSON that differs only by rounding, as when rows are run in other batches."""
+    if isinstance(value, dict):
+        return {key: approx_json(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [approx_json(item) for item in value]
+    return pytest.approx(value, abs=1e-5) if isinstance(value, float) else value
