@@ -240,7 +240,7 @@ def main() -> None:
     workload, runs = open_workload(settings), []
     for seed in range(options.seeds):
         # New splits too: in a small file, every sample would be the whole training split.
-        own = settings.replace({"account.seed": seed, "data.seed": seed})
+        own = settings.replace({"account.seed": seed, "data.split_seed": seed})
         rows = workload_of(own, workload.classifier)
         run, _ = account_for(rows, own.account, settings.cache)
         assert run
