@@ -155,7 +155,9 @@ def describe(
     quoted = highlights.top_examples(
         wording.rows, concepts, carded, len(examples.texts), linearized=bool(accounted)
     )
-    pushes = accounted.concepts.pushes if accounted else {}
+    # With more classes, a concept serves several, and weighing by one of them measured worse.
+    two_classes = len(test.classifier.class_names) == 2
+    pushes = accounted.concepts.pushes if accounted and two_classes else {}
     keywords = wording.keywords(concepts, highlights.boosts(quoted, concepts.count), pushes)
     names = name_concepts(settings.naming, [words_of(keywords[i]) for i in carded])
     records = describe_concepts(

@@ -8,9 +8,11 @@ import pytest
 
 import hiconcept_jax as hc
 from hiconcept_jax.core.errors import UserError
+from hiconcept_jax.describe.wording import Wording
 from hiconcept_jax.models import forward
+from hiconcept_jax.models.reading import Reading
 from hiconcept_jax.stages import accounting
-from tests.support.runs import Project, command, read_csv, read_json
+from tests.support.runs import Project, command, random_texts, read_csv, read_json
 
 
 @pytest.fixture(scope="module")
@@ -115,3 +117,16 @@ def test_explain_accounts_for_the_real_margin_between_any_two_classes(trained, c
 def test_bad_classes_are_named(trained, between, message):
     with pytest.raises(UserError, match=message):
         hc.load_run(trained.folder / "run").explain("good", between)
+
+
+def test_keywords_rise_for_their_concepts_class_and_sink_for_the_other(trained):
+    run = hc.load_run(trained.folder / "run")
+    texts = random_texts(150)
+    shards = list(forward.run_batches(run.classifier, run.classifier.prepare(texts), -1))
+    wording, concept = Wording(Reading.of(run.classifier, -1, texts, shards)), run.live[0].id
+    first, second = (keyword.word for keyword in wording.keywords(run.concepts)[concept][:2])
+    leaders = {
+        wording.keywords(run.concepts, pushes={second: (side, 1e3)})[concept][0].word
+        for side in (0, 1)
+    }
+    assert leaders == {first, second}
