@@ -209,7 +209,7 @@ def test_examples_explanations_and_costs_follow_the_choice(bert, linearized, rul
     reading = Reading.of(classifier, -1, [TEXT], shards)
     [example] = top_examples(reading, concepts, [0], 1, linearized)[0]
     np.testing.assert_allclose(example.relevance, expected[:, 0])
-    live = [SimpleNamespace(id=0, name=None, keywords=[])]
+    live = [SimpleNamespace(id=0, name=None, keywords=[], backed=True)]
     [found] = explain_texts(classifier, -1, concepts, live, [TEXT], False, linearized)
     np.testing.assert_allclose(found.concepts[0].scores, expected[:, 0], atol=1e-4)
     cost = concept_words.relevance_cost(classifier, -1, 32, linearized=linearized)
