@@ -27,6 +27,11 @@ class Output(enum.StrEnum):
     def has_one_logit(self) -> bool:
         return self in (Output.ONE_LOGIT, Output.REGRESSION)
 
+    @property
+    def has_level(self) -> bool:
+        """Whether a margin is one value with a level of its own, and no gap between classes."""
+        return self in (Output.REGRESSION, Output.MULTI_LABEL)
+
     def probabilities(self, logits: Float[Array, "*rows L"]) -> Float[Array, "*rows C"]:
         if self is Output.MULTI_LABEL:
             return jax.nn.sigmoid(logits)

@@ -108,8 +108,7 @@ def _notes(
     middle: float,
 ) -> list[str]:
     notes = []
-    has_level = output in (Output.REGRESSION, Output.MULTI_LABEL)
-    if not has_level and (one.margin - baseline) * one.margin <= 0:
+    if not output.has_level and (one.margin - baseline) * one.margin <= 0:
         # A margin between two other classes says nothing about the prediction.
         subject = "prediction" if one.probabilities.argmax() in one.classes else "margin"
         notes.append(f"The words do not account for this {subject}: it rests on the baseline.")

@@ -168,7 +168,7 @@ def _gains(
     sums, margins = np.zeros((len(found), class_count + 1)), np.array([o.margin for o in found])
     for row, one in enumerate(found):
         sums[row, list(one.classes)] = one.scores.clip(0).sum(), one.scores.clip(None, 0).sum()
-    if output in (Output.REGRESSION, Output.MULTI_LABEL):  # Their margins have a level.
+    if output.has_level:
         sums, margins = sums - sums.mean(axis=0), margins - margins.mean()
     totals = sums.sum(axis=1)
     if totals @ margins <= 0:

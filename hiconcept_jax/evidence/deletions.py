@@ -6,7 +6,6 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from hiconcept_jax.attribution.relevance import WordRelevance, margins_of
-from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.text.words import term
 
@@ -51,6 +50,6 @@ def after_deleting(
         return np.empty(0), np.empty(0, bool)
     texts = [one.without(words) for one, words in zip(found, gone, strict=True)]
     margins, probabilities = margins_of(classifier, texts, np.array([o.classes for o in found]))
-    if classifier.output in (Output.REGRESSION, Output.MULTI_LABEL):
+    if classifier.output.has_level:
         return margins, (margins >= middle) != [one.margin >= middle for one in found]
     return margins, probabilities.argmax(axis=1) != [one.probabilities.argmax() for one in found]
