@@ -16,9 +16,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
+from hiconcept_jax.evidence.lexicon import Lexicon
 from hiconcept_jax.evidence.predictor import Predictor
 from hiconcept_jax.evidence.statistics import FEWEST_TEXTS, share_interval
-from hiconcept_jax.evidence.word_tests import Lexicon
 from hiconcept_jax.text.edits import first_words, insert_phrase, join_words
 from hiconcept_jax.text.keywords import WordTable
 

@@ -10,12 +10,13 @@ from jaxtyping import Float
 
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
+from hiconcept_jax.evidence.lexicon import Lexicon
 from hiconcept_jax.evidence.pair_changes import PairChanges
 from hiconcept_jax.evidence.predictor import Predictor
 from hiconcept_jax.evidence.settings import VerifySettings
 from hiconcept_jax.evidence.shortcuts import Shortcut, ShortcutSearch, candidates
 from hiconcept_jax.evidence.statistics import Effect, correlation, verdicts
-from hiconcept_jax.evidence.word_tests import Lexicon, Removal, WordSet, WordTester
+from hiconcept_jax.evidence.word_tests import Removal, WordSet, WordTester
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.reading import Reading
 from hiconcept_jax.text.words import split_words, term, word_scores
@@ -83,7 +84,8 @@ class TextTests:
         classifier = test.classifier
         classifier.require(Ability.WORDS, "Editing texts")
         self._test, self._settings, self._seed = test.first(settings.texts), settings, seed
-        self._texts, self._lexicon = self._test.texts_as_read(), Lexicon(known)
+        self._texts = self._test.texts_as_read()
+        self._lexicon = Lexicon(known, classifier.count_tokens)
         self._progress = progress
         self.predictor = Predictor(test.predict, classifier.output, len(classifier.class_names))
         self.predictor.remember(self._texts, self._test.probabilities)

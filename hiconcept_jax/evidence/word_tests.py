@@ -1,75 +1,19 @@
 """Takes words out of texts and puts them into others, beside control words of like frequency."""
 
-import bisect
 import dataclasses
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
+from hiconcept_jax.evidence.lexicon import Lexicon
 from hiconcept_jax.evidence.predictor import Predictor, movement
 from hiconcept_jax.evidence.statistics import Effect, paired_effect
 from hiconcept_jax.text.edits import first_words, insert_phrase, join_words, replace_words
-from hiconcept_jax.text.spellings import Spellings
-from hiconcept_jax.text.words import Word, fold_word, split_words, term, terms
+from hiconcept_jax.text.words import Word, split_words, term
 
 _CARRIER_WORDS = 24  # In a long text that is sure of its class, no single word shows.
-
-
-_MATCHES = 20  # A control word is drawn from this many of the nearest frequency.
-
-
-class Lexicon:
-    """How often words occur in the training texts, and how they are usually written."""
-
-    def __init__(self, texts: Iterable[str]) -> None:
-        spellings = Spellings(texts)
-        self.counts, self._spellings = spellings.counts, spellings.usual
-        self._by_count = sorted(self.counts, key=lambda word: (self.counts[word], word))
-        self._sorted_counts = [self.counts[word] for word in self._by_count]
-
-    def written(self, phrase: str) -> str:
-        """To a cased model, "spielberg" is not "Spielberg". Capitals that are given stay."""
-        return join_words(
-            [
-                self._spellings.get(fold_word(word), word) if word == word.lower() else word
-                for word in phrase.split()
-            ]
-        )
-
-    def matched_word(self, word: str, avoid: set[str], rng: np.random.Generator) -> str:
-        """Returns a random word that is about as frequent, and in no spelling among `avoid`."""
-        word, avoid = fold_word(word), set(map(fold_word, avoid))
-        count = self.counts[word]
-        low, high = (
-            find(self._sorted_counts, count) for find in (bisect.bisect_left, bisect.bisect)
-        )
-        reach = _MATCHES // 2 + len(avoid)
-        near = self._by_count[max(0, low - reach) : high + reach]
-        allowed = [other for other in near if other not in avoid and other != word] or near
-        gaps = np.array([self._gap(word, other) for other in allowed])
-        nearest = np.argsort(gaps + 1e-6 * rng.random(len(gaps)))[:_MATCHES]
-        return self._spellings[allowed[rng.choice(nearest)]]
-
-    def matched_phrase(self, phrase: str, avoid: set[str], rng: np.random.Generator) -> str:
-        # Alone, a word of an unspaced script may split otherwise than in its sentences.
-        words = [phrase] if fold_word(phrase) in self.counts else terms(phrase) or [phrase]
-        return join_words([self.matched_word(word, avoid, rng) for word in words])
-
-    def matched_places(
-        self, targets: Sequence[Word], others: Sequence[Word], rng: np.random.Generator
-    ) -> list[Word]:
-        """For each target, the unused word of `others` whose frequency is nearest."""
-        free, chosen = [others[i] for i in rng.permutation(len(others))], []
-        for target in targets[: len(others)]:
-            chosen.append(min(free, key=lambda other: self._gap(term(target), term(other))))
-            free.remove(chosen[-1])
-        return chosen
-
-    def _gap(self, word: str, other: str) -> float:
-        return abs(math.log((self.counts[word] + 1) / (self.counts[other] + 1)))
 
 
 @dataclasses.dataclass(frozen=True)

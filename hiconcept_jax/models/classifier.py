@@ -12,6 +12,7 @@ from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.text.words import count_words
 
 Batch = Any  # A pytree of arrays that only the classifier itself reads.
 Phi = Callable[[Batch], tuple[Float[Array, "B P D"], Bool[Array, "B P"]]]
@@ -95,6 +96,14 @@ class Classifier(abc.ABC):
         It needs `Ability.TOKENS`.
         """
         raise NotImplementedError
+
+    def count_tokens(self, texts: Sequence[str]) -> Int[np.ndarray, " N"]:
+        """Returns the tokens that each text's own words become or, without tokens, the words."""
+        if not self.can(Ability.TOKENS):
+            return count_words(texts)
+        # After a word, since a byte-level tokenizer splits a text's first word differently.
+        inputs = self.prepare([f"a {text}" for text in texts])
+        return np.array([(inputs.offsets(row)[:, 1] > 1).sum() for row in range(len(texts))], int)
 
     def name(self, decisions: Int[np.ndarray, " G"]) -> str:
         """Names one row's class, or its labels."""

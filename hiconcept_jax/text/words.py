@@ -89,6 +89,10 @@ def terms(text: str) -> list[str]:
     return list(filter(None, map(term, split_words(text))))
 
 
+def count_words(texts: Sequence[str]) -> Int[np.ndarray, " N"]:
+    return np.array([len(split_words(text)) for text in texts], int)
+
+
 def overlaps(words: Sequence[Word], offsets: Int[np.ndarray, "P 2"]) -> Bool[np.ndarray, "W P"]:
     """Returns which tokens make up each word. A token that straddles words belongs to each.
 

@@ -9,10 +9,11 @@ from hiconcept_jax import UserError
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.data.load import read_pairs
 from hiconcept_jax.evidence import shortcuts
+from hiconcept_jax.evidence.lexicon import Lexicon
 from hiconcept_jax.evidence.pair_changes import AmountModel, explain_changes
 from hiconcept_jax.evidence.predictor import Predictor
 from hiconcept_jax.evidence.statistics import Effect, paired_effect, share_interval, verdicts
-from hiconcept_jax.evidence.word_tests import Lexicon, WordSet
+from hiconcept_jax.evidence.word_tests import WordSet
 from hiconcept_jax.text.edits import first_words, insert_phrase, replace_words
 from hiconcept_jax.text.words import split_words, terms
 from tests.support.runs import random_texts, write_csv
@@ -62,6 +63,19 @@ def test_controls_match_in_count_and_frequency(rng):
     lexicon = Lexicon(["the " * 90 + "a " * 80 + "dire " * 2 + "plot " * 3 + "was " * 30])
     the, dire, *others = split_words("the dire plot was a")
     assert [w.text for w in lexicon.matched_places([dire, the], others, rng)] == ["plot", "a"]
+
+
+def test_controls_match_in_tokens_before_frequency(rng):
+    def thirds(texts):
+        return np.array([-(-len(text.replace(" ", "")) // 3) for text in texts])
+
+    lexicon = Lexicon(["cat dog " + "elephant tortoise " * 50], thirds)
+    assert set(lexicon.matched_words("asdfghjkl", [], rng)) == {"elephant", "tortoise"}
+    assert lexicon.matched_word("asdfghjkl", ["tortoise"], rng) == "elephant"
+    longer = lexicon.matched_word("asdfghjklqwe", [], rng)
+    assert thirds(longer.split()).sum() == 4
+    target, *others = split_words("asdfghjkl cat elephant")
+    assert lexicon.matched_places([target], others, rng)[0].text == "elephant"
 
 
 def test_pairs_capitals_numbers_and_chinese(rng):

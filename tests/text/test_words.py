@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hiconcept_jax.evidence.word_tests import Lexicon, WordSet
+from hiconcept_jax.evidence.lexicon import Lexicon
+from hiconcept_jax.evidence.word_tests import WordSet
 from hiconcept_jax.text.edits import insert_phrase, join_words, replace_words
 from hiconcept_jax.text.keywords import stem
 from hiconcept_jax.text.spellings import Spellings
