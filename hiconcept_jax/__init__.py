@@ -4,7 +4,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    pass
     from hiconcept_jax.api import fit, removal_effects, score
     from hiconcept_jax.core import losses, metrics
     from hiconcept_jax.core.activations import Activations
@@ -12,6 +11,7 @@ if TYPE_CHECKING:
     from hiconcept_jax.core.heads import LinearHead
     from hiconcept_jax.runs.config_files import preset
     from hiconcept_jax.runs.settings import default_config
+    from hiconcept_jax.stages.audit_library import load_audit, run_audit
     from hiconcept_jax.stages.library import load_explainer, load_run, run_concepts
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "UserError",
     "default_config",
     "fit",
+    "load_audit",
     "load_explainer",
     "load_run",
     "losses",
@@ -27,6 +28,7 @@ __all__ = [
     "phrases",
     "preset",
     "removal_effects",
+    "run_audit",
     "run_concepts",
     "score",
 ]
@@ -38,10 +40,12 @@ _HOMES = {
     "UserError": "core.errors",
     "default_config": "runs.settings",
     "fit": "api",
+    "load_audit": "stages.audit_library",
     "load_explainer": "stages.library",
     "load_run": "stages.library",
     "preset": "runs.config_files",
     "removal_effects": "api",
+    "run_audit": "stages.audit_library",
     "run_concepts": "stages.library",
     "score": "api",
 }

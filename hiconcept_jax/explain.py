@@ -49,14 +49,20 @@ def _explain(call: Call) -> None:
 
 
 def _by_concepts(call: Call, texts: list[str], page: Path | None) -> None:
-    from hiconcept_jax.report.explanation import render_html
-    from hiconcept_jax.report.explanation_terminal import print_explanation
+    from hiconcept_jax.report.explanation import render_accounts, render_html
+    from hiconcept_jax.report.explanation_terminal import print_explanation, print_text_account
+    from hiconcept_jax.runs.directory import read_header
+    from hiconcept_jax.stages.audit_library import load_audit
     from hiconcept_jax.stages.library import load_run
 
     between = call.flags.between and [name.strip() for name in call.flags.between.split(",")]
-    found = load_run(call.flags.workdir, call.overrides).explain_all(texts, between)
-    show = (lambda one: _print_json([one])) if call.flags.json else print_explanation
-    _deliver(found, show, render_html, page)
+    ways: dict[str, tuple[Callable[..., Any], ...]] = {
+        "train": (load_run, print_explanation, render_html),
+        "audit": (load_audit, print_text_account, render_accounts),
+    }
+    load, show, render = ways[read_header(call.workdir()).command]
+    found = load(call.workdir(), call.overrides).explain_all(texts, between)
+    _deliver(found, (lambda one: _print_json([one])) if call.flags.json else show, render, page)
 
 
 def _by_words(call: Call, texts: list[str], methods: list[str], page: Path | None) -> None:
@@ -111,7 +117,7 @@ def _read_input(call: Call, given: DataSettings, own: DataSettings) -> list[str]
 main = Command(
     _explain,
     {
-        "workdir": "The run directory that train wrote.",
+        "workdir": "The directory that audit or train wrote.",
         "config": f"In place of a run, for word methods. {CONFIG_HELP}",
         "model": "A Hub id or a folder: the run's model if it has moved, or any for word methods.",
         "data": "The same as --input.",

@@ -1,6 +1,5 @@
 """Finds the concepts that a classifier depends on."""
 
-import dataclasses
 import sys
 from pathlib import Path
 
@@ -17,7 +16,7 @@ def _train(call: Call) -> None:
     from hiconcept_jax.stages.training import train
 
     workload = open_workload(settings)
-    chosen, name = dataclasses.replace(settings, model=workload.model), Path(call.config).stem
+    chosen, name = workload.settled(settings), Path(call.config).stem
     folder = (
         call.workdir()
         if call.flags.workdir

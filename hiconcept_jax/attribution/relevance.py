@@ -27,10 +27,11 @@ from hiconcept_jax.models.forward import activations_of, batch_positions, requir
 from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.storage.store import Shard
 from hiconcept_jax.text.edits import replace_words
-from hiconcept_jax.text.words import Word, overlaps, split_words
+from hiconcept_jax.text.words import Word, count_words, overlaps, split_words
 
 NO_CLASS = -1  # As the second class, where nothing is subtracted. As the first: choose both.
 _BATCHES_PADDED = 4
+_DELETING_COST = 3
 DELETIONS = 32  # The calls for one text, where a model shows nothing but its output.
 
 
@@ -141,6 +142,13 @@ def word_relevance(
             else:
                 found[row] = _from_deletions(classifier, one, most_calls)
     return [found[row] for row in range(len(texts))]
+
+
+def relevance_costs(classifier: Classifier, texts: Sequence[str]) -> Int[np.ndarray, " N"]:
+    """Returns each text's tokens. Without gradients, a text counts for its many deletions."""
+    if classifier.can(Ability.TOKENS):
+        return classifier.prepare(texts).lengths
+    return _DELETING_COST * count_words(texts)
 
 
 def _few_shapes(lengths: Int[np.ndarray, " N"]) -> Int[np.ndarray, " N"]:

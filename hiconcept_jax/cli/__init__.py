@@ -5,7 +5,7 @@ import sys
 
 from hiconcept_jax.core.errors import unknown_choice
 
-COMMANDS = ("train", "extract", "finetune", "compare", "explain", "verify", "study")
+COMMANDS = ("audit", "train", "extract", "finetune", "compare", "explain", "verify", "study")
 
 
 def main() -> int:

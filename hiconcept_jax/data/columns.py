@@ -1,5 +1,6 @@
 """Chooses the columns that hold the texts and the labels."""
 
+import dataclasses
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,6 +20,24 @@ LABEL_NAMES = (
     *("label", "labels", "class", "class index", "category", "target", "sentiment"),
     *("gold", "gold label"),
 )
+
+
+PAIR_NAMES = (
+    *(("premise", "hypothesis"), ("sentence1", "sentence2"), ("sentence 1", "sentence 2")),
+    *(("question1", "question2"), ("text1", "text2"), ("text a", "text b")),
+)
+
+
+def with_usual_pair(table: Table, settings: DataSettings) -> DataSettings:
+    """Chooses both text columns, where none is set and their names tell of sentence pairs."""
+    names = {fold(name): name for name in table.names}
+    if not (settings.text_column or settings.pair_column or names.keys() & TEXT_NAMES):
+        for first, second in PAIR_NAMES:
+            if first in names and second in names:
+                return dataclasses.replace(
+                    settings, text_column=names[first], pair_column=names[second]
+                )
+    return settings
 
 
 def expected_names(settings: DataSettings) -> set[str]:

@@ -30,6 +30,12 @@ class Examples:
     class_names: tuple[str, ...]
     # The source's other columns, in the order of `texts` and read on demand. A blank cell is None.
     columns: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
+    fields: tuple[str, ...] = ("text",)  # The names of the one or two columns of text.
+
+    def places(self, source_rows: Sequence[int]) -> Int[np.ndarray, " n"]:
+        """Returns where those rows of the source stand among the texts."""
+        order = np.argsort(self.source_rows)
+        return order[np.searchsorted(self.source_rows, source_rows, sorter=order)]
 
     def rows_of(self, split: str) -> Int[np.ndarray, " n"]:
         return np.flatnonzero(self.splits == SPLITS.index(split))

@@ -22,7 +22,9 @@ from hiconcept_jax.data.readers.local import read_table
 from hiconcept_jax.data.readers.objects import is_list, items_of, read_object
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.data.table import Lazy, Table, fold, is_blank, select
+from hiconcept_jax.text.english import WORD_LISTS, WordList
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR, join_pair, whole_characters
+from hiconcept_jax.text.words import split_words
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +49,7 @@ def load_examples(
 def table_examples(
     table: Table, settings: DataSettings, class_names: Sequence[str], output: Output
 ) -> Examples:
+    settings = columns.with_usual_pair(table, settings)
     text_index = columns.text_column(table, settings)
     texts = table_texts(table, text_index, settings.pair_column)
 
@@ -65,13 +68,13 @@ def table_examples(
             logger.warning("%d of %d rows have no label.", unlabelled, len(labels))
         labels = labels if unlabelled < len(labels) else None
 
-    logger.info(
-        "Using %d texts, column %r of %s.", len(rows), table.names[text_index], table.origin
-    )
+    fields = (table.names[text_index], *filter(None, [settings.pair_column]))
+    named = "column" + "s" * (len(fields) - 1) + " " + " and ".join(map(repr, fields))
+    logger.info("Using %d texts, %s of %s.", len(rows), named, table.origin)
     others = _other_columns(table, settings, {text_index, *label_columns})
     others = {name: select(cells, rows) for name, cells in others.items()}
     return Examples(
-        select(texts, rows), rows, splits, labels, table.origin, tuple(class_names), others
+        select(texts, rows), rows, splits, labels, table.origin, tuple(class_names), others, fields
     )
 
 
@@ -197,3 +200,26 @@ def read_pairs(path: str | Path, settings: DataSettings = DataSettings()) -> lis
     pairs = [(before, after) for before, after in pairs if before and after and before != after]
     require(len(pairs) >= 3, f"{path} holds {len(pairs)} pairs of different texts. Give 3 or more.")
     return pairs
+
+
+def read_word_lists(path: str) -> list[WordList]:
+    """Returns each column of a table as a list of single words, under the column's name."""
+    if not path:
+        return []
+    table, lists = read_table(path, DataSettings(header_line=1)), []
+    usual = {one.name: one for one in WORD_LISTS}
+    for index, name in enumerate(table.names):
+        cells = (str(cell).strip() for cell in table.cells(index) if cell is not None)
+        words = tuple(dict.fromkeys(cells))
+        if name or words:
+            require(
+                len(words) >= 2,
+                f"The column {name!r} of {path} needs two or more words below its name.",
+            )
+            for word in words:
+                require(
+                    len(split_words(word)) == 1,
+                    f"{word!r} in {path} is not one word. A list holds one word in each cell.",
+                )
+            lists.append(usual.get(fold(name), WordList(name, ()))._replace(words=words))
+    return lists

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from hiconcept_jax.attribution.relevance import NO_CLASS, WordRelevance
+from hiconcept_jax.core.errors import require, require_choice
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.describe.word_concepts import NO_CONCEPT, WordConcepts
 from hiconcept_jax.evidence.deletions import LEADING, after_deleting, contributions_of
@@ -45,6 +46,7 @@ def account_for_texts(
     keywords: Mapping[int, list[str]],
     found: Sequence[WordRelevance],
     middle: float = 0.0,
+    deleting: bool = True,
 ) -> list[TextAccount]:
     """Groups each text's raw relevance by concept, and deletes the leading concepts' words."""
     found = [concepts.calibrated(one) for one in found]
@@ -54,7 +56,7 @@ def account_for_texts(
         (row, concept)
         for row, own in enumerate(sums)
         for concept in np.argsort(-np.abs(own), kind="stable")[:LEADING].tolist()
-        if own[concept]
+        if own[concept] and deleting
     ]
     margins, flips = after_deleting(
         classifier, [found[r] for r, _ in tested], [members[r] == c for r, c in tested], middle
@@ -117,3 +119,19 @@ def _notes(
     if output is Output.REGRESSION and any(part.flips for part in parts):
         notes.append(f"A value flips when it crosses the median prediction, {middle:.4g}.")
     return notes
+
+
+def margin_classes(classifier: Classifier, between: Sequence[str] | None) -> tuple[int, int]:
+    """Returns the two classes that a user named, or those that let each text choose its own."""
+    if between is None:
+        return NO_CLASS, NO_CLASS
+    names, output = classifier.class_names, classifier.output
+    asked = [between] if isinstance(between, str) else list(between)
+    require(output is not Output.REGRESSION, "A regression has no classes to choose between.")
+    for name in asked:
+        require_choice("class", name, names)
+    if output is Output.MULTI_LABEL:
+        require(len(asked) == 1, "For a multi-label model, between takes one label.")
+        return names.index(asked[0]), NO_CLASS
+    require(len(asked) == len(set(asked)) == 2, "between takes two different classes.")
+    return names.index(asked[0]), names.index(asked[1])

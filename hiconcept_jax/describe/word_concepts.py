@@ -44,6 +44,12 @@ class WordConcepts:
     def count(self) -> int:
         return len(self.centres)
 
+    def keys(self, concept: int) -> list[str]:
+        """Returns a concept's terms. Those of a second sentence start with the pair's separator."""
+        field = self.fields[concept]
+        own = (key for key, owner in self.lexicon[field].items() if owner == concept)
+        return [PAIR_SEPARATOR * field + key for key in own]
+
     def calibrated(self, one: WordRelevance) -> WordRelevance:
         return _with_gains(one, np.array(self.gains))
 

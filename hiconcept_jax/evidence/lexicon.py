@@ -1,6 +1,7 @@
 """The words of a data set, and control words that are like a given one."""
 
 import collections
+import copy
 import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
 
@@ -39,6 +40,14 @@ class Lexicon:
                 for word in phrase.split()
             ]
         )
+
+    def among(self, keys: Collection[str]) -> "Lexicon":
+        """Returns a lexicon whose controls are those terms alone, if any of them is known."""
+        narrow = copy.copy(self)
+        narrow._terms = [key for key in self._terms if key in keys] or self._terms
+        narrow._places = {key: place for place, key in enumerate(narrow._terms)}
+        vars(narrow).pop("_all_traits", None)
+        return narrow
 
     def tokens(self, words: Sequence[str]) -> Int[np.ndarray, " N"]:
         """Returns how many tokens the model makes of each word, as it is given."""

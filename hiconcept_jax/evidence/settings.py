@@ -1,4 +1,4 @@
-"""Settings under `scores.` and `verify.`."""
+"""Settings under `scores.`, `verify.` and `audit.`."""
 
 import dataclasses
 import functools
@@ -35,3 +35,16 @@ class VerifySettings:
         between(1, math.inf, "texts", "carriers")
         between(3, math.inf, "max_pairs")
         between(0, math.inf, "candidates", "seeds")
+
+
+@dataclasses.dataclass(frozen=True)
+class AuditSettings:
+    # The most tokens that edited texts may hold in all. 0: those of 5,000 texts, and for a small
+    # model up to four times as many.
+    budget: int = 0
+    rows: int = 10_000  # The sample in which findings are sought. Other rows are only predicted.
+    word_lists: str = ""  # A table in which each column lists words that should not matter.
+
+    def __post_init__(self) -> None:
+        require_between("audit.", self, 0, math.inf, "budget")
+        require_between("audit.", self, 30, math.inf, "rows")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from statistics import NormalDist
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 CONFIRMED, CORRELATIONAL, UNDECIDED = "confirmed", "correlational", "not enough data"
 
@@ -108,3 +108,28 @@ def share_interval(count: int, total: int) -> tuple[float, float]:
         return 0.0, 1.0
     low, high = binomtest(count, total).proportion_ci(method="wilson")
     return float(low), float(high)
+
+
+def more_often(own: Bool[np.ndarray, " N"], control: Bool[np.ndarray, " N"]) -> float:
+    """Returns the p-value that `own` is true more often in the same texts: McNemar's exact test."""
+    from scipy.stats import binom
+
+    return float(binom.sf((own & ~control).sum() - 1, (own != control).sum(), 0.5))
+
+
+def more_often_than_others(event: Bool[np.ndarray, " N"], inside: Bool[np.ndarray, " N"]) -> float:
+    """Returns the p-value that the event is more frequent inside: Fisher's exact test."""
+    from scipy.stats import hypergeom
+
+    if not len(event):
+        return 1.0
+    return float(hypergeom.sf((event & inside).sum() - 1, len(event), event.sum(), inside.sum()))
+
+
+def above_zero(values: Float[np.ndarray, " N"]) -> float:
+    """Returns the p-value that the values lie above zero: Wilcoxon's signed-rank test."""
+    from scipy.stats import wilcoxon
+
+    if not values.any():
+        return 1.0
+    return float(wilcoxon(values, alternative="greater", method="asymptotic").pvalue)

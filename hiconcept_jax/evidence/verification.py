@@ -13,17 +13,18 @@ from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.evidence.lexicon import Lexicon
 from hiconcept_jax.evidence.pair_changes import PairChanges
 from hiconcept_jax.evidence.predictor import Predictor
+from hiconcept_jax.evidence.sample import Rows, Sample
 from hiconcept_jax.evidence.settings import VerifySettings
-from hiconcept_jax.evidence.shortcuts import Shortcut, ShortcutSearch, candidates
 from hiconcept_jax.evidence.statistics import Effect, correlation, verdicts
+from hiconcept_jax.evidence.strong_words import Shortcut, strong_words
 from hiconcept_jax.evidence.word_tests import Removal, WordSet, WordTester
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.reading import Reading
+from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.text.words import split_words, term, word_scores
 
 _INSERTED_KEYWORDS = 5
 _LEADING = 5
-_SCREENING_TEXTS = 64
 
 logger = logging.getLogger(__name__)
 
@@ -129,24 +130,23 @@ class TextTests:
         tests, _ = self._run([WordSet.of_phrases(phrases, self._texts) for phrases in lists])
         return [WordListTest(**vars(t), words=list(w)) for w, t in zip(lists, tests, strict=True)]
 
-    def shortcuts(
-        self,
-        documents: Sequence[Sequence[str]],
-        probabilities: Float[np.ndarray, "N C"],
-        validation: Reading,
-    ) -> list[Shortcut]:
-        """Screens the training texts' words on validation rows, and measures the best."""
+    def shortcuts(self, train: Reading) -> list[Shortcut]:
+        """Screens words in training texts, and measures the best in the test texts."""
         if not self._settings.candidates:
             return []
-        pool = candidates(
-            documents, self.predictor.chosen(probabilities), self._settings.candidates
+        texts = [*train.texts_as_read(), *self._texts]
+        probabilities = np.concatenate([train.probabilities, self._test.probabilities])
+        places = np.arange(len(texts))
+        sample = Sample(
+            train.classifier,
+            self.predictor,
+            Rows(texts, probabilities, places),
+            ("first", "second")[: 1 + (PAIR_SEPARATOR in texts[0])],
+            seed=self._seed,
+            held_out=places >= len(train.texts),
         )
-        names, rng = validation.classifier.class_names, np.random.default_rng(self._seed)
-        search = ShortcutSearch(self.predictor, self._lexicon, names, rng)
-        logger.info("Screening %d words and pairs of words for shortcuts", len(pool))
-        screening = validation.first(_SCREENING_TEXTS).texts_as_read()
-        survivors = search.screen(pool, screening) if pool else []
-        return search.measure(survivors, self._texts, self._settings.carriers)
+        logger.info("Screening up to %d words and phrases for shortcuts", self._settings.candidates)
+        return strong_words(sample, self._settings.candidates, self._settings.carriers)
 
     def _run(self, sets: Sequence[WordSet]) -> tuple[list[WordTest], list[Removal]]:
         replaces, rng = self._settings.edit == "replace", np.random.default_rng(self._seed)

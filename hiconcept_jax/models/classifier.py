@@ -97,6 +97,10 @@ class Classifier(abc.ABC):
         """
         raise NotImplementedError
 
+    def cost(self, texts: Sequence[str]) -> Int[np.ndarray, " N"]:
+        """Returns the tokens that it reads for each text or, without tokens, the words."""
+        return self.prepare(texts).lengths if self.can(Ability.TOKENS) else count_words(texts)
+
     def count_tokens(self, texts: Sequence[str]) -> Int[np.ndarray, " N"]:
         """Returns the tokens that each text's own words become or, without tokens, the words."""
         if not self.can(Ability.TOKENS):

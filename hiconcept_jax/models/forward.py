@@ -21,6 +21,7 @@ from hiconcept_jax.storage.store import WHOLE_TEXT, Shard, activation_set
 
 # From this many batches on, the padding that more shapes save outweighs compiling them.
 _BATCHES_FOR_FINE_SHAPES = 100
+_SMALLER_IF_OFTEN = 2
 
 
 class Step(NamedTuple):
@@ -35,12 +36,19 @@ def batch_positions() -> int:
     return 2048 if jax.default_backend() == "cpu" else 32768
 
 
-def activations_of(classifier: Classifier, layer: int, texts: Sequence[str]) -> ActivationSet:
-    """Runs the classifier on texts that are in no store, and holds the result in memory."""
-    return activation_set(list(run_batches(classifier, classifier.prepare(texts), layer)))
+def activations_of(
+    classifier: Classifier, layer: int, texts: Sequence[str], often: bool = False
+) -> ActivationSet:
+    """Runs the classifier on texts that are in no store, and holds the result in memory.
+
+    `often` says that many such calls will follow, so that one shape for all beats a tight fit.
+    """
+    return activation_set(list(run_batches(classifier, classifier.prepare(texts), layer, often)))
 
 
-def run_batches(classifier: Classifier, inputs: Inputs, layer: int) -> Iterator[Shard]:
+def run_batches(
+    classifier: Classifier, inputs: Inputs, layer: int, often: bool = False
+) -> Iterator[Shard]:
     phi, psi = classifier.phi(layer), classifier.psi(layer)
 
     def launch(step: Step) -> tuple[Step, tuple[Array, ...]]:
@@ -50,7 +58,7 @@ def run_batches(classifier: Classifier, inputs: Inputs, layer: int) -> Iterator[
         return step, (*batch, *classify(psi, batch))
 
     # JAX returns before a batch is done, so the next one runs while this one is stored.
-    launched = map(launch, plan(inputs, classifier.reads_packed and layer == LAST_LAYER))
+    launched = map(launch, plan(inputs, classifier.reads_packed and layer == LAST_LAYER, often))
     for (step, results), _ in itertools.pairwise(itertools.chain(launched, [None])):  # type: ignore[misc]
         values, mask, probabilities, finite = (sharding.to_host(x)[step.places] for x in results)
         require_finite(finite)
@@ -91,13 +99,15 @@ def shard_of(
     )
 
 
-def plan(inputs: Inputs, may_pack: bool) -> list[Step]:
+def plan(inputs: Inputs, may_pack: bool, often: bool = False) -> list[Step]:
     rows = np.arange(len(inputs.lengths))
     plans = [list(_padded(inputs, rows))]
-    if may_pack and len(plans[0]) > 1:
+    if may_pack and (often or len(plans[0]) > 1):
         short = inputs.lengths <= packing.ROW_LENGTH
-        plans.append([*_padded(inputs, rows[~short]), *_packed(inputs, rows[short])])
-    return min(plans, key=_cost)
+        # Small batches leave little of the last one empty.
+        positions = batch_positions() // (_SMALLER_IF_OFTEN if often else 1)
+        plans.append([*_padded(inputs, rows[~short]), *_packed(inputs, rows[short], positions)])
+    return plans[-1] if often else min(plans, key=_cost)
 
 
 def _cost(steps: list[Step]) -> int:
@@ -114,9 +124,9 @@ def _padded(inputs: Inputs, rows: Int[np.ndarray, " n"]) -> Iterator[Step]:
         yield Step(rows[places[:size]], np.arange(size), (len(places), length), batch)
 
 
-def _packed(inputs: Any, rows: Int[np.ndarray, " n"]) -> Iterator[Step]:
+def _packed(inputs: Any, rows: Int[np.ndarray, " n"], positions: int) -> Iterator[Step]:
     filled = [rows[texts] for texts in packing.fill_rows(inputs.lengths[rows])]
-    count = max(1, batch_positions() // packing.ROW_LENGTH) * jax.device_count()
+    count = max(1, positions // packing.ROW_LENGTH) * jax.device_count()
     for first in range(0, len(filled), count):
         own = filled[first : first + count]
         places = [n * packing.ROW_TEXTS + np.arange(len(texts)) for n, texts in enumerate(own)]

@@ -71,7 +71,7 @@ class Reading:
 
     def predict(self, texts: Sequence[str]) -> Float[np.ndarray, "n C"]:
         """Runs the classifier on other texts, and returns what `probabilities` would hold."""
-        found = activations_of(self.classifier, LAST_LAYER, texts).probabilities
+        found = activations_of(self.classifier, LAST_LAYER, texts, often=True).probabilities
         return found - np.array([-self.middle, self.middle], np.float32) if self.middle else found
 
     def first(self, count: int) -> "Reading":

@@ -1,13 +1,17 @@
 """Lays out one text's explanation, by concepts or by words and phrases."""
 
+import dataclasses
 import itertools
+import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from hiconcept_jax.attribution.phrases.explaining import WordExplanation
 from hiconcept_jax.attribution.phrases.game import Span
 from hiconcept_jax.describe.explaining import Explanation, PresentConcept
+from hiconcept_jax.describe.text_account import TextAccount
 from hiconcept_jax.report.pages import render_fragment
+from hiconcept_jax.storage.files import FORMAT_VERSION
 from hiconcept_jax.text.edits import join_words
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.text.scripts import direction
@@ -49,6 +53,20 @@ class ExplanationView(Explanation):
 
 def render_html(explanations: Sequence[ExplanationView], whole_page: bool = True) -> str:
     return render_fragment("explanation.html", explanations=explanations, whole_page=whole_page)
+
+
+class AccountView(TextAccount):
+    """A `TextAccount` that lays itself out for a notebook or a pipe."""
+
+    def to_json(self) -> str:
+        return json.dumps({"format_version": FORMAT_VERSION, **dataclasses.asdict(self)})
+
+    def _repr_html_(self) -> str:
+        return render_accounts([self], whole_page=False)
+
+
+def render_accounts(accounts: Sequence[TextAccount], whole_page: bool = True) -> str:
+    return render_fragment("accounts.html", accounts=accounts, whole_page=whole_page)
 
 
 def likeliest_classes(probabilities: dict[str, float]) -> str:

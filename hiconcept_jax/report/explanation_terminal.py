@@ -47,6 +47,14 @@ _WORDS_SHOWN = 5
 _BAR_CELLS = 16
 
 
+def print_text_account(account: TextAccount) -> None:
+    console().print(_shaded(account))
+    console().print(
+        Text.assemble("Predicted ", (printable(account.predicted or "no label"), "bold"))
+    )
+    print_waterfall(account)
+
+
 def print_waterfall(account: TextAccount) -> None:
     screen, table = console(), plain_table("Part", "Its words here")
     table.add_column("Estimate", justify="right", no_wrap=True)

@@ -16,9 +16,10 @@ from hiconcept_jax.text.excerpts import clip, readable
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
-def render_page(page: str, styles: Sequence[str] = (), /, **values: Any) -> bytes:
-    """Renders templates/`page`.html with `page`.css, `page`.js and any further styles inlined."""
-    style, script = "".join(map(_read, ("base.css", f"{page}.css", *styles))), _read(f"{page}.js")
+def render_page(page: str, shared: Sequence[str] = (), /, **values: Any) -> bytes:
+    """Renders templates/`page`.html with `page`.css, `page`.js and the shared files inlined."""
+    names = ("base.css", *shared, f"{page}.css", f"{page}.js")
+    style, script = ("".join(_read(n) for n in names if n.endswith(end)) for end in (".css", ".js"))
     policy = (
         f"default-src 'none'; img-src data:; style-src {_hash(style)}; "
         f"script-src {_hash(script)}; base-uri 'none'; form-action 'none'"

@@ -41,9 +41,22 @@ CHECKPOINTS = "checkpoints"
 FITTED = f"{CHECKPOINTS}/concepts"
 PAGE, VERIFICATION, CONCEPTS = "report.html", "verify.json", "concepts.json"
 ACCOUNT, WORD_CONCEPTS = "account.json", "word_concepts.json"
+AUDIT, TESTS, LABEL_ERRORS = "audit.json", "tests.json", "label_errors.csv"
+PREDICTIONS = "predictions.csv"
 _METRICS, _CONTENT, _LOSSES = "metrics.json", "report.json", "losses.json"
 _REMOVALS, _PATCHES = "removals.npz", "patches.png"
-_RESULTS = (_METRICS, CONCEPTS, "predictions.csv", PAGE, CHECKPOINTS, ACCOUNT, WORD_CONCEPTS)
+_RESULTS = (
+    _METRICS,
+    CONCEPTS,
+    PREDICTIONS,
+    PAGE,
+    CHECKPOINTS,
+    ACCOUNT,
+    WORD_CONCEPTS,
+    AUDIT,
+    TESTS,
+    LABEL_ERRORS,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -60,6 +73,7 @@ class RunHeader:
     output: Output
     data_origin: str
     model_commit: str = ""  # The commit of a Hub model that was really used.
+    command: str = "train"  # Or "audit".
 
 
 def default_workdir(name: str, settings: Settings, fingerprint: str) -> Path:
@@ -68,7 +82,7 @@ def default_workdir(name: str, settings: Settings, fingerprint: str) -> Path:
 
 def read_header(folder: Path) -> RunHeader:
     path = folder / SETTINGS
-    require(path.is_file(), f"{folder} holds no run. Give the --workdir that train wrote.")
+    require(path.is_file(), f"{folder} holds no run. Give the --workdir that audit or train wrote.")
     return files.read_record(path, RunHeader)
 
 
@@ -107,7 +121,7 @@ def claim(folder: Path, header: RunHeader) -> Iterator[None]:
             yield
         except UserError:
             # The fix is a change of settings, and this attempt must not stand in its way.
-            if fresh and not (folder / _METRICS).exists():
+            if fresh and not (folder / _METRICS).exists() and not (folder / AUDIT).exists():
                 files.remove(folder / CHECKPOINTS, folder / SETTINGS)
             raise
 
@@ -117,6 +131,8 @@ def _require_free_or_same(folder: Path, header: RunHeader) -> None:
         taken = [name for name in _RESULTS if (folder / name).exists()]
         require(not taken, f"{folder} already holds {', '.join(taken)}. Choose another --workdir.")
         return
+    command = read_header(folder).command
+    require_unchanged(folder, [f"{command} wrote it"] * (command != header.command))
     changes = differences(saved_settings(folder), stored_settings(header.settings))
     if not changes and read_header(folder).fingerprint != header.fingerprint:
         changes = ["the model or the data has changed"]
@@ -159,7 +175,7 @@ def write_results(folder: Path, results: RunResults, examples: Examples, reading
     files.write_record(folder / _CONTENT, report.content)
     np.savez(removals, intact=results.measured.intact, removed=results.measured.removed)
     files.write_bytes(folder / _REMOVALS, removals.getvalue())
-    files.write_bytes(folder / "predictions.csv", _prediction_lines(examples, reading))
+    files.write_bytes(folder / PREDICTIONS, prediction_lines(examples, reading))
     if report.content.errors:
         header = [field.name for field in dataclasses.fields(Fix)]
         rows = sorted(map(dataclasses.astuple, results.fixes))
@@ -202,7 +218,7 @@ def read_account(folder: Path) -> Account | None:
 def read_predictions(folder: Path, count: int) -> tuple[list[str], Float[np.ndarray, "n C"]]:
     """Returns the run's first texts, and the probabilities or the value that each got."""
     table = read_table(
-        folder / "predictions.csv", DataSettings(encoding="utf-8-sig", delimiter=",", header_line=1)
+        folder / PREDICTIONS, DataSettings(encoding="utf-8-sig", delimiter=",", header_line=1)
     )
     cells = dict(zip(table.names, table.columns, strict=True))
     numbers = [
@@ -226,7 +242,10 @@ def read_removals(folder: Path) -> tuple[Float[np.ndarray, "N C"], Float[np.ndar
     return saved["intact"], saved["removed"]
 
 
-def _prediction_lines(examples: Examples, reading: Reading) -> Iterator[bytes]:
+def prediction_lines(
+    examples: Examples, reading: Reading, source_rows: Sequence[int] | None = None
+) -> Iterator[bytes]:
+    """Yields a table of all rows in the source's order, or of those that are given in theirs."""
     classifier, probabilities, decisions = (
         reading.classifier,
         reading.probabilities,
@@ -258,5 +277,8 @@ def _prediction_lines(examples: Examples, reading: Reading) -> Iterator[bytes]:
         "predicted",
         *(["value"] if by_value else [f"p_{name}" for name in names]),
     ]
-    rows = map(cells, np.argsort(examples.source_rows))
+    places = (
+        np.argsort(examples.source_rows) if source_rows is None else examples.places(source_rows)
+    )
+    rows = map(cells, places)
     return csv_lines(header + ["text_pair"] * paired, rows)

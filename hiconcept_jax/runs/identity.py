@@ -13,6 +13,9 @@ LATER_SETTINGS: dict[str, Any] = {
     "account.count": 0,
     "account.layer": -1,
     "account.seed": 0,
+    "audit.budget": 0,
+    "audit.rows": 10_000,
+    "audit.word_lists": "",
 }
 
 
@@ -29,7 +32,7 @@ RUN = Scope(
     ("",),
     without=(
         *("cache_dir", "checkpoint_seconds", "model.name", "model.revision", "data.source"),
-        *("hosts.", "compare.", "verify.", "naming.", "phrases.", "account."),
+        *("hosts.", "compare.", "verify.", "naming.", "phrases.", "account.", "audit."),
     ),
 )
 STORE = Scope(("model.layer", "model.dtype"), drop="model.")

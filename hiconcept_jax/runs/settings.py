@@ -16,7 +16,7 @@ from hiconcept_jax.core.errors import UserError, require, require_choice, unknow
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.describe.naming import NamingSettings
 from hiconcept_jax.describe.settings import AccountSettings
-from hiconcept_jax.evidence.settings import ScoreSettings, VerifySettings
+from hiconcept_jax.evidence.settings import AuditSettings, ScoreSettings, VerifySettings
 from hiconcept_jax.models.settings import FinetuneSettings, ModelSettings
 
 if TYPE_CHECKING:
@@ -71,6 +71,7 @@ class Settings:
     scores: ScoreSettings = dataclasses.field(default_factory=ScoreSettings)
     hosts: HostSettings = dataclasses.field(default_factory=HostSettings)
     verify: VerifySettings = dataclasses.field(default_factory=VerifySettings)
+    audit: AuditSettings = dataclasses.field(default_factory=AuditSettings)
     compare: CompareSettings = dataclasses.field(default_factory=CompareSettings)
     phrases: PhraseSettings = dataclasses.field(default_factory=PhraseSettings)
     naming: NamingSettings = dataclasses.field(default_factory=NamingSettings)

@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Int
 
-from hiconcept_jax.attribution.relevance import word_relevance
+from hiconcept_jax.attribution.relevance import relevance_costs, word_relevance
 from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.data.table import select
 from hiconcept_jax.describe.account import Account, account_for_data
 from hiconcept_jax.describe.settings import AccountSettings
+from hiconcept_jax.describe.text_account import TextAccount, account_for_texts
 from hiconcept_jax.describe.word_concepts import WordConcepts, fit_word_concepts
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import word_layer
@@ -39,43 +40,47 @@ class Accounted:
     concepts: WordConcepts
     rows: list[int]  # The sample, among the workload's rows.
     shares: list[list[float]]  # Each concept's share of each of those texts.
+    texts: list[TextAccount]  # The account of each of them, if that was asked for.
 
 
 def account_for(
-    workload: Workload, settings: AccountSettings, cache: Path | None
+    workload: Workload, settings: AccountSettings, cache: Path | None, each_text: bool = False
 ) -> tuple[Accounted | None, list[Shard]]:
     """Returns the account if there can be one, and the activations that it met on the way."""
     if not (settings.tokens and workload.classifier.can(Ability.WORDS)):
         return None, []
-    examples, shards = workload.examples, list[Shard]()
-    key = files.digest(
-        workload.store_key | {"layer": LAST_LAYER},
-        *(examples.splits.tolist(), examples.source_rows.tolist()),
-        *(list(workload.classifier.class_names), dataclasses.asdict(settings)),
-    )
-    path = cache / "accounts" / f"{key[:24]}.json" if cache else None
+    shards = list[Shard]()
+    path = cache and cache / "accounts" / f"{_key(workload, settings, each_text)}.json"
     if path and path.exists():
         try:
             return files.read_record(path, Accounted), []
         except UserError:
             logger.warning("Ignoring the cached account %s, which can't be read", path)
-    accounted = _compute(workload, settings, shards.append)
+    accounted = _compute(workload, settings, each_text, shards.append)
     if path:
         path.parent.mkdir(parents=True, exist_ok=True)
         files.write_record(path, accounted)
     return accounted, shards if workload.model.layer == LAST_LAYER else []
 
 
+def _key(workload: Workload, settings: AccountSettings, each_text: bool) -> str:
+    return files.digest(
+        workload.store_key | {"layer": LAST_LAYER, "each_text": each_text},
+        *(workload.examples.splits.tolist(), workload.examples.source_rows.tolist()),
+        *(list(workload.classifier.class_names), dataclasses.asdict(settings)),
+    )[:24]
+
+
 def sample_rows(workload: Workload, split: str, tokens: float, seed: int) -> Int[np.ndarray, " n"]:
     """Draws rows of a split until they hold that many tokens."""
     rows = np.random.default_rng(seed).permutation(workload.examples.rows_of(split))
     rows = rows[: int(tokens // _SHORTEST) + 1]
-    lengths = workload.classifier.prepare(select(workload.examples.texts, rows)).lengths
+    lengths = relevance_costs(workload.classifier, select(workload.examples.texts, rows))
     return rows[: np.searchsorted(np.maximum(lengths, _SHORTEST).cumsum(), tokens) + 1]
 
 
 def _compute(
-    workload: Workload, settings: AccountSettings, keep: Callable[[Shard], None]
+    workload: Workload, settings: AccountSettings, each_text: bool, keep: Callable[[Shard], None]
 ) -> Accounted:
     began, classifier, examples = time.monotonic(), workload.classifier, workload.examples
     depth = max(classifier.depth, 1)
@@ -100,4 +105,12 @@ def _compute(
         classifier, concepts, own, others, examples.source_rows[rows], settings.seed
     )
     logger.info("Accounted for %d texts in %.0f s", len(rows), time.monotonic() - began)
-    return Accounted(account, concepts, rows.tolist(), shares.round(3).tolist())
+    texts = account_for_texts(
+        classifier,
+        concepts,
+        account.keywords,
+        found if each_text else [],
+        account.middle,
+        deleting=False,
+    )
+    return Accounted(account, concepts, rows.tolist(), shares.round(3).tolist(), texts)

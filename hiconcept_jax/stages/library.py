@@ -7,28 +7,23 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from hiconcept_jax.attribution.phrases.explaining import explain_words
 from hiconcept_jax.attribution.phrases.masking import Concept, MaskedText
 from hiconcept_jax.attribution.phrases.methods import require_applicable
-from hiconcept_jax.attribution.relevance import NO_CLASS, word_relevance
+from hiconcept_jax.attribution.relevance import word_relevance
 from hiconcept_jax.concepts.methods import stored_classes
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.errors import require, require_choice
-from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.data.load import texts_in
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.describe.account import Account
 from hiconcept_jax.describe.concept_effects import ConceptRecord, ConceptRecords
 from hiconcept_jax.describe.explaining import explain_texts
-from hiconcept_jax.describe.text_account import TextAccount, account_for_texts
+from hiconcept_jax.describe.text_account import TextAccount, account_for_texts, margin_classes
 from hiconcept_jax.describe.word_concepts import WordConcepts
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Classifier
-from hiconcept_jax.models.forward import activations_of
 from hiconcept_jax.models.loading.dispatch import GivenModel
-from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.report.explanation import ExplanationView, SideBySide, WordExplanationView
 from hiconcept_jax.report.pages import framed
 from hiconcept_jax.report.run_page import RunReport, render_report
@@ -37,23 +32,18 @@ from hiconcept_jax.runs.directory import (
     CONCEPTS,
     FITTED,
     WORD_CONCEPTS,
-    RunHeader,
     read_account,
     read_header,
-    read_predictions,
     read_report,
-    saved_settings,
 )
 from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.runs.sources import read_other
-from hiconcept_jax.stages.opening import open_classifier, open_given, workload_of
+from hiconcept_jax.stages.opening import open_classifier, open_given, with_data, workload_of
+from hiconcept_jax.stages.reopening import reopen
 from hiconcept_jax.storage import checkpoints, files
-from hiconcept_jax.storage.array_files import is_array_file
 from hiconcept_jax.text.pairs import whole_characters
 
-_CHANGEABLE = ("model.name", "model.revision", "model.trust_remote_code", "cache_dir")
 _TEXTS_AT_ONCE = 64
-_CHECKED_TEXTS = 16
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -81,16 +71,12 @@ class Run:
         `texts` is a list, a Series, a DataFrame or a `datasets.Dataset`. `between` names the
         two classes whose margin the account explains, or one label of a multi-label model.
         """
-        classes = self._classes(between)
-        require(not isinstance(texts, str), "explain_all takes a list. For one text, use explain.")
-        texts = read_other(
-            texts_in,
-            texts,
-            DataSettings(pair_column=self.settings.data.pair_column),
-            self.settings.data,
+        require(
+            self.account or between is None,
+            "between needs a run with an account, and this one has none.",
         )
-        for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            some = texts[start : start + _TEXTS_AT_ONCE]
+        classes = margin_classes(self.classifier, between)
+        for some in texts_to_explain(texts, self.settings.data):
             layer, pairs = self.settings.model.layer, bool(self.settings.data.pair_column)
             found = explain_texts(
                 self.classifier,
@@ -113,27 +99,20 @@ class Run:
             self.classifier, self.word_concepts, self.account.keywords, found, self.account.middle
         )
 
-    def _classes(self, between: Sequence[str] | None) -> tuple[int, int]:
-        if between is None:
-            return NO_CLASS, NO_CLASS
-        names, output = self.classifier.class_names, self.classifier.output
-        asked = [between] if isinstance(between, str) else list(between)
-        require(self.account, "between needs a run with an account, and this one has none.")
-        require(output is not Output.REGRESSION, "A regression has no classes to choose between.")
-        for name in asked:
-            require_choice("class", name, names)
-        if output is Output.MULTI_LABEL:
-            require(len(asked) == 1, "For a multi-label model, between takes one label.")
-            return names.index(asked[0]), NO_CLASS
-        require(len(asked) == len(set(asked)) == 2, "between takes two different classes.")
-        return names.index(asked[0]), names.index(asked[1])
-
     def __repr__(self) -> str:
         place = repr(str(self.folder)) if self.folder else "in memory"
         return f"Run({place}, {len(self.live)} live concepts)"
 
     def _repr_html_(self) -> str:
         return framed(render_report(self.report()))
+
+
+def texts_to_explain(texts: Any, own: DataSettings) -> Iterator[list[str]]:
+    """Yields a caller's texts, some at a time."""
+    require(not isinstance(texts, str), "explain_all takes a list. For one text, use explain.")
+    texts = read_other(texts_in, texts, DataSettings(pair_column=own.pair_column), own)
+    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+        yield texts[start : start + _TEXTS_AT_ONCE]
 
 
 def run_concepts(
@@ -161,14 +140,12 @@ def run_concepts(
 
     settings = load_settings(str(config), dict(overrides or {}))
     folder = None if workdir is None else Path(workdir).expanduser()
-    require(data is not None, "data is None. Pass a path, a DataFrame or a list of texts.")
-    named = isinstance(data, str | os.PathLike)
-    settings = settings.replace({"data.source": data if named else ""})
+    settings, data = with_data(settings, data)
     given = GivenModel(model, tokenizer, class_names)
     settings, classifier, location = open_given(settings, given, folder and settings.cache)
-    workload = workload_of(settings, classifier, location, None if named else data)
+    workload = workload_of(settings, classifier, location, data)
     concepts, results = train(settings, workload, folder)
-    settings, report = dataclasses.replace(settings, model=workload.model), results.report
+    settings, report = workload.settled(settings), results.report
     return Run(
         folder,
         settings,
@@ -189,83 +166,22 @@ def load_run(
     tokenizer: Any = None,
 ) -> Run:
     """Opens what `train` wrote. `model` is for one that has moved, or that lives only in memory."""
-    folder, overrides = Path(folder).expanduser(), dict(overrides or {})
-    header, saved = read_header(folder), saved_settings(folder)
-    for key in overrides:
-        require_choice("setting for a finished run", key, _CHANGEABLE)
+    folder = Path(folder).expanduser()
+    require(
+        read_header(folder).command == "train",
+        f"{folder} holds an audit, which has no fitted concepts. Open it with load_audit.",
+    )
     require(
         (folder / CONCEPTS).is_file() and (folder / FITTED).is_dir(),
         f"The run in {folder} is unfinished. Run train again to complete it.",
     )
-    require(
-        not is_array_file(saved.data.source),
-        f"The run in {folder} was fitted on saved activations, so it has no model to read a text.",
-    )
-    model = overrides.pop("model.name", None) if model is None else model
-    # The run may be someone else's, so its trust in a model's own code does not carry over.
-    changes: dict[str, Any] = {"model.trust_remote_code": False}
-    if model is not None and not (isinstance(model, str) and model == header.model_location):
-        changes["model.revision"] = ""
-    settings = saved.replace(changes | overrides)
-    given = GivenModel(_find_model(settings, header) if model is None else model, tokenizer)
-    opened, classifier, location = open_given(settings, given, settings.cache)
-    # A model in memory hashes differently from its files, so its predictions must tell.
-    in_memory = not (location and header.model_location)
-    require(
-        classifier.can(Ability.SPLIT)
-        and (
-            _predicts_alike(classifier, folder)
-            if in_memory
-            else classifier.fingerprint == header.classifier_fingerprint
-        ),
-        f"{opened.model.name} is not the classifier that the run in {folder} explains: its "
-        "weights, config "
-        "or tokenizer differ. Set --model to the original, or run train on this one."
-        + " The run set model.trust_remote_code=true."
-        * saved.model.trust_remote_code,
-    )
-    classifier.class_names = header.class_names
+    settings, classifier = reopen(folder, overrides, model, tokenizer)
+    classifier.require(Ability.SPLIT, "A run of fitted concepts")
     concepts = checkpoints.load_module(folder / FITTED, stored_classes())
     live = files.read_record(folder / CONCEPTS, ConceptRecords).concepts
     report, account = functools.partial(read_report, folder), read_account(folder)
     word_concepts = files.read_record(folder / WORD_CONCEPTS, WordConcepts) if account else None
     return Run(folder, settings, classifier, concepts, live, report, account, word_concepts)
-
-
-def _predicts_alike(classifier: Classifier, folder: Path) -> bool:
-    texts, saved = read_predictions(folder, _CHECKED_TEXTS)
-    if not texts:
-        return False
-    found = activations_of(classifier, LAST_LAYER, texts).probabilities
-    found = found[:, 1:] if classifier.output is Output.REGRESSION else found
-    # In log-odds, since two confident models have the same probabilities.
-    gaps = (
-        classifier.output.log_odds(found) - classifier.output.log_odds(saved)
-        if found.shape == saved.shape
-        else np.inf
-    )
-    return bool(np.median(np.abs(gaps)) <= max(5e-3, classifier.rounding))
-
-
-def _find_model(settings: Settings, record: RunHeader) -> str:
-    location = record.model_location
-    require(
-        location,
-        f"The run explains {settings.model.name}, which was a model in memory. Give its saved "
-        "folder "
-        "with --model, or in Python pass it as model=.",
-    )
-    if not os.path.isabs(location):
-        return location  # A Hub id.
-    cached = settings.cache / "classifiers" / Path(location).name
-    places = [location, settings.model.name or cached]
-    found = [str(place) for place in places if Path(place).is_dir()]
-    require(
-        found,
-        f"The run's classifier is no longer in {location}. Say where it is with "
-        "--model=FOLDER, or in Python with load_run(run, model=FOLDER).",
-    )
-    return found[0]
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -336,6 +252,9 @@ def load_explainer(
         own = {
             key: changes.pop(key) for key in list(changes) if key.startswith(("phrases.", "seed"))
         }
+        if read_header(folder := Path(workdir).expanduser()).command == "audit":
+            settings, classifier = reopen(folder, changes, model, tokenizer)
+            return Explainer(settings.replace(own), classifier)
         run = load_run(workdir, changes, model=model, tokenizer=tokenizer)
         return Explainer(run.settings.replace(own), run.classifier, run)
     settings = load_settings(str(config or "custom"), changes)

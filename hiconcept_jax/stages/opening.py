@@ -13,6 +13,7 @@ from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Classifier, word_layer
 from hiconcept_jax.models.loading.dispatch import GivenModel, load_classifier, wrap_classifier
 from hiconcept_jax.models.settings import LAST_LAYER, ModelSettings
+from hiconcept_jax.runs.directory import RunHeader
 from hiconcept_jax.runs.identity import STORE, identity
 from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.runs.sources import open_arrays, open_examples
@@ -35,20 +36,44 @@ class Workload:
     @functools.cached_property
     def store_key(self) -> dict[str, Any]:
         """All that decides the activations, and nothing else."""
-        content = {
-            "classifier": self.classifier.fingerprint,
-            "texts": files.digest(self.examples.texts),
-        }
-        return content | identity(Settings(model=self.model), STORE)
+        return {"classifier": self.classifier.fingerprint} | self._rows_key
+
+    @functools.cached_property
+    def _rows_key(self) -> dict[str, Any]:
+        texts = {"texts": files.digest(self.examples.texts)}
+        return texts | identity(Settings(model=self.model), STORE)
 
     @functools.cached_property
     def fingerprint(self) -> str:
         return self.fingerprint_with(self.classifier.fingerprint)
 
+    def settled(self, settings: Settings) -> Settings:
+        """Returns the settings with what opening chose: the layer, and the columns of a pair."""
+        settings = dataclasses.replace(settings, model=self.model)
+        if len(fields := self.examples.fields) == 2 and not settings.data.pair_column:
+            return settings.replace({"data.text_column": fields[0], "data.pair_column": fields[1]})
+        return settings
+
+    def header(self, settings: dict[str, Any], command: str, hashed: str = "") -> RunHeader:
+        """Describes a run on this workload. `hashed` stands in for a classifier's fingerprint."""
+        classifier = self.classifier
+        hashed = hashed or classifier.fingerprint
+        return RunHeader(
+            settings=settings,
+            fingerprint=self.fingerprint_with(hashed),
+            classifier_fingerprint=hashed,
+            model_location=self.location,
+            class_names=classifier.class_names,
+            output=classifier.output,
+            data_origin=self.examples.origin,
+            model_commit=classifier.commit,
+            command=command,
+        )
+
     def fingerprint_with(self, classifier: str) -> str:
         """Hashes these rows, splits and labels, as read by the classifier of that hash."""
         labels = [] if self.examples.labels is None else self.examples.labels.tolist()
-        key = self.store_key | {"classifier": classifier}
+        key = self._rows_key | {"classifier": classifier}
         return files.digest(key, self.examples.splits.tolist(), labels)
 
 
@@ -78,6 +103,13 @@ def open_given(
     settings = settings.replace({"model.name": given.model})
     location = locate_model(settings)
     return settings, open_classifier(settings, cache, location), location
+
+
+def with_data(settings: Settings, data: Any) -> tuple[Settings, Any]:
+    """Moves data that is given by name into the settings. Returns the data that is left."""
+    require(data is not None, "data is None. Pass a path, a DataFrame or a list of texts.")
+    named = isinstance(data, str | os.PathLike)
+    return settings.replace({"data.source": data if named else ""}), None if named else data
 
 
 def workload_of(
@@ -117,3 +149,16 @@ def locate_model(settings: Settings) -> str:
 def open_classifier(settings: Settings, cache: Path | None, location: str = "") -> Classifier:
     model = dataclasses.replace(settings.model, name=location or locate_model(settings))
     return load_classifier(model, cache)
+
+
+def model_title(settings: Settings) -> str:
+    if settings.model.name:
+        return without_folders(settings.model.name)
+    if start := settings.finetune.base or settings.finetune.architecture:
+        return f"{without_folders(start)}, trained for this run"
+    return f"The head in {without_folders(settings.data.source)}"
+
+
+def without_folders(name: str) -> str:
+    """Shortens a path to its name: the page is sent to others, who need not learn the rest."""
+    return Path(name).name if Path(name).is_absolute() else name

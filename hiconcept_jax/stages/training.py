@@ -35,7 +35,6 @@ from hiconcept_jax.report.run_page import RunReport, patches_png
 from hiconcept_jax.runs.directory import (
     CHECKPOINTS,
     FITTED,
-    RunHeader,
     RunResults,
     claim,
     heading_of,
@@ -47,7 +46,7 @@ from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.runs.sources import source_of
 from hiconcept_jax.stages.accounting import Accounted, account_for
 from hiconcept_jax.stages.extraction import Extracted, extract, training_gradients
-from hiconcept_jax.stages.opening import Workload
+from hiconcept_jax.stages.opening import Workload, model_title, without_folders
 from hiconcept_jax.stages.progress import CheckpointMonitor, ProgressMonitor, announce
 from hiconcept_jax.storage import checkpoints
 from hiconcept_jax.storage.checkpoints import DamagedCheckpoint
@@ -68,21 +67,11 @@ def train(
     settings: Settings, workload: Workload, folder: Path | None
 ) -> tuple[ConceptModel, RunResults]:
     """Fits and describes the concepts. It saves and resumes only if it is given a folder."""
-    settings, classifier = dataclasses.replace(settings, model=workload.model), workload.classifier
+    settings = workload.settled(settings)
     with contextlib.ExitStack() as stack:
         if folder:
             settings, stored = settings_to_resume(folder, settings)
-            header = RunHeader(
-                settings=stored,
-                fingerprint=workload.fingerprint,
-                classifier_fingerprint=classifier.fingerprint,
-                model_location=workload.location,
-                class_names=classifier.class_names,
-                output=classifier.output,
-                data_origin=workload.examples.origin,
-                model_commit=classifier.commit,
-            )
-            stack.enter_context(claim(folder, header))
+            stack.enter_context(claim(folder, workload.header(stored, "train")))
         cache = folder and settings.cache
         accounted, ready = account_for(workload, settings.account, cache)
         extracted = extract(workload, cache, settings.concepts.needs_gradients, ready)
@@ -171,8 +160,8 @@ def describe(
     made_of = _made_of(extracted, concepts, accounted)
     train_rows = extracted.source_rows("train")
     content = ReportContent(
-        model=_model_title(settings),
-        data=_without_folders(examples.origin),
+        model=model_title(settings),
+        data=without_folders(examples.origin),
         train_rows=len(train_rows),
         # Saved arrays without texts get their row numbers in place of them.
         has_texts=any(text[:1] != "#" or not text[1:].isdigit() for text in examples.texts),
@@ -222,16 +211,3 @@ def _finished_fit(folder: Path) -> Fitted | None:
         return None
     warnings = [text for text in report.metrics.warnings if text.startswith(BELOW_FLOORS)]
     return Fitted(concepts, report.metrics.causal_weight, warnings, report.phases, 0.0)
-
-
-def _model_title(settings: Settings) -> str:
-    if settings.model.name:
-        return _without_folders(settings.model.name)
-    if start := settings.finetune.base or settings.finetune.architecture:
-        return f"{_without_folders(start)}, trained for this run"
-    return f"The head in {_without_folders(settings.data.source)}"
-
-
-def _without_folders(name: str) -> str:
-    """Shortens a path to its name: the page is sent to others, who need not learn the rest."""
-    return Path(name).name if Path(name).is_absolute() else name

@@ -74,9 +74,7 @@ def verify(
             **vars(tests.concepts(run.concepts, keywords, *removals, recurs)),
             pairs=changes,
             word_lists=tests.word_lists(word_lists),
-            shortcuts=tests.shortcuts(
-                wording.documents, wording.rows.probabilities, extracted.split("validation")
-            ),
+            shortcuts=tests.shortcuts(wording.rows),
             settings=settings.verify,
         )
         files.write_record(folder / VERIFICATION, result)

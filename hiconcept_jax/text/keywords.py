@@ -1,11 +1,12 @@
 """Words that set a concept apart. There is no stop list, so "not" and "but" can be keywords."""
 
+import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
 _KEYWORDS = 30
@@ -26,8 +27,29 @@ class WordTable:
         columns = [[ids.setdefault(word, len(ids)) for word in dict.fromkeys(u)] for u in units]
         ends = np.cumsum([0, *map(len, columns)])
         flat = np.fromiter((i for unit in columns for i in unit), int)
-        self.words = list(ids)
-        self._units = sparse.csr_array((np.ones(len(flat)), flat, ends), (len(columns), len(ids)))
+        self.words, self._ids = list(ids), ids
+        self.units = sparse.csr_array((np.ones(len(flat)), flat, ends), (len(columns), len(ids)))
+
+    @functools.cached_property
+    def counts(self) -> Int[np.ndarray, " V"]:
+        """How many units hold each word."""
+        return self.units.sum(axis=0).astype(int)
+
+    def totals(self, values: Float[np.ndarray, "N K"]) -> Float[np.ndarray, "V K"]:
+        """Sums the values of the units that hold each word."""
+        return self.units.T @ values
+
+    def holding(self, words: Iterable[str]) -> Bool[np.ndarray, " N"]:
+        """Marks the units that hold any of the words."""
+        held = np.zeros(self.units.shape[0], bool)
+        for column in (self._ids[word] for word in words if word in self._ids):
+            start, end = self._by_word.indptr[column : column + 2]
+            held[self._by_word.indices[start:end]] = True
+        return held
+
+    @functools.cached_property
+    def _by_word(self) -> sparse.csc_array:
+        return self.units.tocsc()
 
     def excess(
         self, strength: Float[np.ndarray, "N K"], caution: float
@@ -36,8 +58,7 @@ class WordTable:
 
         `caution` is added to each word's count, so that a rare word cannot lead by luck.
         """
-        counts = self._units.sum(axis=0)
-        surplus = (self._units.T @ (strength - strength.mean(axis=0))).T
+        counts, surplus = self.counts, self.totals(strength - strength.mean(axis=0)).T
         return surplus / np.sqrt(counts + caution) * (counts >= min(2, counts.max(initial=0)))
 
     def keywords(

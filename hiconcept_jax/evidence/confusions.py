@@ -1,0 +1,208 @@
+"""Finds pairs of classes that are taken for each other, and the words that tell them apart."""
+
+import collections
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool
+
+from hiconcept_jax.attribution.relevance import word_relevance
+from hiconcept_jax.evidence.findings import (
+    EXAMPLES,
+    LEVEL,
+    NO_LABELS,
+    Check,
+    Example,
+    Finding,
+    Results,
+    counted,
+    quoted,
+)
+from hiconcept_jax.evidence.sample import Sample, keyed, unkeyed
+from hiconcept_jax.evidence.statistics import more_often, share_interval
+from hiconcept_jax.models.abilities import Ability
+from hiconcept_jax.text.edits import replace_words
+from hiconcept_jax.text.pairs import PAIR_SEPARATOR
+from hiconcept_jax.text.words import Word, split_words, term
+
+_MOST_PAIRS, _FEWEST_ERRORS, _WORDS = 5, 5, 5
+_TIMES_EVEN = 1.5  # A pair has this many times the errors that an even spread would give it.
+_TEXTS = 8, 60  # The fewest and the most of each class, to search and to prove.
+_PASSES, _DELETIONS = 3, 12  # What relevance costs, with gradients and without them.
+
+
+class _Pair(NamedTuple):
+    classes: tuple[int, int]
+    errors: int
+    expected: float
+
+
+def find_confusions(sample: Sample, tokens: float) -> Results:
+    from scipy.stats import binom
+
+    def nothing(outcome: str) -> Results:
+        return Results(checks=[Check("confusion", "class pairs", outcome)])
+
+    output, count = sample.classifier.output, sample.chosen.shape[1]
+    if sample.rows.labels is None:
+        return nothing(NO_LABELS)
+    if output.has_level or output.gold_option_count(count) < 3:
+        return nothing("Not tested: it needs a choice among three or more classes.")
+    wrong, counts = sample.rows.wrong(output), np.zeros((count, count))
+    np.add.at(counts, (sample.rows.labels[wrong, 0], sample.chosen[wrong].argmax(axis=1)), 1)
+    # By chance, an error goes to each other class as often as that class is predicted at all.
+    sizes = sample.chosen.sum(axis=0) * (1 - np.eye(count))
+    even = (
+        sizes
+        / np.maximum(sizes.sum(axis=1, keepdims=True), 1)
+        * (sample.rows.labels[sample.rows.labelled] == np.arange(count)).mean(axis=0)[:, None]
+    )
+    both, chance = counts + counts.T, (even + even.T) * wrong.sum() / (even.sum() or 1)
+    pairs = [
+        _Pair((a, b), int(both[a, b]), chance[a, b])
+        for a, b in np.argwhere(
+            np.triu(both >= np.maximum(_FEWEST_ERRORS, _TIMES_EVEN * chance))
+        ).tolist()
+        if binom.sf(both[a, b] - 1, wrong.sum(), chance[a, b] / wrong.sum())
+        <= LEVEL / (count * (count - 1) / 2)
+    ]
+    worst = sorted(pairs, key=lambda pair: -pair.errors)[:_MOST_PAIRS]
+    outcome = f"{len(pairs)} of {count * (count - 1) // 2:,} pairs have more than their part of the errors."
+    results = nothing(outcome + f" The worst {len(worst)} are listed." * (len(pairs) > len(worst)))
+    results.findings = [_explain(sample, pair, tokens / len(worst), len(worst)) for pair in worst]
+    return results
+
+
+def _keyed_words(text: str) -> list[tuple[Word, str]]:
+    border = text.find(PAIR_SEPARATOR)
+    return [(word, keyed(word, 0 <= border < word.start)) for word in split_words(text)]
+
+
+def _separating_words(sample: Sample, classes: tuple[int, int], count: int) -> list[list[str]]:
+    """Returns the keys that speak most for each class against the other, in the searching half."""
+    assert sample.rows.labels is not None
+    rows = [sample.half(False, sample.rows.labels[:, 0] == label)[:count] for label in classes]
+    texts = [sample.carrier(row) for row in np.concatenate(rows)]
+    sample.predictor.spend(_passes(sample) * int(sample.predictor.cost(texts).sum()))
+    shares = collections.defaultdict(list)
+    for one in word_relevance(sample.classifier, texts, 0, classes, _DELETIONS):
+        for (word, key), score in zip(_keyed_words(one.text), one.scores, strict=True):
+            if term(word):
+                shares[key].append(score / (np.abs(one.scores).sum() or 1))
+    # Weighed by their size, so that a word that is only frequent doesn't lead.
+    net = {key: np.sum(own) * abs(np.mean(own)) for key, own in shares.items() if len(own) > 1}
+    return [
+        sorted((key for key in net if sign * net[key] > 0), key=lambda key: -abs(net[key]))[:_WORDS]
+        for sign in (1, -1)
+    ]
+
+
+def _passes(sample: Sample) -> int:
+    return _PASSES if sample.classifier.can(Ability.TOKENS) else _DELETIONS
+
+
+class _Exchange(NamedTuple):
+    """Texts in which the words of their class gave way to those of the other."""
+
+    flipped: Bool[np.ndarray, " n"]
+    control: Bool[np.ndarray, " n"]
+    examples: list[Example]
+
+
+def _exchange(
+    sample: Sample, classes: tuple[int, int], keys: Sequence[Sequence[str]], count: int
+) -> _Exchange:
+    edits, rng = [], sample.rng("exchange", classes)
+    for side, label in enumerate(classes):
+        rows = sample.half(True, sample.chosen[:, label] & sample.table.holding(keys[side]))
+        others = [sample.lexicon.written(unkeyed(key)[0]) for key in keys[1 - side]]
+        for row, text in sample.carriers(rows, count if others else 0).items():
+            if places := [word for word, key in _keyed_words(text) if key in keys[side]]:
+                new = [others[i % len(others)] for i in range(len(places))]
+                neutral = [sample.neutral.matched_word(word, others, rng) for word in new]
+                edits.append(
+                    (
+                        row,
+                        classes[1 - side],
+                        text,
+                        replace_words(text, places, new),
+                        replace_words(text, places, neutral),
+                    )
+                )
+    chosen = sample.predictor.chosen(
+        sample.predictor([text for edit in edits for text in edit[2:]])
+    )
+    before, flipped, control = (
+        chosen[i::3][np.arange(len(edits)), [e[1] for e in edits]] for i in range(3)
+    )
+    shown = [edits[i] for i in np.flatnonzero(flipped & ~before)]
+    shown = [*shown[:1], *shown[1:][-1:]]  # One in each direction.
+    examples = [sample.edit_example(row, text, edited) for row, _, text, edited, _ in shown]
+    return _Exchange(flipped[~before], control[~before], examples)
+
+
+def _explain(sample: Sample, pair: _Pair, tokens: float, comparisons: int) -> Finding:
+    assert sample.rows.labels is not None
+    gold, names = sample.rows.labels[:, 0], [sample.classifier.class_names[c] for c in pair.classes]
+    inside = np.isin(gold, pair.classes)
+    ways = [(gold == a) & sample.chosen[:, b] for a, b in (pair.classes, pair.classes[::-1])]
+    confused, without = ways[0] | ways[1], np.zeros_like(inside)
+    details = [
+        f"{names[0]} is taken for {names[1]} in {counted(ways[0].sum(), 'row')}, and the reverse "
+        f"happens in {ways[1].sum():,}."
+    ]
+    advice = "Check the labels of the rows listed. If they are right, add training texts that differ only in what separates the two classes."
+    count = int(np.clip(tokens / (2 * (_passes(sample) + 2) * sample.text_cost), *_TEXTS))
+    keys = _separating_words(sample, pair.classes, count)
+    proof, words, examples = _exchange(sample, pair.classes, keys, count), [], []
+    if more_often(proof.flipped, proof.control) <= LEVEL / comparisons:
+        written = [[sample.lexicon.written(unkeyed(key)[0]) for key in own] for own in keys]
+        words, examples = [*written[0], *written[1]], proof.examples
+        without = inside & ~sample.table.holding([*keys[0], *keys[1]])
+        details.append(
+            f"The model tells them apart by {quoted(written[0])} for {names[0]}, and "
+            f"{quoted(written[1])} for {names[1]}. Exchanging these words sends "
+            f"{proof.flipped.mean():.0%} of {len(proof.flipped)} texts to the other class; neutral "
+            f"words in their place send {proof.control.mean():.0%}."
+        )
+        if without.any() and (held := inside & ~without).any():
+            details.append(
+                f"{without.sum():,} of the {inside.sum():,} rows hold none of these words. "
+                f"{confused[without].mean():.0%} of them are confused, against "
+                f"{confused[held].mean():.0%} of the others."
+            )
+    else:
+        details.append(
+            "No few words tell the two apart: exchanging the likeliest did no more than neutral "
+            "words did."
+        )
+    rate = pair.errors / inside.sum()
+    return Finding(
+        kind="confusion",
+        topic="class pair",
+        title=f"{names[0]} and {names[1]} are taken for each other in {rate:.0%} of their rows.",
+        details=details,
+        advice=advice,
+        rate=float(rate),
+        interval=share_interval(pair.errors, int(inside.sum())),
+        measure=f"of their {counted(inside.sum(), 'row')} get the other class",
+        texts=int(inside.sum()),
+        # Its own rate, and its part of all errors.
+        importance=float(
+            rate + pair.errors / sample.rows.wrong(sample.classifier.output).sum() / 4
+        ),
+        examples=[
+            *examples,
+            *(
+                sample.rows.example(sample.classifier, row)
+                for row in np.flatnonzero(confused)[: EXAMPLES + 1 - len(examples)]
+            ),
+        ],
+        control_rate=float(pair.expected / inside.sum()),
+        control="if errors were spread over all classes",
+        words=words,
+        labels=names,
+        rows=sorted(sample.rows.source_rows[confused].tolist()),
+        rows_without_words=sorted(sample.rows.source_rows[without].tolist()),
+    )

@@ -1,0 +1,305 @@
+"""`audit`: account, predict, look for each kind of finding, prove the concepts, write."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from hiconcept_jax.attribution.relevance import relevance_costs, word_relevance
+from hiconcept_jax.core.errors import require
+from hiconcept_jax.data.examples import Examples
+from hiconcept_jax.data.load import read_word_lists
+from hiconcept_jax.data.table import select
+from hiconcept_jax.describe.account import Account
+from hiconcept_jax.describe.audit_record import (
+    AccountedRow,
+    AuditedConcept,
+    AuditRecord,
+    densities_of,
+)
+from hiconcept_jax.describe.text_account import account_for_texts
+from hiconcept_jax.evidence import mistakes
+from hiconcept_jax.evidence.confusions import find_confusions
+from hiconcept_jax.evidence.findings import NO_BUDGET, Check, Finding, Results, numbered, ranked
+from hiconcept_jax.evidence.label_errors import find_label_errors
+from hiconcept_jax.evidence.predictor import OverBudget, Predictor
+from hiconcept_jax.evidence.sample import CARRIER_WORDS, Rows, Sample
+from hiconcept_jax.evidence.sensitivity import find_sensitivities
+from hiconcept_jax.evidence.shortcuts import find_shortcuts
+from hiconcept_jax.evidence.slices import find_slices
+from hiconcept_jax.evidence.statistics import Effect
+from hiconcept_jax.models.abilities import Ability
+from hiconcept_jax.models.classifier import Classifier
+from hiconcept_jax.models.reading import Reading
+from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.report.audit_page import render_audit
+from hiconcept_jax.runs.audit_files import AuditResults, save_audit, write_audit
+from hiconcept_jax.runs.directory import CHECKPOINTS, RunHeader, claim
+from hiconcept_jax.runs.settings import Settings
+from hiconcept_jax.runs.sources import open_examples
+from hiconcept_jax.stages.accounting import Accounted, account_for
+from hiconcept_jax.stages.extraction import extract
+from hiconcept_jax.stages.opening import Workload, model_title, without_folders
+from hiconcept_jax.stages.progress import make_room, progress_bar
+from hiconcept_jax.storage import files
+from hiconcept_jax.storage.journal import Classify, Journal
+from hiconcept_jax.text.english import WordList
+
+_BUDGET_TEXTS = 5000
+_FULL_SIZE, _MOST_MORE = 6 * 768**2, 4  # A model below DistilBERT's size gets more tokens.
+_CONCEPT_SHARE = 0.15  # Of the budget.
+_TABLE_TOKENS = 12_000  # For the accounts of wrong rows that the account's own sample lacks.
+
+logger = logging.getLogger(__name__)
+
+
+class Listener(NamedTuple):
+    """Hears of results as they come."""
+
+    concepts: Callable[[Account], None] = lambda account: None
+    findings: Callable[[Sequence[Finding]], None] = lambda findings: None
+
+
+class _Search(NamedTuple):
+    kind: str
+    find: Callable[[Sample, float], Results]
+    share: float  # Of the tokens that are left.
+
+
+def open_audit(
+    settings: Settings, classifier: Classifier, location: str, data: object = None
+) -> Workload:
+    classifier.require(Ability.WORDS, "An audit")
+    require(settings.account.tokens, "An audit needs the account. Set account.tokens above 0.")
+    examples = open_examples(settings.data, classifier.class_names, classifier.output, data)
+    model = dataclasses.replace(settings.model, layer=LAST_LAYER)
+    return Workload(classifier, examples, model, location)
+
+
+def audit(
+    settings: Settings, workload: Workload, folder: Path | None, listener: Listener
+) -> AuditResults:
+    """Audits the classifier. It saves and resumes only if it is given a folder."""
+    settings, lists = workload.settled(settings), read_word_lists(settings.audit.word_lists)
+    # Nothing tells whether a function is still the one whose answers were stored.
+    if not (folder and workload.classifier.can(Ability.SPLIT)):
+        results = _audit(settings, workload, lists, None, listener)
+        if folder:
+            save_audit(folder, results)
+        return results
+    with claim(folder, workload.header(dataclasses.asdict(settings), "audit")):
+        results = _audit(settings, workload, lists, folder, listener)
+        write_audit(folder, results)
+    return results
+
+
+def _audit(
+    settings: Settings,
+    workload: Workload,
+    lists: Sequence[WordList],
+    folder: Path | None,
+    listener: Listener,
+) -> AuditResults:
+    classifier, examples, cache = workload.classifier, workload.examples, folder and settings.cache
+    accounted, ready = account_for(workload, settings.account, cache, each_text=True)
+    assert accounted
+    listener.concepts(accounted.account)
+    extracted = extract(workload, cache, ready=ready)
+    warnings, reading = extracted.check_predictions(), extracted.reading
+    rows = Rows(examples.texts, reading.probabilities, examples.source_rows, examples.labels)
+    searches = [
+        _Search("label_error", lambda *_: find_label_errors(classifier, rows), 0),
+        _Search("slice", find_slices, 0),
+        _Search("confusion", find_confusions, 0.15),
+        _Search("sensitivity", functools.partial(find_sensitivities, own_lists=lists), 0.4),
+        _Search("shortcut", find_shortcuts, 1),
+    ]
+    with _classifying(reading, folder, settings.checkpoint_seconds) as classify:
+        sample = _sample(reading, rows, examples, accounted, classify, settings)
+        predictor = sample.predictor
+        predictor.budget = budget = settings.audit.budget or _usual_budget(sample)
+        with progress_bar("Editing texts", budget, "token") as bar:
+            predictor.watch = bar.update
+            concepts = _with_verdicts(sample, accounted, _CONCEPT_SHARE * budget)
+            found = []
+            for search in searches:
+                found.append(_run(search, sample))
+                make_room(bar)
+                listener.findings(found[-1].findings)
+    findings = ranked([finding for results in found for finding in results.findings])
+    wrong, labels = rows.wrong(classifier.output), examples.labels
+    record = AuditRecord(
+        **vars(accounted.account) | {"concepts": concepts},
+        findings=findings,
+        checks=[check for results in reversed(found) for check in results.checks],
+        deciding=[word for results in found for word in results.deciding],
+        ignored=[word for results in found for word in results.ignored],
+        model=model_title(settings),
+        data=without_folders(examples.origin),
+        class_names=classifier.class_names,
+        output=classifier.output,
+        rows=len(examples.texts),
+        sampled_rows=len(sample.rows.texts),
+        cut_share=float(np.mean([len(keys) > CARRIER_WORDS for keys in sample.documents])),
+        labelled=int(rows.labelled.sum()),
+        wrong=int(wrong.sum()),
+        confusion=None
+        if labels is None
+        else mistakes.confusion(
+            classifier.output,
+            labels[rows.labelled],
+            reading.decisions[rows.labelled],
+            classifier.class_names,
+        ),
+        budget=budget,
+        spent=predictor.spent,
+        warnings=warnings,
+    )
+
+    def header() -> RunHeader:
+        # A function is known only by what it answers.
+        answers = (
+            ""
+            if classifier.can(Ability.SPLIT)
+            else files.digest(reading.probabilities.round(4).tolist())
+        )
+        return workload.header(dataclasses.asdict(settings), "audit", answers)
+
+    table = _table(classifier, examples, rows, accounted, findings)
+    return AuditResults(
+        header, record, accounted.concepts, render_audit(record, table), examples, reading
+    )
+
+
+@contextlib.contextmanager
+def _classifying(reading: Reading, folder: Path | None, seconds: float) -> Iterator[Classify]:
+    """Yields the classifier as a function, whose answers outlive a kill if there is a folder."""
+    if not folder:
+        yield reading.predict
+        return
+    journal = Journal(reading.predict, folder / CHECKPOINTS / "edits", seconds)
+    try:
+        yield journal
+    finally:
+        journal.save()
+
+
+def _run(search: _Search, sample: Sample) -> Results:
+    try:
+        results = search.find(
+            sample, search.share * (sample.predictor.budget - sample.predictor.spent)
+        )
+    except OverBudget:
+        logger.warning("The search for a %s did not finish. Raise audit.budget.", search.kind)
+        return Results(checks=[Check(search.kind, "all", NO_BUDGET)])
+    return dataclasses.replace(results, findings=numbered(results.findings))
+
+
+def _usual_budget(sample: Sample) -> int:
+    size = sample.classifier.depth * sample.classifier.width**2
+    more = np.clip(_FULL_SIZE / size, 1, _MOST_MORE) if size else 1
+    return int(round(_BUDGET_TEXTS * max(sample.text_cost, 24) * more, -3))
+
+
+def _sample(
+    reading: Reading,
+    rows: Rows,
+    examples: Examples,
+    accounted: Accounted,
+    classify: Classify,
+    settings: Settings,
+) -> Sample:
+    """Takes the account's rows, and then the first others. A copy of a text is no new evidence."""
+    firsts: dict[str, int] = {}
+    for row in itertools.chain(accounted.rows, range(len(rows.texts))):
+        if len(firsts) == settings.audit.rows:
+            break
+        firsts.setdefault(" ".join(rows.texts[row].casefold().split()), row)
+    chosen, classifier = np.sort(list(firsts.values())), reading.classifier
+    own, places = reading.subset(chosen), {row: place for place, row in enumerate(chosen.tolist())}
+    accounts = zip(accounted.rows, accounted.texts, strict=True)
+    return Sample(
+        classifier,
+        Predictor(classify, classifier.output, len(classifier.class_names), classifier.cost),
+        Rows(
+            own.texts_as_read(),
+            own.probabilities,
+            rows.source_rows[chosen],
+            None if rows.labels is None else rows.labels[chosen],
+        ),
+        examples.fields,
+        {places[row]: densities_of(account) for row, account in accounts if row in places},
+        {
+            ", ".join(c.keywords[:3]): accounted.concepts.keys(c.id)
+            for c in accounted.account.concepts
+        },
+        own.truncated,
+        {name: select(cells, chosen) for name, cells in examples.columns.items()},
+        settings.seed,
+    )
+
+
+def _with_verdicts(sample: Sample, accounted: Accounted, tokens: float) -> list[AuditedConcept]:
+    return [
+        AuditedConcept(**vars(c), verdict="not enough data", removal=Effect(0))
+        for c in accounted.account.concepts
+    ]
+
+
+def _table(
+    classifier: Classifier,
+    examples: Examples,
+    rows: Rows,
+    accounted: Accounted,
+    findings: Sequence[Finding],
+) -> list[AccountedRow]:
+    """Returns the rows that have an account: some of each finding, then the wrong, then others."""
+    accounts = dict(zip(accounted.rows, accounted.texts, strict=True))
+    wrong, listed = (
+        rows.wrong(classifier.output),
+        [examples.places(f.rows).tolist() for f in findings],
+    )
+    in_turns = (
+        row
+        for turn in itertools.zip_longest(*(own[:30] for own in listed))
+        for row in turn
+        if row is not None
+    )
+    wanted = list(dict.fromkeys([*in_turns, *np.flatnonzero(wrong)[:2000].tolist()]))
+    missing = np.array([row for row in wanted if row not in accounts][:600], int)
+    if len(missing):
+        costs = relevance_costs(classifier, select(rows.texts, missing))
+        missing, concepts = (
+            missing[: np.searchsorted(costs.cumsum(), _TABLE_TOKENS) + 1],
+            accounted.concepts,
+        )
+        found = word_relevance(classifier, select(rows.texts, missing), concepts.layer)
+        more = account_for_texts(
+            classifier,
+            concepts,
+            accounted.account.keywords,
+            found,
+            accounted.account.middle,
+            deleting=False,
+        )
+        accounts.update(zip(missing.tolist(), more, strict=True))
+    members = [set(own) for own in listed]
+    return [
+        AccountedRow(
+            int(rows.source_rows[row]),
+            classifier.name(rows.labels[row])
+            if rows.labels is not None and rows.labelled[row]
+            else None,
+            bool(wrong[row]),
+            [finding.id for finding, own in zip(findings, members, strict=True) if row in own],
+            accounts[row],
+        )
+        for row in dict.fromkeys([*wanted, *accounts])
+        if row in accounts
+    ]

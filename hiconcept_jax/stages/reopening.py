@@ -1,0 +1,102 @@
+"""Opens the classifier of a finished run or audit again, and makes sure that it is the same."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hiconcept_jax.core.errors import require, require_choice
+from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.models.classifier import Classifier
+from hiconcept_jax.models.forward import activations_of
+from hiconcept_jax.models.loading.dispatch import GivenModel
+from hiconcept_jax.models.loading.live import LiveModel
+from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.runs.directory import RunHeader, read_header, read_predictions, saved_settings
+from hiconcept_jax.runs.settings import Settings
+from hiconcept_jax.stages.opening import open_given
+from hiconcept_jax.storage.array_files import is_array_file
+
+_CHANGEABLE = ("model.name", "model.revision", "model.trust_remote_code", "cache_dir")
+
+_CHECKED_TEXTS = 16
+
+
+def reopen(
+    folder: Path, overrides: Mapping[str, Any] | None, model: Any = None, tokenizer: Any = None
+) -> tuple[Settings, Classifier]:
+    """`model` is for one that has moved, or that lives only in memory."""
+    header, saved, overrides = read_header(folder), saved_settings(folder), dict(overrides or {})
+    for key in overrides:
+        require_choice("setting for a finished run", key, _CHANGEABLE)
+    require(
+        not is_array_file(saved.data.source),
+        f"The run in {folder} was fitted on saved activations, so it has no model to read a text.",
+    )
+    model = overrides.pop("model.name", None) if model is None else model
+    # The run may be someone else's, so its trust in a model's own code does not carry over.
+    changes: dict[str, Any] = {"model.trust_remote_code": False}
+    if model is not None and not (isinstance(model, str) and model == header.model_location):
+        changes["model.revision"] = ""
+    settings = saved.replace(changes | overrides)
+    is_function = callable(getattr(model, "predict_proba", model)) and not LiveModel.accepts(model)
+    given = GivenModel(
+        _find_model(settings, header) if model is None else model,
+        tokenizer,
+        output=header.output if is_function else None,
+    )
+    opened, classifier, location = open_given(settings, given, settings.cache)
+    # A model in memory hashes differently from its files, so its predictions must tell.
+    in_memory = not (location and header.model_location)
+    require(
+        (
+            _predicts_alike(classifier, folder)
+            if in_memory
+            else classifier.fingerprint == header.classifier_fingerprint
+        ),
+        f"{opened.model.name} is not the classifier that the run in {folder} explains: its "
+        "weights, config "
+        f"or tokenizer differ. Set --model to the original, or run {header.command} on this one."
+        + " The run set model.trust_remote_code=true."
+        * saved.model.trust_remote_code,
+    )
+    classifier.class_names = header.class_names
+    return settings, classifier
+
+
+def _predicts_alike(classifier: Classifier, folder: Path) -> bool:
+    texts, saved = read_predictions(folder, _CHECKED_TEXTS)
+    if not texts:
+        return False
+    found = activations_of(classifier, LAST_LAYER, texts).probabilities
+    found = found[:, 1:] if classifier.output is Output.REGRESSION else found
+    # In log-odds, since two confident models have the same probabilities.
+    gaps = (
+        classifier.output.log_odds(found) - classifier.output.log_odds(saved)
+        if found.shape == saved.shape
+        else np.inf
+    )
+    return bool(np.median(np.abs(gaps)) <= max(5e-3, classifier.rounding))
+
+
+def _find_model(settings: Settings, record: RunHeader) -> str:
+    location = record.model_location
+    require(
+        location,
+        f"The run explains {settings.model.name}, which was a model in memory. Give its saved "
+        "folder "
+        "with --model, or in Python pass it as model=.",
+    )
+    if not os.path.isabs(location):
+        return location  # A Hub id.
+    cached = settings.cache / "classifiers" / Path(location).name
+    places = [location, settings.model.name or cached]
+    found = [str(place) for place in places if Path(place).is_dir()]
+    require(
+        found,
+        f"The run's classifier is no longer in {location}. Say where it is with "
+        "--model=FOLDER, or in Python with load_run(run, model=FOLDER).",
+    )
+    return found[0]

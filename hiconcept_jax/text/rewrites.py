@@ -1,0 +1,105 @@
+"""Edits as data, so that a test can be saved, read by a person, and run again on another model."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Literal
+
+import numpy as np
+
+from hiconcept_jax.text import english
+from hiconcept_jax.text.edits import insert_phrase, replace_words
+from hiconcept_jax.text.pairs import PAIR_SEPARATOR
+from hiconcept_jax.text.words import Word, fold_word, split_words, term
+
+_SHORTEST_MISTYPED = 4
+
+EditKind = Literal[
+    "insert", "prepend", "swap", "female", "male", "typo", "upper", "lower", "no_punctuation"
+]
+
+
+@dataclasses.dataclass(frozen=True)
+class Edit:
+    """One way to change a text."""
+
+    kind: EditKind
+    # What is inserted, each at a place of its own; what is prepended; or what is swapped out.
+    words: tuple[str, ...] = ()
+    into: str = ""  # What a swap puts in.
+    after: tuple[str, ...] = ()  # An insertion follows the first of these words, if any are given.
+    field: int | None = None  # 0 or 1 limits the edit to one sentence of a pair.
+
+    def apply(self, text: str, rng: np.random.Generator) -> str:
+        """Returns the edited text, which is the same text where the edit finds nothing to do."""
+        if self.field is None:
+            return _EDITS[self.kind](self, text, rng)
+        sentences = text.split(PAIR_SEPARATOR)
+        sentences[self.field] = _EDITS[self.kind](self, sentences[self.field], rng)
+        return PAIR_SEPARATOR.join(sentences)
+
+
+def _insert(edit: Edit, text: str, rng: np.random.Generator) -> str:
+    if edit.after:
+        anchors = [word for word in split_words(text) if term(word) in edit.after][:1]
+        return replace_words(text, anchors, [" ".join((a.text, *edit.words)) for a in anchors])
+    for phrase, place in zip(edit.words, np.sort(rng.random(len(edit.words))), strict=True):
+        text = insert_phrase(text, phrase, place)
+    return text
+
+
+def _substituted(text: str, substitutes: Mapping[Word, str | None]) -> str:
+    """Replaces words, and gives each substitute the capitals of the word that it replaces."""
+
+    def cased(word: str, substitute: str) -> str:
+        if word.isupper() and len(word) > 1:
+            return substitute.upper()
+        return substitute[0].upper() + substitute[1:] if word[0].isupper() else substitute
+
+    changes = {word: cased(word.text, new) for word, new in substitutes.items() if new}
+    return replace_words(text, list(changes), list(changes.values()))
+
+
+def _swap(edit: Edit, text: str, rng: np.random.Generator) -> str:
+    keys = set(map(fold_word, edit.words)) - {""}
+    return _substituted(text, {word: edit.into for word in split_words(text) if term(word) in keys})
+
+
+def _gender(edit: Edit, text: str, rng: np.random.Generator) -> str:
+    words = split_words(text)
+    keys, female = [*map(term, words), ""], edit.kind == "female"
+    return _substituted(
+        text, {w: english.other_gender(keys[i], keys[i + 1], female) for i, w in enumerate(words)}
+    )
+
+
+def _typo(edit: Edit, text: str, rng: np.random.Generator) -> str:
+    """Lets two neighbouring letters of one word change places. The first letter stays."""
+    places = [
+        word.start + i
+        for word in split_words(text)
+        if len(word.text) >= _SHORTEST_MISTYPED and word.text.isalpha()
+        for i in range(1, len(word.text) - 1)
+        if word.text[i] != word.text[i + 1]
+    ]
+    if not places:
+        return text
+    at = places[rng.integers(len(places))]
+    return text[:at] + text[at + 1] + text[at] + text[at + 2 :]
+
+
+def _no_punctuation(edit: Edit, text: str, rng: np.random.Generator) -> str:
+    marks = [word for word in split_words(text) if not word.text.strip(".,;:!?。、，！？")]
+    return replace_words(text, marks)
+
+
+_EDITS: dict[EditKind, Callable[[Edit, str, np.random.Generator], str]] = {
+    "insert": _insert,
+    "prepend": lambda edit, text, rng: insert_phrase(text, " ".join(edit.words), 0),
+    "swap": _swap,
+    "female": _gender,
+    "male": _gender,
+    "typo": _typo,
+    "upper": lambda edit, text, rng: text.upper(),
+    "lower": lambda edit, text, rng: text.lower(),
+    "no_punctuation": _no_punctuation,
+}
