@@ -1,6 +1,8 @@
 """The classifier's predictions against the gold labels, and which concepts go with its errors."""
 
+import collections
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,10 +13,10 @@ from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.metrics import accuracy
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import Measurements
-from hiconcept_jax.evidence.statistics import normal_quantile
+from hiconcept_jax.evidence.statistics import LEVEL, normal_quantile
 from hiconcept_jax.models.reading import Reading
 
-MOST_CLASSES = 12  # In a confusion matrix.
+_MATRIX_CLASSES = 8  # A matrix of more is mostly zeros, and too wide to read.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,11 +45,31 @@ class ConceptInErrors:
 
 
 @dataclasses.dataclass(frozen=True)
+class ClassErrors:
+    """One gold class, and every class that it was taken for, the most frequent first."""
+
+    name: str
+    rows: int
+    errors: int
+    taken_for: list[tuple[str, int]]
+
+
+@dataclasses.dataclass(frozen=True)
 class Confusion:
+    """A matrix of counts or, for many classes, `by_class` in its place."""
+
     rows: list[str]
     columns: list[str]
     counts: list[list[int]]
     right: list[list[int]]  # For each row, the columns that are no error.
+    by_class: list[ClassErrors] = dataclasses.field(default_factory=list)  # Most errors first.
+
+    @property
+    def errors(self) -> int:
+        """How many errors it shows. With several labels, a row can make several."""
+        cells = zip(self.counts, self.right, strict=True)
+        in_matrix = sum(sum(row) - sum(row[i] for i in right) for row, right in cells)
+        return in_matrix + sum(own.errors for own in self.by_class)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +79,7 @@ class Errors:
     fixable: int
     confusion: Confusion
     concepts: list[ConceptInErrors]  # Those most over-represented come first.
+    exact: bool = False  # Whether an interval lies above zero only if an exact test agrees.
 
 
 class Excess(NamedTuple):
@@ -101,8 +124,9 @@ def analyse_errors(
         labelled=int(known.sum()),
         wrong=len(fixes),
         fixable=sum(fix.fixed_by is not None for fix in fixes.values()),
-        confusion=_confusion(output, labels[known], predicted[known], classifier.class_names),
+        confusion=confusion(output, labels, predicted, classifier.class_names),
         concepts=sorted(by_concept, key=lambda c: c.in_correct - c.in_wrong),
+        exact=True,
     )
     return summary, fixes
 
@@ -115,12 +139,14 @@ def excess_in_errors(
     """Compares rows only within one prediction, or a class's own concept would always lead.
 
     A concept is strong where it is positive and above its median for that prediction. The
-    intervals hold for all K concepts at once. Empty where no prediction has both kinds of row.
+    intervals are normal approximations for all K concepts at once. Those fail with few errors, so
+    one reaches down to zero unless an exact test agrees. Empty where no prediction has both kinds
+    of row.
     """
     _, group_of = np.unique(predicted, axis=0, return_inverse=True)
     count = presence.shape[1]
     in_wrong, in_correct, variance = np.zeros((3, count))
-    compared = 0
+    compared, groups = 0, []
     for group in np.unique(group_of[wrong]):
         codes, missed = presence[group_of == group], wrong[group_of == group]
         if missed.all():
@@ -128,14 +154,28 @@ def excess_in_errors(
         strong = codes > np.maximum(np.median(codes, axis=0), 0)
         errors, others = int(missed.sum()), int((~missed).sum())
         compared += errors
+        groups.append((len(codes), errors, strong.sum(axis=0)))
         in_wrong += strong[missed].sum(axis=0)
         in_correct += errors * strong[~missed].mean(axis=0)
         variance += errors**2 * strong.var(axis=0, ddof=1) * (1 / errors + 1 / others)
     if not compared:
         return []
     gap, margin = in_wrong - in_correct, normal_quantile(count) * np.sqrt(variance)
-    columns = np.stack([in_wrong, in_correct, gap - margin, gap + margin], axis=1) / compared
+    low = gap - margin
+    for i in np.flatnonzero(low > 0):
+        draws = [(rows, int(strong[i]), errors) for rows, errors, strong in groups]
+        if _chance_of_at_least(int(in_wrong[i]), draws) > LEVEL / 2 / count:
+            low[i] = 0
+    columns = np.stack([in_wrong, in_correct, low, gap + margin], axis=1) / compared
     return [Excess(*row) for row in np.clip(columns, -1, 1).tolist()]
+
+
+def _chance_of_at_least(count: int, draws: Sequence[tuple[int, int, int]]) -> float:
+    """Fisher's exact test over groups, each given as its rows, strong rows and errors."""
+    from scipy.stats import hypergeom
+
+    chances = (hypergeom.pmf(np.arange(draw[2] + 1), *draw) for draw in draws)
+    return float(functools.reduce(np.convolve, chances)[count:].sum())
 
 
 def best_fix(
@@ -156,21 +196,41 @@ def chosen_classes(
     return decisions > 0 if output is Output.MULTI_LABEL else decisions == np.arange(class_count)
 
 
-def _confusion(
-    output: Output, labels: np.ndarray, predicted: np.ndarray, names: Sequence[str]
+def confusion(
+    output: Output,
+    labels: Int[np.ndarray, "N G"],
+    predicted: Int[np.ndarray, "N G"],
+    names: Sequence[str],
 ) -> Confusion:
-    """Counts the classes with most errors. Several labels get one row of four counts each."""
+    """Counts every error in the rows that have gold labels, which are those without a -1.
+
+    With several labels, each gets one row of four counts, and that with most errors comes first.
+    """
+    known = (labels >= 0).all(axis=1)
+    labels, predicted = labels[known], predicted[known]
+    if output is not Output.MULTI_LABEL and len(names) > _MATRIX_CLASSES:
+        return Confusion([], [], [], [], _by_class(labels[:, 0], predicted[:, 0], names))
     gold, chosen = (chosen_classes(output, d, len(names)) for d in (labels, predicted))
-    kept = np.sort(np.argsort(-(gold != chosen).sum(axis=0), kind="stable")[:MOST_CLASSES])
-    gold, chosen, rows = gold[:, kept], chosen[:, kept], [names[i] for i in kept]
-    if output is Output.MULTI_LABEL:
-        cases = np.stack([gold & chosen, gold & ~chosen, ~gold & chosen, ~gold & ~chosen], axis=-1)
-        columns = ["Found", "Missed", "False alarm", "Rightly absent"]
-        counts, right = cases.sum(axis=0), [[0, 3]] * len(rows)
-    else:
-        columns, counts = rows, gold.T.astype(int) @ chosen
-        right = [[i] for i in range(len(rows))]
-    return Confusion(rows, columns, counts.tolist(), right)
+    if output is not Output.MULTI_LABEL:
+        counts = (gold.T.astype(int) @ chosen).tolist()
+        return Confusion(list(names), list(names), counts, [[i] for i in range(len(names))])
+    order = np.argsort(-(gold != chosen).sum(axis=0), kind="stable")
+    cases = np.stack([gold & chosen, gold & ~chosen, ~gold & chosen, ~gold & ~chosen], axis=-1)
+    columns = ["Found", "Missed", "False alarm", "Rightly absent"]
+    counts = cases.sum(axis=0)[order].tolist()
+    return Confusion([names[i] for i in order], columns, counts, [[0, 3]] * len(names))
+
+
+def _by_class(
+    gold: Int[np.ndarray, " N"], predicted: Int[np.ndarray, " N"], names: Sequence[str]
+) -> list[ClassErrors]:
+    found = []
+    for label in np.unique(gold[gold != predicted]):
+        own = predicted[gold == label]
+        wrong = collections.Counter(np.sort(own[own != label]).tolist())
+        taken_for = [(names[other], count) for other, count in wrong.most_common()]
+        found.append(ClassErrors(names[label], len(own), wrong.total(), taken_for))
+    return sorted(found, key=lambda own: (-own.errors, own.rows))
 
 
 def check_predictions(

@@ -58,7 +58,17 @@ class PairChanges:
     agreement: float | None
     error: float
     error_of_zero: float
-    carriers: list[Carrier]
+    carriers: list[Carrier]  # By falling share.
+
+    @property
+    def explained(self) -> float:
+        """The share of the real change that all concepts together account for."""
+        return sum(carrier.share for carrier in self.carriers)
+
+    @property
+    def leading(self) -> list[Carrier]:
+        """The first three carriers, of those with at least 1% of the change."""
+        return [carrier for carrier in self.carriers[:3] if carrier.share >= 0.01]
 
 
 def explain_pairs(

@@ -15,9 +15,19 @@ from hiconcept_jax.evidence.pair_changes import PairChanges
 from hiconcept_jax.evidence.predictor import Predictor
 from hiconcept_jax.evidence.sample import Rows, Sample
 from hiconcept_jax.evidence.settings import VerifySettings
-from hiconcept_jax.evidence.statistics import Effect, correlation, verdicts
 from hiconcept_jax.evidence.strong_words import Shortcut, strong_words
-from hiconcept_jax.evidence.word_tests import Removal, WordSet, WordTester
+from hiconcept_jax.evidence.statistics import (
+    CONFIRMED,
+    OTHER_DIRECTION,
+    Effect,
+    Verdict,
+    concept_verdict,
+    correlation,
+    correlation_interval,
+    directed_effect,
+    verdicts,
+)
+from hiconcept_jax.evidence.word_tests import Changes, Removal, WordSet, WordTester, directions
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.reading import Reading
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
@@ -36,6 +46,17 @@ class WordTest:
     insertion: Effect
     effect_per_word: float | None
     control_per_word: float | None
+    # Where the words were shown to push. Files from before verdicts had a sign hold none.
+    toward: str | None = dataclasses.field(default=None, kw_only=True)
+
+    def statement(self, backed: bool = True) -> str:
+        """Returns the verdict with its direction. Words cannot vouch for an unbacked concept."""
+        if self.verdict == OTHER_DIRECTION:
+            return f"{self.verdict}: toward {self.toward}"
+        if self.verdict != CONFIRMED:
+            return self.verdict
+        direction = f"toward {self.toward}" if self.toward else "in an untested direction"
+        return f"confirmed {direction}" if backed else f"only its words push {direction}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +80,7 @@ class ConceptTests:
     effect_per_word: float | None
     times_control: float | None
     concepts: list[ConceptTest]
+    agreement_interval: tuple[float, float] | None = dataclasses.field(default=None, kw_only=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,6 +91,7 @@ class Verification(ConceptTests):
     word_lists: list[WordListTest]
     shortcuts: list[Shortcut]
     settings: VerifySettings
+    signed: bool = False  # Whether the verdicts had to hold in one direction.
 
 
 class TextTests:
@@ -88,6 +111,7 @@ class TextTests:
         self._texts = self._test.texts_as_read()
         self._lexicon = Lexicon(known, classifier.count_tokens)
         self._progress = progress
+        self._directions = directions(classifier.output, classifier.class_names)
         self.predictor = Predictor(test.predict, classifier.output, len(classifier.class_names))
         self.predictor.remember(self._texts, self._test.probabilities)
 
@@ -98,9 +122,18 @@ class TextTests:
         intact: Float[np.ndarray, "N C"],
         removed: Float[np.ndarray, "N K C"],
         recurs: Float[np.ndarray, " K"] | None = None,
+        toward: Mapping[int, str | None] | None = None,
     ) -> ConceptTests:
-        """Tests the concepts in `keywords`, by falling impact. The arrays cover the test rows."""
-        tests, removals = self._run(self._word_sets(concepts, keywords))
+        """Tests the concepts in `keywords`, by falling impact. The arrays cover the test rows.
+
+        Only a concept with a class in `toward` can be confirmed, and only toward that class.
+        """
+        edits = self._edit(self._word_sets(concepts, keywords))
+        own_classes = [(toward or {}).get(i) for i in keywords]
+        directed, free = self._effects(edits, own_classes), self._effects(edits)
+        found = map(concept_verdict, own_classes, verdicts(directed), verdicts(free))
+        removals = [removal for removal, _ in edits]
+        tests = map(_word_test, found, directed, removals)
         real_before, records = self.predictor(self._texts), []
         predicted, real = [np.empty((0, 2))], [np.empty((0, 2))]
         for i, test, removal in zip(keywords, tests, removals, strict=True):
@@ -115,9 +148,12 @@ class TextTests:
         own = sum(removal.per_word or 0 for removal in leading)
         control = sum(removal.control_per_word or 0 for removal in leading)
         # A confident model's probability hides all but the few edits that flip it. Log-odds don't.
-        agreements = list(map(correlation, np.concatenate(predicted).T, np.concatenate(real).T))
+        x, y = np.concatenate(predicted).T, np.concatenate(real).T
+        agreements = list(map(correlation, x, y))
+        texts = np.array([row for removal in removals for row in removal.rows], int)
         return ConceptTests(
             agreement=agreements[0],
+            agreement_interval=correlation_interval(x[0], y[0], texts),
             agreement_in_probability=agreements[1],
             agreement_cases=sum(map(len, real)),
             texts=len(self._texts),
@@ -127,8 +163,17 @@ class TextTests:
         )
 
     def word_lists(self, lists: Sequence[Sequence[str]]) -> list[WordListTest]:
-        tests, _ = self._run([WordSet.of_phrases(phrases, self._texts) for phrases in lists])
-        return [WordListTest(**vars(t), words=list(w)) for w, t in zip(lists, tests, strict=True)]
+        """Tests each list in its strongest direction. Of lists of the same words, one is kept."""
+        distinct: dict[frozenset[str], Sequence[str]] = {}
+        for words in lists:
+            distinct.setdefault(frozenset(words), words)
+        edits = self._edit([WordSet.of_phrases(words, self._texts) for words in distinct.values()])
+        effects = self._effects(edits)
+        tests = map(_word_test, verdicts(effects), effects, (removal for removal, _ in edits))
+        return [
+            WordListTest(**vars(test), words=list(words))
+            for words, test in zip(distinct.values(), tests, strict=True)
+        ]
 
     def shortcuts(self, train: Reading) -> list[Shortcut]:
         """Screens words in training texts, and measures the best in the test texts."""
@@ -148,18 +193,21 @@ class TextTests:
         logger.info("Screening up to %d words and phrases for shortcuts", self._settings.candidates)
         return strong_words(sample, self._settings.candidates, self._settings.carriers)
 
-    def _run(self, sets: Sequence[WordSet]) -> tuple[list[WordTest], list[Removal]]:
-        replaces, rng = self._settings.edit == "replace", np.random.default_rng(self._seed)
+    def _edit(self, sets: Sequence[WordSet]) -> list[tuple[Removal, Changes]]:
+        replaces, carriers = self._settings.edit == "replace", self._settings.carriers
         tester = WordTester(
-            self.predictor, self._texts, self._lexicon, replaces, self._settings.carriers, rng
+            self.predictor, self._texts, self._lexicon, replaces, carriers, self._seed
         )
-        results = [(tester.removal(own), tester.insertion(own)) for own in self._progress(sets)]
-        found = verdicts([(removal.effect, insertion) for removal, insertion in results])
-        tests = [
-            WordTest(verdict, removal.effect, insertion, removal.per_word, removal.control_per_word)
-            for (removal, insertion), verdict in zip(results, found, strict=True)
+        return [(tester.removal(own), tester.insertion(own)) for own in self._progress(sets)]
+
+    def _effects(
+        self, edits: Sequence[tuple[Removal, Changes]], toward: Sequence[str | None] = ()
+    ) -> list[list[Effect]]:
+        """Returns each set's removal and insertion, toward its class or else its strongest."""
+        return [
+            [directed_effect(*test, self._directions, own) for test in (removal.changes, insertion)]
+            for (removal, insertion), own in zip(edits, toward or [None] * len(edits), strict=True)
         ]
-        return tests, [removal for removal, _ in results]
 
     def _word_sets(
         self, concepts: ConceptModel, keywords: Mapping[int, Sequence[str]]
@@ -180,3 +228,8 @@ class TextTests:
             )
             for i, words in keywords.items()
         ]
+
+
+def _word_test(verdict: Verdict, effects: Sequence[Effect], removal: Removal) -> WordTest:
+    per_word = removal.per_word, removal.control_per_word
+    return WordTest(verdict.name, effects[0], effects[1], *per_word, toward=verdict.toward)

@@ -1,19 +1,26 @@
-"""Takes words out of texts and puts them into others, beside control words of like frequency."""
+"""Takes words out of texts and puts them into others, beside control words that are like them."""
 
+import collections
 import dataclasses
+import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
+from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.evidence.lexicon import Lexicon
 from hiconcept_jax.evidence.predictor import Predictor, movement
-from hiconcept_jax.evidence.statistics import Effect, paired_effect
+from hiconcept_jax.evidence.statistics import Pushes
 from hiconcept_jax.text.edits import first_words, insert_phrase, join_words, replace_words
-from hiconcept_jax.text.words import Word, split_words, term
+from hiconcept_jax.text.words import Word, split_words, term, terms
 
-_CARRIER_WORDS = 24  # In a long text that is sure of its class, no single word shows.
+_CARRIER_WORDS = 10  # In a long text that is sure of its class, no single word shows.
+# Of the control lists, by strength, the middle three count. A word that neither the data nor the
+# tokenizer knows is a heap of pieces, each with its own quirk, and must beat the strongest three.
+_CONTROLS, _MIDDLE, _STRONGEST, _PIECES = 7, slice(2, 5), slice(4, 7), 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,10 +54,23 @@ def _places_of(phrase: str, words: Sequence[str]) -> Iterator[int]:
             yield from range(start, end)
 
 
+class Changes(NamedTuple):
+    probability: Pushes
+    log_odds: Pushes
+
+
+_UNTESTED = Changes(*[Pushes(np.empty((0, 1)), np.empty((0, 1)))] * 2)
+
+
+def directions(output: Output, names: Sequence[str]) -> list[str]:
+    """Names the ways in which words can push. One of several labels can also just be lowered."""
+    return [*names, *(f"not {name}" for name in names if output is Output.MULTI_LABEL)]
+
+
 class Removal(NamedTuple):
     rows: Int[np.ndarray, " n"]  # The texts that hold the words.
     edited: Float[np.ndarray, "n C"]
-    effect: Effect
+    changes: Changes
     per_word: float | None
     control_per_word: float | None
 
@@ -62,17 +82,17 @@ class WordTester:
     lexicon: Lexicon
     substitute: bool  # Replace words by others of like frequency, instead of deleting them.
     carriers: int
-    rng: np.random.Generator
+    seed: int  # Each test starts from it, so no set's controls depend on the other sets.
 
     def removal(self, words: WordSet) -> Removal:
         rows = np.array([row for row, places in enumerate(words.places) if places], int)
-        own_texts, control_texts, counts = [], [], []
+        own_texts, control_texts, counts, rng = [], [], [], np.random.default_rng(self.seed)
         for row in rows:
             text, own = self.texts[row], words.places[row]
             others = [word for word in split_words(text) if term(word) and word not in own]
-            controls = self.lexicon.matched_places(own, others, self.rng)
-            own_texts.append(self._without(text, own, words))
-            control_texts.append(self._without(text, controls, words))
+            controls = self.lexicon.matched_places(own, others, rng)
+            own_texts.append(self._without(text, own, words, rng))
+            control_texts.append(self._without(text, controls, words, rng))
             counts.append((len(own), len(controls)))
         before = self.predictor([self.texts[row] for row in rows])
         edited, controlled = np.split(self.predictor(own_texts + control_texts), 2)
@@ -81,25 +101,67 @@ class WordTester:
         moved, control = movement(before, edited)[fair], movement(before, controlled)[fair]
         total = sum(own for own, control in counts if own == control)
         per_word = (float(x.sum() / total) if total else None for x in (moved, control))
-        return Removal(rows, edited, paired_effect(moved, control), *per_word)
+        # Each text has other control words, so each counts in its own direction.
+        pushes = self._pushes(np.stack([edited, controlled])[:, fair], before[fair])
+        changes = Changes(*(Pushes(own, np.abs(other)) for own, other in pushes))
+        return Removal(rows, edited, changes, *per_word)
 
-    def insertion(self, words: WordSet) -> Effect:
-        rows = [row for row, places in enumerate(words.places) if not places][: self.carriers]
+    def insertion(self, words: WordSet) -> Changes:
+        """Puts the words, and then each list of controls, in the same places of the same texts."""
+        rows = [row for row in self._classes_in_turn if not words.places[row]][: self.carriers]
         carriers = [first_words(self.texts[row], _CARRIER_WORDS) for row in rows]
         if not (carriers and words.vocabulary):
-            return Effect(0)
-        own, control = [], []
-        for i, carrier in enumerate(carriers):
-            phrase, place = words.vocabulary[i % len(words.vocabulary)], self.rng.random()
-            matched = self.lexicon.matched_phrase(phrase, set(words.vocabulary), self.rng)
-            own.append(insert_phrase(carrier, self.lexicon.written(phrase), place))
-            control.append(insert_phrase(carrier, matched, place))
-        before, *after = np.split(self.predictor(carriers + own + control), 3)
-        return paired_effect(*(movement(before, probabilities) for probabilities in after))
+            return _UNTESTED
+        rng = np.random.default_rng(self.seed)
+        places = rng.random(len(carriers))
+        phrases = [self._with_controls(phrase, words, rng) for phrase in words.vocabulary]
+        edited = [
+            insert_phrase(carrier, phrase, place)
+            for listed in zip(*phrases, strict=True)
+            for carrier, place, phrase in zip(carriers, places, itertools.cycle(listed))
+        ]
+        after = self.predictor(edited).reshape(1 + _CONTROLS, len(carriers), -1)
+        pushes = self._pushes(self.predictor(carriers), after)
+        strengths = pushes[1][1:].mean(axis=1)
+        unknown = all(map(self._is_unknown, words.vocabulary))
+        typical = np.argsort(strengths.max(axis=1))[_STRONGEST if unknown else _MIDDLE]
+        toward = strengths[typical].argmax(axis=1)
+        return Changes(*(Pushes(p[0], p[1 + typical, :, toward].mean(0)[:, None]) for p in pushes))
 
-    def _without(self, text: str, places: Sequence[Word], words: WordSet) -> str:
+    @functools.cached_property
+    def _classes_in_turn(self) -> list[int]:
+        """Orders the texts so that the first hold each prediction equally often."""
+        seen, turns = collections.Counter[bytes](), []
+        for decision in self.predictor.output.decide(self.predictor(self.texts)):
+            seen[decision.tobytes()] += 1
+            turns.append(seen[decision.tobytes()])
+        return np.argsort(turns, kind="stable").tolist()
+
+    def _is_unknown(self, phrase: str) -> bool:
+        words = terms(phrase) or [phrase]
+        unseen = not any(self.lexicon.counts[word] for word in words)
+        return unseen and bool(self.lexicon.tokens(words).min() >= _PIECES)
+
+    def _with_controls(self, phrase: str, words: WordSet, rng: np.random.Generator) -> list[str]:
+        """Returns the phrase as written, and then its controls, which differ where they can."""
+        avoid = set(words.vocabulary)
+        drawn = (self.lexicon.matched_phrase(phrase, avoid, rng) for _ in range(2 * _CONTROLS))
+        controls = itertools.islice(itertools.cycle(dict.fromkeys(drawn)), _CONTROLS)
+        return [self.lexicon.written(phrase), *controls]
+
+    def _pushes(self, without: np.ndarray, held: np.ndarray) -> list[Float[np.ndarray, "S N D"]]:
+        """Returns what holding words adds in each direction, in probability and in log-odds."""
+        output = self.predictor.output
+        pushes = [held - without, output.log_odds(held) - output.log_odds(without)]
+        if output is Output.MULTI_LABEL:
+            return [np.concatenate([push, -push], axis=-1) for push in pushes]
+        return pushes
+
+    def _without(
+        self, text: str, places: Sequence[Word], words: WordSet, rng: np.random.Generator
+    ) -> str:
         if not self.substitute:
             return replace_words(text, places)
         avoid = set(words.vocabulary)
-        others = [self.lexicon.matched_word(term(word), avoid, self.rng) for word in places]
+        others = [self.lexicon.matched_word(term(word), avoid, rng) for word in places]
         return replace_words(text, places, others)

@@ -48,7 +48,7 @@ def render_report(report: RunReport) -> bytes:
     cards, verified = report.concepts.concepts[:MOST_CARDS], report.verification
     return render_page(
         "report",
-        ("account.css", "rows.js"),
+        ("account.css", "confusion.css", "rows.js"),
         account=report.account,
         run=report.heading,
         metrics=report.metrics,

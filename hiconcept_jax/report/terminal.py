@@ -66,7 +66,7 @@ def print_run(report: RunReport) -> None:
         screen.print("? The real model or the concept's own top texts disagree. See the report.")
     for line in (
         *_hidden_lines(found.hidden, len(found.concepts) - len(shown)),
-        *_metric_lines(metrics),
+        *_metric_lines(metrics, report.content.keeps_residual),
     ):
         screen.print(line)
 
@@ -115,10 +115,13 @@ def _hidden_lines(hidden: list[ConceptRecord], unbacked: int) -> list[str]:
     return [f"Not shown: {'; '.join(notes)}."] if notes else []
 
 
-def _metric_lines(metrics: RunMetrics) -> list[str]:
+def _metric_lines(metrics: RunMetrics, keeps_residual: bool) -> list[str]:
+    variance = f"{metrics.explained_variance:.0%} of the activations' variance"
     lines = [
-        f"The concepts recover {metrics.recovering_accuracy:.1%} of the test predictions and "
-        f"{metrics.explained_variance:.0%} of the activations' variance.",
+        f"The concepts capture {variance}. The rest stays in place when one is removed."
+        if keeps_residual
+        else f"The concepts recover {metrics.recovering_accuracy:.1%} of the test predictions and "
+        f"{variance}.",
         f"Mean over concepts: CACE {metrics.cace:.3f}, ΔAcc {metrics.delta_accuracy:.3f}, "
         f"erasure in the real model {metrics.erasure:.3f}.",
     ]
@@ -154,42 +157,53 @@ _SHORTCUTS_SHOWN = 10
 
 
 def print_verification(found: Verification, live: Sequence[ConceptRecord], output: Output) -> None:
-    screen, keywords = console(), {concept.id: concept.keywords for concept in live}
+    screen, by_id = console(), {concept.id: concept for concept in live}
     table = plain_table("Concept", "Words", "Taken out", "Put in", "Recurs", "Verdict")
-    rows: list[tuple[str, list[str], WordTest, float | None]] = [
-        *((str(own.id), keywords[own.id], own, own.recurs) for own in found.concepts),
-        *(("yours", own.words, own, None) for own in found.word_lists),
+    rows: list[tuple[str, list[str], WordTest, float | None, bool]] = [
+        *(
+            (str(c.id), by_id[c.id].keywords, c, c.recurs, by_id[c.id].backed)
+            for c in found.concepts
+        ),
+        *(("yours", own.words, own, None, True) for own in found.word_lists),
     ]
-    for name, words, tested, recurs in rows:
+    for name, words, tested, recurs, backed in rows:
         table.add_row(
             name,
-            Text(", ".join(words[:4])),
+            Text(printable(", ".join(words[:4]))),
             _effect(tested.removal),
             _effect(tested.insertion),
             "-" if recurs is None else f"{recurs:.0%}",
-            tested.verdict,
+            Text(printable(tested.statement(backed))),
         )
     screen.print(table)
-    if output is Output.REGRESSION:
-        changed, scale = "the value", "the value"
-    else:
-        changed = "probability"
-        scale = f"log-odds ({found.agreement_in_probability or 0:.2f} in probability)"
-    screen.print(f"Each effect is the mean change in {changed}; control words are in brackets.")
+    by_value = output is Output.REGRESSION
+    screen.print(
+        f"Each effect is the words' mean push, in {'the value' if by_value else 'probability'}, "
+        "toward a concept's own class or a list's strongest. In brackets is that of control "
+        "words, each in its own direction."
+    )
     if found.agreement is not None:
+        interval = found.agreement_interval
+        spread = f" ({interval[0]:.2f} to {interval[1]:.2f})" if interval else ""
+        scale = "the value" if by_value else "log-odds"
+        if not by_value and found.agreement_in_probability is not None:
+            scale += f" and {found.agreement_in_probability:.2f} in probability"
         screen.print(
-            f"Predicted and real effects agree with r = {found.agreement:.2f} in {scale}, over "
-            f"{found.agreement_cases} edits of {found.texts} texts."
+            f"Predicted and real effects correlate with r = {found.agreement:.2f}{spread} in "
+            f"{scale}, over {found.agreement_cases} edits of {found.texts} texts."
         )
     if found.times_control is not None:
         screen.print(
             f"The leading concepts' words do {found.times_control:.1f} times what controls do."
         )
     if (pairs := found.pairs) and pairs.agreement is not None:
-        carriers = ", ".join(f"{c.id} ({c.share:.0%})" for c in pairs.carriers[:3])
+        carriers = ", ".join(f"{c.id} ({c.share:.0%})" for c in pairs.leading)
         screen.print(
             f"On {pairs.pairs} pairs, the change in concepts predicts the change in output with "
-            f"r = {pairs.agreement:.2f}. Concepts {carriers} carry most of it."
+            f"r = {pairs.agreement:.2f}. All concepts together account for "
+            f"{pairs.explained:.0%} of it"
+            + ", which leaves most unexplained" * (pairs.explained < 0.5)
+            + (f". The largest shares: {carriers}." if carriers else ".")
         )
     if found.shortcuts:
         table = plain_table("Inserting", "Flips to", "Flips", "Controls", "In training texts")

@@ -10,11 +10,11 @@ from jaxtyping import Float
 
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
-from hiconcept_jax.core.errors import require
+from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.data.load import read_pairs, read_texts
 from hiconcept_jax.describe.concept_effects import ConceptRecord
 from hiconcept_jax.describe.wording import Wording
-from hiconcept_jax.evidence.pair_changes import explain_pairs
+from hiconcept_jax.evidence.pair_changes import PairChanges, explain_pairs
 from hiconcept_jax.evidence.redundancy import recurrence
 from hiconcept_jax.evidence.verification import TextTests, Verification
 from hiconcept_jax.models.abilities import Ability
@@ -38,7 +38,10 @@ def verify(
     examples: str | None = None,
     pairs: str | None = None,
 ) -> tuple[Verification, list[ConceptRecord]]:
-    """Returns what it found, and the run's concepts. `examples` and `pairs` name files."""
+    """Returns what it found, and the run's concepts. `examples` and `pairs` name files.
+
+    Earlier word lists are tested again, so that all share one set of settings and one correction.
+    """
     layout, overrides = file_layout(overrides)
     own = {
         key: value for key, value in overrides.items() if key.startswith(("verify.", "data.source"))
@@ -66,16 +69,19 @@ def verify(
     if example_texts:
         word_lists = [*word_lists, wording.distinctive_words(example_texts)]
     with files.locked(folder, wait=False):
+        earlier_lists, earlier_pairs = _earlier(folder)
         pair_texts = pair_texts[: settings.verify.max_pairs]
-        changes = explain_pairs(train, run.concepts, pair_texts) if pair_texts else None
+        changes = explain_pairs(train, run.concepts, pair_texts) if pair_texts else earlier_pairs
         keywords = {concept.id: concept.keywords for concept in run.live}
+        toward = {concept.id: concept.pushes_toward for concept in run.live}
         removals, recurs = read_removals(folder), _refit(extracted, run.concepts, settings)
         result = Verification(
-            **vars(tests.concepts(run.concepts, keywords, *removals, recurs)),
+            **vars(tests.concepts(run.concepts, keywords, *removals, recurs, toward)),
             pairs=changes,
-            word_lists=tests.word_lists(word_lists),
+            word_lists=tests.word_lists([*word_lists, *earlier_lists]),
             shortcuts=tests.shortcuts(wording.rows),
             settings=settings.verify,
+            signed=True,
         )
         files.write_record(folder / VERIFICATION, result)
         write_page(folder)
@@ -86,6 +92,18 @@ def text_tests(extracted: Extracted, wording: Wording, settings: Settings) -> Te
     progress = functools.partial(with_progress, "Editing texts", "concept")
     test = extracted.split("test")
     return TextTests(test, wording.texts_as_read, settings.verify, settings.seed, progress)
+
+
+def _earlier(folder: Path) -> tuple[list[list[str]], PairChanges | None]:
+    """Returns the word lists of the last `verify`, and what it found in pairs."""
+    if not (folder / VERIFICATION).exists():
+        return [], None
+    try:
+        earlier = files.read_record(folder / VERIFICATION, Verification)
+    except UserError as error:
+        logger.warning("Earlier word lists are not kept: %s", error)
+        return [], None
+    return [test.words for test in earlier.word_lists], earlier.pairs
 
 
 def _refit(

@@ -12,8 +12,18 @@ from hiconcept_jax.evidence import shortcuts
 from hiconcept_jax.evidence.lexicon import Lexicon
 from hiconcept_jax.evidence.pair_changes import AmountModel, explain_changes
 from hiconcept_jax.evidence.predictor import Predictor
-from hiconcept_jax.evidence.statistics import Effect, paired_effect, share_interval, verdicts
-from hiconcept_jax.evidence.word_tests import WordSet
+from hiconcept_jax.evidence.statistics import (
+    Effect,
+    Pushes,
+    Verdict,
+    concept_verdict,
+    correlation_interval,
+    directed_effect,
+    paired_effect,
+    share_interval,
+    verdicts,
+)
+from hiconcept_jax.evidence.word_tests import WordSet, WordTester, directions
 from hiconcept_jax.text.edits import first_words, insert_phrase, replace_words
 from hiconcept_jax.text.words import split_words, terms
 from tests.support.runs import random_texts, write_csv
@@ -116,13 +126,17 @@ def test_one_text_or_no_difference_is_no_evidence():
     assert share_interval(0, 0) == (0, 1)
 
 
+def names(tests):
+    return [verdict.name for verdict in verdicts(tests)]
+
+
 def test_verdicts(rng):
     noise = rng.random((4, 60))
     strong = paired_effect(0.3 + noise[0] / 5, noise[1] / 5)
     nothing = paired_effect(noise[2] / 100, noise[3] / 100)
     few = paired_effect(np.ones(3), np.zeros(3))
     noisy = paired_effect(np.r_[1.0, 1.0, np.zeros(10)], np.zeros(12))
-    assert verdicts([[nothing, strong], [nothing, nothing], [nothing, few], [nothing, noisy]]) == [
+    assert names([[nothing, strong], [nothing, nothing], [nothing, few], [nothing, noisy]]) == [
         "confirmed",
         "correlational",
         "not enough data",
@@ -136,10 +150,83 @@ def test_chance_alone_confirms_none_of_many_concepts():
 
     # Chance spreads p-values evenly, so three of these pass when each is judged alone.
     tests = [concept(p_value) for p_value in np.arange(1, 61) / 61]
-    assert sum(verdicts([test]) == ["confirmed"] for test in tests) == 3
-    assert "confirmed" not in verdicts(tests)
-    found = verdicts([concept(0.0005), *tests])
+    assert sum(names([test]) == ["confirmed"] for test in tests) == 3
+    assert "confirmed" not in names(tests)
+    found = names([concept(0.0005), *tests])
     assert (found[0], found.count("confirmed")) == ("confirmed", 1)
+
+
+def test_two_tests_give_a_concept_no_second_chance():
+    def test(p_value):
+        return Effect(30, 0.3, (0.2, 0.4), 0.1, (0.0, 0.4), p_value)
+
+    grid = (np.arange(40) + 0.5) / 40
+    assert (
+        sum(names([[test(a), test(b)]]) == ["confirmed"] for a in grid for b in grid)
+        <= 0.05 * 40**2
+    )
+    # Counted as four tests, the sure concept's two would carry the other over the line.
+    assert names([[test(1e-4)] * 2, [test(0.03), test(0.9)]]) == ["confirmed", "not enough data"]
+
+
+@pytest.mark.parametrize("classes", [2, 20])
+def test_choosing_a_direction_is_paid_for(classes):
+    rng, labels, passed = np.random.default_rng(0), list(map(str, range(classes))), 0
+    for _ in range(200):
+        noise = rng.normal(size=(20, classes))
+        pushes = Pushes(noise - noise.mean(axis=1, keepdims=True), np.zeros((20, 1)))
+        passed += directed_effect(pushes, pushes, labels, None).p_value <= 0.05
+    assert passed <= 15
+
+
+@pytest.mark.parametrize(
+    ("own", "expected"),
+    [
+        ("yes", ("confirmed", "yes")),
+        ("no", ("other direction", "yes")),
+        (None, ("other direction", "yes")),
+    ],
+)
+def test_a_concept_is_confirmed_only_in_its_own_direction(rng, own, expected):
+    pushes = Pushes(rng.uniform(0.2, 0.4, (30, 1)) * [-1, 1], np.full((30, 1), 0.02))
+    [directed], [free] = (
+        verdicts([[directed_effect(pushes, pushes, ["no", "yes"], toward)]])
+        for toward in (own, None)
+    )
+    assert concept_verdict(own, directed, free) == expected
+
+
+@pytest.mark.parametrize("output", [Output.SOFTMAX, Output.MULTI_LABEL])
+def test_a_words_fixed_quirk_is_seldom_taken_for_an_effect(rng, output):
+    quirks = {f"w{a}{b}": rng.uniform(-0.5, 0.5) for a in "abcdefghij" for b in "abcdefghij"}
+    weights = quirks | {"awful": -3}
+
+    def classify(texts):
+        yes = 1 / (1 + np.exp([-sum(weights[word] for word in text.split()) for text in texts]))
+        return np.stack([1 - yes if output is Output.SOFTMAX else 0 * yes, yes], axis=1)
+
+    texts = [" ".join(rng.choice(list(quirks), 6)) for _ in range(200)]
+    predictor, lexicon = Predictor(classify, output, 2), Lexicon(texts)
+
+    def verdict(word):
+        tester = WordTester(predictor, texts, lexicon, False, 40, rng.integers(1000))
+        words = WordSet.of_phrases([word], texts)
+        changes = tester.removal(words).changes, tester.insertion(words)
+        ways = directions(output, ["no", "yes"])
+        return verdicts([[directed_effect(*own, ways, None) for own in changes]])[0]
+
+    assert verdict("awful") == Verdict("confirmed", "no" if output is Output.SOFTMAX else "not yes")
+    assert sum(verdict(word).name == "confirmed" for word in list(quirks)[:40]) <= 6
+
+
+def test_the_interval_of_agreement_counts_texts_and_not_cases(rng):
+    x, noise = rng.normal(size=(2, 400))
+    y, texts = x + noise, np.arange(400)
+    r, interval = np.corrcoef(x, y)[0, 1], correlation_interval(x, y, texts)
+    fisher = np.tanh(np.arctanh(r) + np.array([-1.96, 1.96]) / np.sqrt(397))
+    assert interval == pytest.approx(fisher, abs=0.015)
+    assert correlation_interval(*np.repeat([x, y, texts], 9, axis=1)) == pytest.approx(interval)
+    assert correlation_interval(x, y, texts % 3) is None
 
 
 def test_a_rare_trigger_outranks_class_words_and_a_decoy_is_not_flagged(rng):

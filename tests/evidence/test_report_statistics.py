@@ -31,6 +31,43 @@ def test_a_cause_of_errors_is_flagged_and_the_concept_of_an_error_prone_class_is
     assert mistakes.excess_in_errors(presence, predicted[:, None], predicted == 1) == []
 
 
+@pytest.mark.parametrize("errors", [1, 2, 5, 50])
+def test_errors_placed_at_random_seldom_flag_a_concept(errors):
+    rng, flagged = np.random.default_rng(0), 0
+    for _ in range(200):
+        presence = rng.random((400, 10)) * (rng.random((400, 10)) < np.geomspace(0.01, 0.5, 10))
+        wrong = rng.permutation(400) < errors
+        found = mistakes.excess_in_errors(presence, rng.integers(0, 2, (400, 1)), wrong)
+        flagged += any(excess.low > 0 for excess in found)
+    assert flagged <= 10
+
+
+@pytest.mark.parametrize(("strong", "flagged"), [(2, True), (3, False)])
+def test_one_error_flags_a_concept_only_if_it_is_that_rare(strong, flagged):
+    rows = np.arange(100)
+    [found] = mistakes.excess_in_errors(1.0 * (rows < strong)[:, None], 0 * rows[:, None], rows < 1)
+    assert (found.low > 0) == flagged
+
+
+@pytest.mark.parametrize("classes", [3, 77])
+def test_the_confusion_holds_every_error_of_the_labelled_rows(classes):
+    labels, predicted = np.random.default_rng(0).integers(0, classes, (2, 500, 1))
+    labels[:20] = -1
+    found = mistakes.confusion(Output.SOFTMAX, labels, predicted, list(map(str, range(classes))))
+    assert found.errors == (labels != predicted)[20:].sum()
+    counts = [own.errors for own in found.by_class]
+    assert counts == sorted(counts, reverse=True) and bool(counts) == (classes == 77)
+    for own in found.by_class:
+        taken = predicted[labels == int(own.name)]
+        assert dict(own.taken_for) == {str(c): sum(taken == c) for c in taken if c != int(own.name)}
+
+
+def test_the_confusion_holds_each_of_many_labels():
+    labels, predicted = np.random.default_rng(0).integers(0, 2, (2, 50, 30))
+    found = mistakes.confusion(Output.MULTI_LABEL, labels, predicted, list(map(str, range(30))))
+    assert (len(found.rows), found.errors) == (30, (labels != predicted).sum())
+
+
 def test_the_best_fix_gives_the_gold_label_most_surely():
     removed = np.array([[0.9, 0.1], [0.4, 0.6], [0.2, 0.8], [0.0, 1.0]])
     assert mistakes.best_fix(Output.SOFTMAX, removed, np.array([1]), [0, 1, 2]) == 2

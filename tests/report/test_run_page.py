@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 
@@ -5,7 +6,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix
 
+from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.describe.report_content import MOST_CARDS, MOST_ROWS, ROW_CHARACTERS
+from hiconcept_jax.evidence.mistakes import confusion
 from hiconcept_jax.runs.directory import write_page
 from hiconcept_jax.stages import training
 from hiconcept_jax.text.excerpts import segments
@@ -80,6 +83,24 @@ def test_short_texts_no_live_concept_and_a_kept_residual(run, tmp_path):
         assert "No concept has a measurable effect" in page.inner_text("#summary")
         assert "by construction" in page.inner_text("#trust")
         assert "stand-in" not in page.inner_text("#trust")
+
+
+def test_no_error_is_hidden_at_77_classes_on_a_phone(run, tmp_path):
+    run, names = shutil.copytree(run, tmp_path / "run"), [f"{'long_' * 9}{i}" for i in range(77)]
+    labels, predicted = np.random.default_rng(0).integers(0, 77, (2, 400, 1))
+    errors, wrong = read_json(run / "report.json")["errors"], int((labels != predicted).sum())
+    change(run / "settings.json", class_names=names)
+    stored = sum(errors["confusion"]["counts"][i][1 - i] for i in (0, 1))
+    change(run / "report.json", errors=errors | {"wrong": stored + 6})
+    assert "lacks 6 of the errors" in write_page(run).read_text("utf-8"), "an older, cut matrix"
+    found = dataclasses.asdict(confusion(Output.SOFTMAX, labels, predicted, names))
+    change(run / "report.json", errors=errors | {"confusion": found})
+    with open_page(write_page(run), viewport={"width": 360, "height": 700}) as page:
+        assert page.locator(".by-class tbody tr:visible").count() == 10
+        page.click(".confusion-tail summary")
+        assert sum(map(int, page.locator(".by-class li b:visible").all_inner_texts())) == wrong
+        assert page.locator(".confusion").first.evaluate("e => e.scrollWidth <= e.clientWidth")
+        assert "lacks" not in page.inner_text("#errors")
 
 
 def test_highlights_keep_the_whole_of_a_pair():

@@ -1,6 +1,7 @@
 """The paper's motivating case: "hot" only keeps company with "mess", which decides the class."""
 
 import itertools
+import json
 import shutil
 
 import jax
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 import hiconcept_jax as hc
-from hiconcept_jax.runs.directory import CHECKPOINTS
+from hiconcept_jax.runs.directory import CHECKPOINTS, write_page
 from hiconcept_jax.stages.extraction import extract
 from hiconcept_jax.stages.opening import open_workload
 from hiconcept_jax.storage import checkpoints
@@ -72,15 +73,74 @@ def test_verify_confirms_mess_and_not_hot(project, capsys):
     assert leading["keywords"][0] == "mess" and found["concepts"][0]["verdict"] == "confirmed"
     assert found["agreement"] > 0.8 and found["pairs"]["agreement"] > 0.8
     assert found["pairs"]["carriers"][0]["id"] == leading["id"]
-    assert "correlational" in capsys.readouterr().out
+    assert (
+        mess["toward"] == found["concepts"][0]["toward"] == leading["pushes_toward"] == "negative"
+    )
+    low, high = found["agreement_interval"]
+    assert low < found["agreement"] < high
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "correlational" in printed and "confirmed toward" in printed
+    assert f"({low:.2f} to {high:.2f})" in printed
     page = (run / "report.html").read_text(encoding="utf-8")
     assert "Possible shortcuts" in page and "&lt;script&gt;" in page
+    assert "confirmed toward negative" in page and f"({low:.2f} to {high:.2f})" in page
 
 
-def test_grounded_chooses_a_layer_and_leaves_the_real_model_in_place(project):
+def verified_copy(project, name, *flags):
+    """Returns a run that only `verify` with these flags has seen, and a way to verify it again."""
+    run = shutil.copytree(project.folder / "run", project.folder / name)
+    (run / "verify.json").unlink(missing_ok=True)
+
+    def verify(*flags):
+        quick = ["--config.verify.seeds=0", "--config.verify.candidates=0"]
+        assert command("verify", f"--workdir={run}", *quick, *flags) == 0
+        return read_json(run / "verify.json")
+
+    return run, verify(*flags), verify
+
+
+def test_earlier_word_lists_are_kept_and_the_same_list_is_replaced(project):
+    run, first, verify = verified_copy(project, "kept", "--words=mess;hot,film")
+    assert verify()["word_lists"] == first["word_lists"]
+    lists = verify("--words=film,hot;good")["word_lists"]
+    assert [own["words"] for own in lists] == [["film", "hot"], ["good"], ["mess"]]
+    assert lists[2] == first["word_lists"][0]
+    (run / "verify.json").write_text("{")
+    assert verify()["word_lists"] == []
+
+
+def test_no_statement_contradicts_another_or_overstates(project, capsys):
+    run, found, verify = verified_copy(project, "stated")
+    carriers = [{"id": found["concepts"][0]["id"], "share": 0.04}]
+    pairs = {"pairs": 9, "agreement": 0.1, "error": 1, "error_of_zero": 1, "carriers": carriers}
+    (run / "verify.json").write_text(json.dumps(found | {"pairs": pairs}))
+    concepts = read_json(run / "concepts.json")
+    for concept in concepts["concepts"]:
+        concept["backed"] = False
+    (run / "concepts.json").write_text(json.dumps(concepts))
+    capsys.readouterr()
+    verify()
+    page = (run / "report.html").read_text("utf-8")
+    for text in (" ".join(capsys.readouterr().out.split()), page):
+        assert "account for 4% of" in text and "unexplained" in text and "only its words" in text
+    assert "does not back" in page and ">confirms<" not in page and "✓" not in page
+
+    concepts["concepts"][0] |= {"backed": True, "pushes_toward": "positive"}
+    (run / "concepts.json").write_text(json.dumps(concepts))
+    assert verify()["concepts"][0]["verdict"] == "other direction"
+    assert "other direction: toward negative" in (run / "report.html").read_text("utf-8")
+
+    del found["signed"], found["agreement_interval"], found["concepts"][0]["toward"]
+    (run / "verify.json").write_text(json.dumps(found))
+    page = write_page(run).read_text("utf-8")
+    assert "ignored direction" in page and "confirmed in an untested direction" in page
+
+
+def test_grounded_chooses_a_layer_and_leaves_the_real_model_in_place(project, capsys):
     assert project.train("chosen", concepts__method="grounded") == 0
     assert read_json(project.folder / "chosen/settings.json")["settings"]["model"]["layer"] == 1
     assert read_json(project.folder / "chosen/metrics.json")["recovering_accuracy"] == 1
+    assert "recover" not in capsys.readouterr().out, "that is true by construction"
 
 
 def test_grounded_finishes_a_run_that_stopped_in_a_phase_it_does_not_have(project):
