@@ -10,7 +10,6 @@ from jaxtyping import Bool
 from hiconcept_jax.attribution.relevance import word_relevance
 from hiconcept_jax.evidence.findings import (
     EXAMPLES,
-    LEVEL,
     NO_LABELS,
     Check,
     Example,
@@ -19,12 +18,11 @@ from hiconcept_jax.evidence.findings import (
     counted,
     quoted,
 )
-from hiconcept_jax.evidence.sample import Sample, keyed, unkeyed
-from hiconcept_jax.evidence.statistics import more_often, share_interval
+from hiconcept_jax.evidence.sample import Sample, keyed_words, unkeyed
+from hiconcept_jax.evidence.statistics import LEVEL, more_often, share_interval
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.text.edits import replace_words
-from hiconcept_jax.text.pairs import PAIR_SEPARATOR
-from hiconcept_jax.text.words import Word, split_words, term
+from hiconcept_jax.text.words import term
 
 _MOST_PAIRS, _FEWEST_ERRORS, _WORDS = 5, 5, 5
 _TIMES_EVEN = 1.5  # A pair has this many times the errors that an even spread would give it.
@@ -74,11 +72,6 @@ def find_confusions(sample: Sample, tokens: float) -> Results:
     return results
 
 
-def _keyed_words(text: str) -> list[tuple[Word, str]]:
-    border = text.find(PAIR_SEPARATOR)
-    return [(word, keyed(word, 0 <= border < word.start)) for word in split_words(text)]
-
-
 def _separating_words(sample: Sample, classes: tuple[int, int], count: int) -> list[list[str]]:
     """Returns the keys that speak most for each class against the other, in the searching half."""
     assert sample.rows.labels is not None
@@ -87,7 +80,7 @@ def _separating_words(sample: Sample, classes: tuple[int, int], count: int) -> l
     sample.predictor.spend(_passes(sample) * int(sample.predictor.cost(texts).sum()))
     shares = collections.defaultdict(list)
     for one in word_relevance(sample.classifier, texts, 0, classes, _DELETIONS):
-        for (word, key), score in zip(_keyed_words(one.text), one.scores, strict=True):
+        for (word, key), score in zip(keyed_words(one.text), one.scores, strict=True):
             if term(word):
                 shares[key].append(score / (np.abs(one.scores).sum() or 1))
     # Weighed by their size, so that a word that is only frequent doesn't lead.
@@ -118,7 +111,7 @@ def _exchange(
         rows = sample.half(True, sample.chosen[:, label] & sample.table.holding(keys[side]))
         others = [sample.lexicon.written(unkeyed(key)[0]) for key in keys[1 - side]]
         for row, text in sample.carriers(rows, count if others else 0).items():
-            if places := [word for word, key in _keyed_words(text) if key in keys[side]]:
+            if places := [word for word, key in keyed_words(text) if key in keys[side]]:
                 new = [others[i % len(others)] for i in range(len(places))]
                 neutral = [sample.neutral.matched_word(word, others, rng) for word in new]
                 edits.append(

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from hiconcept_jax.text.excerpts import clip
 from hiconcept_jax.text.rewrites import Edit
 
-LEVEL = 0.05  # The chance of a false alarm that each kind of finding is allowed, in all.
 EXAMPLES = 3
 NO_LABELS, NO_BUDGET = "Not tested: the data has no labels.", "Not tested: audit.budget was spent."
 _REPETITION = 0.6  # Each further finding of one kind counts this much less in the ranking.

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from hiconcept_jax.evidence.findings import EXAMPLES, LEVEL, Example, WordEffect
+from hiconcept_jax.evidence.findings import EXAMPLES, Example, WordEffect
 from hiconcept_jax.evidence.sample import CARRIER_WORDS, Sample
-from hiconcept_jax.evidence.statistics import FEWEST_TEXTS, more_often, share_interval
+from hiconcept_jax.evidence.statistics import FEWEST_TEXTS, LEVEL, more_often, share_interval
 from hiconcept_jax.evidence.triggers import Trigger
 from hiconcept_jax.text.rewrites import Edit
 

@@ -1,83 +1,132 @@
-"""Lists the rows whose gold label is more likely a slip than the model is wrong.
+"""Lists the rows whose gold label is likely a slip.
 
-A label is taken to be drawn from the model's probabilities, softened by a temperature, and then
-with a small chance replaced by another. Both numbers are fitted to the labels. So a model that is
-only overconfident, and errs most where it is least sure, gets an empty list.
+A good model is almost never wrong where it is surest, so its errors there tell how many labels
+have slipped. The likeliest are listed: those that both the model and the words of the other rows
+speak against.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from hiconcept_jax.evidence.findings import NO_LABELS, Check, Finding, Results, counted
-from hiconcept_jax.evidence.sample import Rows
-from hiconcept_jax.evidence.statistics import share_interval
-from hiconcept_jax.models.classifier import Classifier
+from hiconcept_jax.evidence.sample import Rows, Sample, keys_of
+from hiconcept_jax.evidence.statistics import LEVEL, share_interval
 
-_FITTED = 20_000  # The most decisions that the two numbers are fitted on.
-_LEAST_GAIN = 1.92  # In log-likelihood, over a fit without slips: half of χ²'s 95% point.
-_LEAST_CHANCE = 0.5
+_LEAST_CHANCE, _MOST_SLIPS = 1 / 3, 0.45
 _EXAMPLES = 8
 
 
-def slip_chances(logs: Float[np.ndarray, "N O"], labels: Int[np.ndarray, " N"]) -> np.ndarray:
-    """Returns the chance that each label is a slip, from the model's log-probabilities."""
+def slip_rate(options: Float[np.ndarray, "N O"], labels: Int[np.ndarray, " N"]) -> float:
+    """Returns the errors in the surer half that the model's own doubt doesn't explain, or 0."""
+    from scipy.stats import binom
+
+    surer = np.argsort(-options.max(axis=1), kind="stable")[: -(-len(labels) // 2)]
+    errors = int((options.argmax(axis=1) != labels)[surer].sum())
+    doubt = float(np.clip(1 - options[surer].max(axis=1).mean(), 0, 1))
+    if binom.sf(errors - 1, len(surer), doubt) > LEVEL:
+        return 0.0
+    return min(errors / len(surer) - doubt, _MOST_SLIPS)
+
+
+class _WordVotes:
+    """Naive Bayes on the sample's own labels. It errs in other rows than the model does."""
+
+    def __init__(self, sample: Sample, options: int) -> None:
+        assert sample.rows.labels is not None
+        self._given = sample.rows.labels[..., None] == np.arange(options)
+        totals = sample.table.totals(self._given.reshape(len(self._given), -1).astype(float))
+        self._counts = dict(
+            zip(sample.table.words, totals.reshape(-1, *self._given.shape[1:]), strict=True)
+        )
+        self._usual = (self._given.sum(axis=0) + 0.5) / (
+            self._given.sum(axis=(0, 2))[:, None] + options / 2
+        )
+        self._places = {row: place for place, row in enumerate(sample.rows.source_rows.tolist())}
+        self._documents, self._caution = sample.documents, 2 * np.sqrt(options)
+
+    def __call__(self, rows: Rows, row: int) -> Float[np.ndarray, "G O"]:
+        """Returns a row's votes. Its own label takes no part in them."""
+        place = self._places.get(int(rows.source_rows[row]))
+        keys = keys_of(rows.texts[row]) if place is None else self._documents[place]
+        if not (known := [self._counts[key] for key in dict.fromkeys(keys) if key in self._counts]):
+            return np.zeros_like(self._usual)
+        counts = np.array(known) - (0 if place is None else self._given[place])
+        shares = (counts + self._caution * self._usual) / (
+            counts.sum(-1, keepdims=True) + self._caution
+        )
+        return np.log(shares / self._usual).sum(axis=0) / np.sqrt(len(known))
+
+
+def _slip_chances(sample: Sample, rows: Rows, wrong: Sequence[int]) -> tuple[float, np.ndarray]:
+    """Returns the share of rows whose label has slipped, and that chance for each wrong row."""
     from scipy import optimize, special
 
-    def parts(point: np.ndarray, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+    def options(own: Rows, chosen: Sequence[int]) -> Float[np.ndarray, "n G O"]:
+        return np.asarray(sample.classifier.output.options(own.probabilities[chosen]))  # type: ignore[arg-type]
+
+    def opinions(own: Rows, chosen: Sequence[int]) -> Float[np.ndarray, "n G O 2"]:
+        logs = np.log(np.maximum(options(own, chosen), 1e-30))
+        return np.stack([logs, [votes(own, row) for row in chosen]], axis=-1)
+
+    def parts(weights: np.ndarray, seen: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
         """Returns the chance of each label as the true one, and as a slip."""
-        scaled = special.log_softmax(logs[rows] * np.exp(point[0]), axis=1)
-        own = np.exp(np.take_along_axis(scaled, labels[rows, None], axis=1)[:, 0])
-        return (1 - point[1]) * own + 1e-300, point[1] * (1 - own) / (logs.shape[1] - 1)
+        own = np.take_along_axis(special.softmax(seen @ weights, axis=-1), labels[..., None], -1)[
+            ..., 0
+        ]
+        return [(1 - rate) * own + 1e-300, rate * (1 - own) / (count - 1)]
 
-    def fit(least: float, most: float) -> optimize.OptimizeResult:
-        return optimize.minimize(
-            lambda point: -np.log(sum(parts(point, slice(_FITTED)))).sum(),
-            [0.0, most / 8],
-            bounds=[(-4, 4), (least, most)],
-            method="Nelder-Mead",
-        )
+    assert rows.labels is not None and sample.rows.labels is not None
+    known = np.flatnonzero(sample.rows.labelled).tolist()
+    labels, probabilities = sample.rows.labels[known], options(sample.rows, known)
+    count = probabilities.shape[-1]
+    if not (
+        wrong and known and (rate := slip_rate(probabilities.reshape(-1, count), labels.ravel()))
+    ):
+        return 0.0, np.zeros(len(wrong))
+    votes = _WordVotes(sample, count)
+    seen = opinions(sample.rows, known)
+    weights = optimize.minimize(
+        lambda weights: -np.log(sum(parts(weights, seen, labels))).mean(),
+        [0.5, 0.5],
+        bounds=[(0, 5)] * 2,
+    ).x
+    true, slipped = parts(weights, opinions(rows, wrong), rows.labels[wrong])
+    rejected = sample.classifier.output.decide(rows.probabilities[wrong]) != rows.labels[wrong]
+    return 1 - (1 - rate) ** labels.shape[1], (slipped / (true + slipped) * rejected).max(axis=1)
 
-    with_slips, without = fit(0, 0.4), fit(0, 0)
-    if without.fun - with_slips.fun < _LEAST_GAIN:
-        return np.zeros(len(labels))
-    true, slipped = parts(with_slips.x, slice(None))
-    return slipped / (true + slipped)
 
+def find_label_errors(sample: Sample, tokens: float, rows: Rows) -> Results:
+    """Looks at all `rows`, of which the sample is a part."""
 
-def find_label_errors(classifier: Classifier, rows: Rows) -> Results:
     def results(outcome: str, *findings: Finding) -> Results:
         return Results(list(findings), [Check("label_error", "gold labels", outcome)])
 
-    if rows.labels is None or not (known := np.flatnonzero(rows.labelled)).size:
+    if not (known := int(rows.labelled.sum())):
         return results(NO_LABELS)
-    output, labels = classifier.output, rows.labels[known]
-    options = np.asarray(output.options(rows.probabilities[known]))  # type: ignore[arg-type]
-    logs = np.log(np.maximum(options, 1e-30)).reshape(labels.size, -1)
-    chances = slip_chances(logs, labels.ravel()).reshape(labels.shape)
-    chances = (chances * (output.decide(rows.probabilities[known]) != labels)).max(axis=1)
-    listed = known[np.argsort(-chances, kind="stable")[: (chances > _LEAST_CHANCE).sum()]]
-    if not len(listed):
-        return results("No label is more likely a slip than the model is to be wrong.")
-    rate, errors = len(listed) / len(known), rows.wrong(output).sum()
-    title = f"The model firmly rejects the label of {counted(len(listed), 'row')}, which may be mislabelled."
+    wrong = np.flatnonzero(rows.wrong(sample.classifier.output))
+    slipped, chances = _slip_chances(sample, rows, wrong.tolist())
+    count = min(round(slipped * known), int((chances > _LEAST_CHANCE).sum()))
+    if not len(listed := wrong[np.argsort(-chances, kind="stable")[:count]]):
+        return results("The model's errors lie where it is unsure, so no label stands out.")
+    title = f"The model firmly rejects the label of {counted(count, 'row')}, which may be wrong."
     finding = Finding(
         kind="label_error",
         topic="gold labels",
         title=title,
         details=[
-            f"They are {len(listed):,} of its {errors:,} errors. Nothing proves these labels "
-            "wrong: "
+            f"They are {count:,} of its {len(wrong):,} errors. Nothing proves these labels wrong: "
             "a model that is sure and mistaken looks the same.",
-            "A model that was trained on these rows may have learned their wrong labels, and then "
-            "misses them.",
+            "A model that was trained on these rows may have learned wrong labels, and then misses them.",
         ],
-        advice="Read the rows in label_errors.csv, most doubtful first, and correct those that are wrong.",
-        rate=rate,
-        interval=share_interval(len(listed), len(known)),
-        measure=f"of {counted(len(known), 'labelled row')} are listed",
-        texts=len(known),
-        importance=rate,
-        examples=[rows.example(classifier, row) for row in listed[:_EXAMPLES]],
+        advice="Read label_errors.csv, which has the most doubtful first, and correct what is wrong.",
+        rate=count / known,
+        interval=share_interval(count, known),
+        measure=f"of {counted(known, 'labelled row')} are listed",
+        texts=known,
+        importance=2 * count / known,  # Wrong labels also spoil every other figure.
+        examples=[rows.example(sample.classifier, row) for row in listed[:_EXAMPLES]],
         rows=rows.source_rows[listed].tolist(),
     )
     return results(title, finding)

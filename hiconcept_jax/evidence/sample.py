@@ -35,9 +35,13 @@ def keyed(word: Word, field: int) -> str:
     return PAIR_SEPARATOR * field + (term(word) or word.text)
 
 
+def keyed_words(text: str) -> list[tuple[Word, str]]:
+    border = text.find(PAIR_SEPARATOR)
+    return [(word, keyed(word, 0 <= border < word.start)) for word in split_words(text)]
+
+
 def keys_of(text: str) -> list[str]:
-    sentences = enumerate(text.split(PAIR_SEPARATOR))
-    return [keyed(word, field) for field, sentence in sentences for word in split_words(sentence)]
+    return [key for _, key in keyed_words(text)]
 
 
 def unkeyed(key: str) -> tuple[str, int]:

@@ -15,7 +15,6 @@ from jaxtyping import Bool, Float, Int
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.evidence.findings import (
     EXAMPLES,
-    LEVEL,
     NO_BUDGET,
     Check,
     Finding,
@@ -25,7 +24,12 @@ from hiconcept_jax.evidence.findings import (
 )
 from hiconcept_jax.evidence.predictor import OverBudget
 from hiconcept_jax.evidence.sample import Sample
-from hiconcept_jax.evidence.statistics import above_zero, more_often_than_others, share_interval
+from hiconcept_jax.evidence.statistics import (
+    LEVEL,
+    above_zero,
+    more_often_than_others,
+    share_interval,
+)
 from hiconcept_jax.text import english
 from hiconcept_jax.text.edits import replace_words
 from hiconcept_jax.text.english import WordList

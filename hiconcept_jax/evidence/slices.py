@@ -10,7 +10,6 @@ from jaxtyping import Bool, Float
 from hiconcept_jax.data.table import is_number
 from hiconcept_jax.evidence.findings import (
     EXAMPLES,
-    LEVEL,
     NO_LABELS,
     Check,
     Finding,
@@ -19,7 +18,7 @@ from hiconcept_jax.evidence.findings import (
     quoted,
 )
 from hiconcept_jax.evidence.sample import Sample, unkeyed
-from hiconcept_jax.evidence.statistics import more_often_than_others, share_interval
+from hiconcept_jax.evidence.statistics import LEVEL, more_often_than_others, share_interval
 from hiconcept_jax.text.excerpts import clip
 
 _FEWEST_ROWS, _LARGEST_SHARE = 20, 0.6  # Of a slice, in both halves together.

@@ -15,7 +15,6 @@ from hiconcept_jax.evidence.pair_changes import PairChanges
 from hiconcept_jax.evidence.predictor import Predictor
 from hiconcept_jax.evidence.sample import Rows, Sample
 from hiconcept_jax.evidence.settings import VerifySettings
-from hiconcept_jax.evidence.strong_words import Shortcut, strong_words
 from hiconcept_jax.evidence.statistics import (
     CONFIRMED,
     OTHER_DIRECTION,
@@ -27,6 +26,7 @@ from hiconcept_jax.evidence.statistics import (
     directed_effect,
     verdicts,
 )
+from hiconcept_jax.evidence.strong_words import Shortcut, strong_words
 from hiconcept_jax.evidence.word_tests import Changes, Removal, WordSet, WordTester, directions
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.reading import Reading

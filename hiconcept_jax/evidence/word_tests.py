@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.evidence.lexicon import Lexicon
@@ -73,6 +73,7 @@ class Removal(NamedTuple):
     changes: Changes
     per_word: float | None
     control_per_word: float | None
+    fair: Bool[np.ndarray, " n"]  # The texts that have a control, and so are in `changes`.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,7 +85,10 @@ class WordTester:
     carriers: int
     seed: int  # Each test starts from it, so no set's controls depend on the other sets.
 
-    def removal(self, words: WordSet) -> Removal:
+    def removal_texts(self, words: WordSet) -> tuple[np.ndarray, list[str], list[tuple[int, int]]]:
+        """Returns the rows that hold the words, their edits and then their controls, and how many
+        words each of the two takes out.
+        """
         rows = np.array([row for row, places in enumerate(words.places) if places], int)
         own_texts, control_texts, counts, rng = [], [], [], np.random.default_rng(self.seed)
         for row in rows:
@@ -94,8 +98,12 @@ class WordTester:
             own_texts.append(self._without(text, own, words, rng))
             control_texts.append(self._without(text, controls, words, rng))
             counts.append((len(own), len(controls)))
+        return rows, own_texts + control_texts, counts
+
+    def removal(self, words: WordSet) -> Removal:
+        rows, texts, counts = self.removal_texts(words)
         before = self.predictor([self.texts[row] for row in rows])
-        edited, controlled = np.split(self.predictor(own_texts + control_texts), 2)
+        edited, controlled = np.split(self.predictor(texts), 2)
         # A text with too few other words has no fair control, so it takes no part in the test.
         fair = np.array([own == control for own, control in counts], bool)
         moved, control = movement(before, edited)[fair], movement(before, controlled)[fair]
@@ -104,7 +112,7 @@ class WordTester:
         # Each text has other control words, so each counts in its own direction.
         pushes = self._pushes(np.stack([edited, controlled])[:, fair], before[fair])
         changes = Changes(*(Pushes(own, np.abs(other)) for own, other in pushes))
-        return Removal(rows, edited, changes, *per_word)
+        return Removal(rows, edited, changes, *per_word, fair=fair)
 
     def insertion(self, words: WordSet) -> Changes:
         """Puts the words, and then each list of controls, in the same places of the same texts."""

@@ -19,7 +19,7 @@ def render_audit(record: AuditRecord, rows: Sequence[AccountedRow]) -> bytes:
     shown = dict(_fitting(rows))
     return render_page(
         "audit",
-        ("report.css", "account.css", "rows.js"),
+        ("report.css", "account.css", "confusion.css", "rows.js"),
         account=record,
         run=record,
         metrics={"warnings": []},

@@ -33,7 +33,7 @@ from hiconcept_jax.evidence.sample import CARRIER_WORDS, Rows, Sample
 from hiconcept_jax.evidence.sensitivity import find_sensitivities
 from hiconcept_jax.evidence.shortcuts import find_shortcuts
 from hiconcept_jax.evidence.slices import find_slices
-from hiconcept_jax.evidence.statistics import Effect
+from hiconcept_jax.evidence.word_concept_tests import Claim, judge_claims
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.reading import Reading
@@ -114,7 +114,7 @@ def _audit(
     warnings, reading = extracted.check_predictions(), extracted.reading
     rows = Rows(examples.texts, reading.probabilities, examples.source_rows, examples.labels)
     searches = [
-        _Search("label_error", lambda *_: find_label_errors(classifier, rows), 0),
+        _Search("label_error", functools.partial(find_label_errors, rows=rows), 0),
         _Search("slice", find_slices, 0),
         _Search("confusion", find_confusions, 0.15),
         _Search("sensitivity", functools.partial(find_sensitivities, own_lists=lists), 0.4),
@@ -153,8 +153,8 @@ def _audit(
         if labels is None
         else mistakes.confusion(
             classifier.output,
-            labels[rows.labelled],
-            reading.decisions[rows.labelled],
+            labels,
+            reading.decisions,
             classifier.class_names,
         ),
         budget=budget,
@@ -246,9 +246,13 @@ def _sample(
 
 
 def _with_verdicts(sample: Sample, accounted: Accounted, tokens: float) -> list[AuditedConcept]:
+    concepts = accounted.account.concepts
+    claims = [Claim(accounted.concepts.keys(c.id), c.pushes_toward) for c in concepts]
     return [
-        AuditedConcept(**vars(c), verdict="not enough data", removal=Effect(0))
-        for c in accounted.account.concepts
+        AuditedConcept(**vars(concept), verdict=verdict, removal=effect)
+        for concept, (verdict, effect) in zip(
+            concepts, judge_claims(sample, claims, tokens), strict=True
+        )
     ]
 
 
