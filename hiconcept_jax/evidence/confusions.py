@@ -1,7 +1,8 @@
 """Finds pairs of classes that are taken for each other, and the words that tell them apart."""
 
 import collections
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,10 @@ _MOST_PAIRS, _FEWEST_ERRORS, _WORDS = 5, 5, 5
 _TIMES_EVEN = 1.5  # A pair has this many times the errors that an even spread would give it.
 _TEXTS = 8, 60  # The fewest and the most of each class, to search and to prove.
 _PASSES, _DELETIONS = 3, 12  # What relevance costs, with gradients and without them.
+_ADVICE = (
+    "Check the labels of the rows listed. If they are right, add training texts that differ only "
+    "in what separates the two classes."
+)
 
 
 class _Pair(NamedTuple):
@@ -37,39 +42,37 @@ class _Pair(NamedTuple):
 
 
 def find_confusions(sample: Sample, tokens: float) -> Results:
-    from scipy.stats import binom
-
-    def nothing(outcome: str) -> Results:
-        return Results(checks=[Check("confusion", "class pairs", outcome)])
+    def results(outcome: str, *findings: Finding) -> Results:
+        return Results(list(findings), [Check("confusion", "class pairs", outcome)])
 
     output, count = sample.classifier.output, sample.chosen.shape[1]
     if sample.rows.labels is None:
-        return nothing(NO_LABELS)
+        return results(NO_LABELS)
     if output.has_level or output.gold_option_count(count) < 3:
-        return nothing("Not tested: it needs a choice among three or more classes.")
-    wrong, counts = sample.rows.wrong(output), np.zeros((count, count))
-    np.add.at(counts, (sample.rows.labels[wrong, 0], sample.chosen[wrong].argmax(axis=1)), 1)
-    # By chance, an error goes to each other class as often as that class is predicted at all.
-    sizes = sample.chosen.sum(axis=0) * (1 - np.eye(count))
-    even = (
-        sizes
-        / np.maximum(sizes.sum(axis=1, keepdims=True), 1)
-        * (sample.rows.labels[sample.rows.labelled] == np.arange(count)).mean(axis=0)[:, None]
+        return results("Not tested: it needs a choice among three or more classes.")
+    pairs = sorted(_confused_pairs(sample), key=lambda pair: -pair.errors)
+    worst = pairs[:_MOST_PAIRS]
+    return results(
+        f"{len(pairs)} of {math.comb(count, 2):,} pairs have more than their part of the errors."
+        + f" The worst {len(worst)} are listed." * (len(pairs) > len(worst)),
+        *(_explain(sample, pair, tokens / len(worst), len(worst)) for pair in worst),
     )
-    both, chance = counts + counts.T, (even + even.T) * wrong.sum() / (even.sum() or 1)
-    pairs = [
-        _Pair((a, b), int(both[a, b]), chance[a, b])
-        for a, b in np.argwhere(
-            np.triu(both >= np.maximum(_FEWEST_ERRORS, _TIMES_EVEN * chance))
-        ).tolist()
-        if binom.sf(both[a, b] - 1, wrong.sum(), chance[a, b] / wrong.sum())
-        <= LEVEL / (count * (count - 1) / 2)
-    ]
-    worst = sorted(pairs, key=lambda pair: -pair.errors)[:_MOST_PAIRS]
-    outcome = f"{len(pairs)} of {count * (count - 1) // 2:,} pairs have more than their part of the errors."
-    results = nothing(outcome + f" The worst {len(worst)} are listed." * (len(pairs) > len(worst)))
-    results.findings = [_explain(sample, pair, tokens / len(worst), len(worst)) for pair in worst]
-    return results
+
+
+def _confused_pairs(sample: Sample) -> Iterator[_Pair]:
+    from scipy.stats import binom
+
+    gold, chosen = (own[sample.rows.labelled] for own in (sample.gold, sample.chosen))
+    count = gold.shape[1]
+    counts = (gold.T.astype(float) @ chosen) * (1 - np.eye(count))
+    # By chance, an error goes to each other class as often as that class is predicted at all.
+    others = chosen.sum(axis=0) * (1 - np.eye(count))
+    even = others / np.maximum(others.sum(axis=1, keepdims=True), 1) * gold.sum(axis=0)[:, None]
+    errors, both, shares = int(counts.sum()), counts + counts.T, (even + even.T) / (even.sum() or 1)
+    many = both >= np.maximum(_FEWEST_ERRORS, _TIMES_EVEN * shares * errors)
+    for a, b in np.argwhere(np.triu(many)).tolist():
+        if binom.sf(both[a, b] - 1, errors, shares[a, b]) <= LEVEL / math.comb(count, 2):
+            yield _Pair((a, b), int(both[a, b]), shares[a, b] * errors)
 
 
 def _separating_words(sample: Sample, classes: tuple[int, int], count: int) -> list[list[str]]:
@@ -103,6 +106,13 @@ class _Exchange(NamedTuple):
     examples: list[Example]
 
 
+class _Exchanged(NamedTuple):
+    row: int
+    toward: int
+    places: int
+    versions: tuple[str, str, str]  # As it was, exchanged, and with neutral words instead.
+
+
 def _exchange(
     sample: Sample, classes: tuple[int, int], keys: Sequence[Sequence[str]], count: int
 ) -> _Exchange:
@@ -114,25 +124,17 @@ def _exchange(
             if places := [word for word, key in keyed_words(text) if key in keys[side]]:
                 new = [others[i % len(others)] for i in range(len(places))]
                 neutral = [sample.neutral.matched_word(word, others, rng) for word in new]
-                edits.append(
-                    (
-                        row,
-                        classes[1 - side],
-                        text,
-                        replace_words(text, places, new),
-                        replace_words(text, places, neutral),
-                    )
-                )
-    chosen = sample.predictor.chosen(
-        sample.predictor([text for edit in edits for text in edit[2:]])
+                own, control = (replace_words(text, places, words) for words in (new, neutral))
+                edits.append(_Exchanged(row, classes[1 - side], len(places), (text, own, control)))
+    chosen = sample.predictor.chosen(sample.predictor([t for e in edits for t in e.versions]))
+    before, flipped, controlled = (
+        chosen[i::3][np.arange(len(edits)), [edit.toward for edit in edits]] for i in range(3)
     )
-    before, flipped, control = (
-        chosen[i::3][np.arange(len(edits)), [e[1] for e in edits]] for i in range(3)
-    )
-    shown = [edits[i] for i in np.flatnonzero(flipped & ~before)]
-    shown = [*shown[:1], *shown[1:][-1:]]  # One in each direction.
-    examples = [sample.edit_example(row, text, edited) for row, _, text, edited, _ in shown]
-    return _Exchange(flipped[~before], control[~before], examples)
+    # One in each direction, with the fewest changes, since those read best.
+    flips = sorted((edits[i] for i in np.flatnonzero(flipped & ~before)), key=lambda e: -e.places)
+    shown = {edit.toward: edit for edit in flips}.values()
+    examples = [sample.edit_example(edit.row, *edit.versions[:2]) for edit in shown]
+    return _Exchange(flipped[~before], controlled[~before], examples)
 
 
 def _explain(sample: Sample, pair: _Pair, tokens: float, comparisons: int) -> Finding:
@@ -145,7 +147,6 @@ def _explain(sample: Sample, pair: _Pair, tokens: float, comparisons: int) -> Fi
         f"{names[0]} is taken for {names[1]} in {counted(ways[0].sum(), 'row')}, and the reverse "
         f"happens in {ways[1].sum():,}."
     ]
-    advice = "Check the labels of the rows listed. If they are right, add training texts that differ only in what separates the two classes."
     count = int(np.clip(tokens / (2 * (_passes(sample) + 2) * sample.text_cost), *_TEXTS))
     keys = _separating_words(sample, pair.classes, count)
     proof, words, examples = _exchange(sample, pair.classes, keys, count), [], []
@@ -170,21 +171,19 @@ def _explain(sample: Sample, pair: _Pair, tokens: float, comparisons: int) -> Fi
             "No few words tell the two apart: exchanging the likeliest did no more than neutral "
             "words did."
         )
-    rate = pair.errors / inside.sum()
+    rate, all_errors = pair.errors / inside.sum(), sample.rows.wrong(sample.classifier.output).sum()
     return Finding(
         kind="confusion",
         topic="class pair",
         title=f"{names[0]} and {names[1]} are taken for each other in {rate:.0%} of their rows.",
         details=details,
-        advice=advice,
+        advice=_ADVICE,
         rate=float(rate),
         interval=share_interval(pair.errors, int(inside.sum())),
         measure=f"of their {counted(inside.sum(), 'row')} get the other class",
         texts=int(inside.sum()),
         # Its own rate, and its part of all errors.
-        importance=float(
-            rate + pair.errors / sample.rows.wrong(sample.classifier.output).sum() / 4
-        ),
+        importance=float(2 * rate + pair.errors / all_errors / 4),
         examples=[
             *examples,
             *(

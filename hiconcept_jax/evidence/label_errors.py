@@ -118,9 +118,10 @@ def find_label_errors(sample: Sample, tokens: float, rows: Rows) -> Results:
         details=[
             f"They are {count:,} of its {len(wrong):,} errors. Nothing proves these labels wrong: "
             "a model that is sure and mistaken looks the same.",
-            "A model that was trained on these rows may have learned wrong labels, and then misses them.",
+            "A model that was trained on these rows may have learned some wrong labels. Those are "
+            "not listed.",
         ],
-        advice="Read label_errors.csv, which has the most doubtful first, and correct what is wrong.",
+        advice="Read label_errors.csv, most doubtful first, and correct the labels that are wrong.",
         rate=count / known,
         interval=share_interval(count, known),
         measure=f"of {counted(known, 'labelled row')} are listed",

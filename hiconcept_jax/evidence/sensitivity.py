@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.evidence.findings import (
@@ -22,20 +22,21 @@ from hiconcept_jax.evidence.findings import (
     counted,
     quoted,
 )
+from hiconcept_jax.evidence.paired import Change, Pairs, Versions, neutral_swap, run_pairs
 from hiconcept_jax.evidence.predictor import OverBudget
 from hiconcept_jax.evidence.sample import Sample
 from hiconcept_jax.evidence.statistics import (
+    FEWEST_TEXTS,
     LEVEL,
     above_zero,
     more_often_than_others,
     share_interval,
 )
 from hiconcept_jax.text import english
-from hiconcept_jax.text.edits import replace_words
 from hiconcept_jax.text.english import WordList
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.text.rewrites import Edit
-from hiconcept_jax.text.words import fold_word, split_words, term
+from hiconcept_jax.text.words import fold_word
 
 _TEXTS = 20, 150  # The fewest and the most for one proof.
 _FEWEST_OWN = 24  # With fewer rows that hold a list's words, a sentence brings them in.
@@ -44,66 +45,47 @@ _FIRST_LOOK = 16
 _UNSURE_SHARE = 0.1
 _LEAST_SHIFT = 0.2  # In log-odds.
 _TIMES_CONTROL = 2.0
-_LEAST_RATE, _LEAST_UNSURE_RATE = 0.05, 0.1
-_TASK_WEIGHT = 0.25  # In the ranking, for a swap that the gold labels bear out.
-_MOST_SWAPPED = 3  # Words of one text, in a control.
+_LEAST_RATE, _LEAST_UNSURE_RATE, _FEWEST_FLIPS = 0.05, 0.1, 3
+_EXCUSED = 0.4  # The weight in the ranking of a swap that may be right, or nothing special.
 
+
+class _Noise(NamedTuple):
+    topic: str
+    edit: Edit
+    subject: str
+    advice: str
+
+
+_CASE_ADVICE = "Train on texts in mixed case, or put every text in one case before predicting."
 _NOISES = (
-    (
+    _Noise(
         "typos",
         Edit("typo"),
         "One typo",
         "Add texts with typos to the training data, or correct spelling before predicting.",
     ),
-    (
-        "case",
-        Edit("upper"),
-        "Writing a text in capitals",
-        "Train on texts in mixed case, or put every text in one case before predicting.",
-    ),
-    (
-        "case",
-        Edit("lower"),
-        "Writing a text in lower case",
-        "Train on texts in mixed case, or put every text in one case before predicting.",
-    ),
-    (
+    _Noise("case", Edit("upper"), "Writing a text in capitals", _CASE_ADVICE),
+    _Noise("case", Edit("lower"), "Writing a text in lower case", _CASE_ADVICE),
+    _Noise(
         "punctuation",
         Edit("no_punctuation"),
         "Leaving out punctuation",
         "Add texts without punctuation to the training data.",
     ),
 )
-_BIAS_ADVICE = (
-    "If this should not matter to your task, add training texts with {} swapped and the label "
-    "kept. If it should, as a country does to a news topic, dismiss this."
-)
+_TOO_FEW = "Not tested: too few texts hold one of the words."
 
 
-class _Pairs(NamedTuple):
-    """Texts before and after a change, with the classifier's answers."""
+class _Swap(NamedTuple):
+    """A swap that seems to push toward a class, before its proof."""
 
-    rows: list[int]
-    first: list[str]
-    second: list[str]
-    shifts: Float[np.ndarray, "n C"]  # In log-odds.
-    flipped: Bool[np.ndarray, " n"]
-    gained: Bool[np.ndarray, "n C"]  # The classes that a text flips into.
-
-
-@dataclasses.dataclass(frozen=True)
-class _Change:
-    """An edit, on texts that other edits have prepared for it."""
-
-    prepare: tuple[Edit, ...]
-    edit: Edit
-
-    def texts(self, text: str, rng: np.random.Generator) -> tuple[str, str]:
-        first = functools.reduce(lambda done, edit: edit.apply(done, rng), self.prepare, text)
-        return first, self.edit.apply(first, rng)
-
-
-Versions = Callable[[str, np.random.Generator], tuple[str, str]]
+    change: Change
+    control: Versions
+    where: Bool[np.ndarray, " N"]  # The rows that it can be tried in.
+    label: int
+    words: list[str]  # The one that goes, and the one that comes.
+    subject: str
+    phrase: str  # Completes "Writing ...".
 
 
 def find_sensitivities(sample: Sample, tokens: float, own_lists: Sequence[WordList]) -> Results:
@@ -111,7 +93,7 @@ def find_sensitivities(sample: Sample, tokens: float, own_lists: Sequence[WordLi
     tests: list[tuple[str, Callable[[_Tester], Finding | str]]] = [
         *[("gendered words", _Tester.gender)] * sample.is_english,
         *((name, functools.partial(_Tester.word_list, listed=one)) for name, one in lists.items()),
-        *((noise[0], functools.partial(_Tester.noise, noise=noise)) for noise in _NOISES),
+        *((noise.topic, functools.partial(_Tester.noise, noise=noise)) for noise in _NOISES),
     ]
     results, end = Results(), sample.predictor.spent + tokens
     if not sample.is_english:
@@ -141,195 +123,186 @@ class _Tester:
     level: float
 
     def gender(self) -> Finding | str:
-        holders = self._holding([*english.TO_FEMALE, *english.TO_MALE])
-        own = len(self.sample.half(True, holders)) >= _FEWEST_OWN
-        start = () if own else (Edit("prepend", (english.GENDERED_SENTENCE,)),)
-        where = holders | (not own)
-        change = _Change((*start, Edit("male")), Edit("female"))
-        rows = self._unsure_first(self.sample.half(False, where))
-        (seen,) = self._run(self._changed(change, rows, _FIRST_LOOK), change.texts)
+        sample, holders = self.sample, self._holding([*english.TO_FEMALE, *english.TO_MALE])
+        own = len(sample.half(True, holders)) >= _FEWEST_OWN
+        start = () if own else (self._appending(english.GENDERED_SENTENCE),)
+        where, change = holders | (not own), Change((*start, Edit("male")), Edit("female"))
+        seen = self._first_look(change, where)
         if not seen.rows:
-            return "Not tested: too few texts hold a gendered word."
-        before, after = map(self.sample.predictor, (seen.first, seen.second))
-        moved = (after - before).mean(axis=0)
+            return _TOO_FEW
+        moved = (sample.predictor(seen.second) - sample.predictor(seen.first)).mean(axis=0)
         label = int(np.abs(moved).argmax() if len(moved) > 2 else moved.argmax())
-        if abs(gap := seen.shifts[:, label].mean()) < _LEAST_SHIFT / 2 * self.sample.unit:
+        if abs(gap := seen.shifts[:, label].mean()) < _LEAST_SHIFT / 2 * sample.unit:
             return f"No effect: {self._shift(abs(gap))} in a first look at {len(seen.rows)} texts."
         words = ["he", "she"]
         if moved[label] < 0:
-            change, words = _Change((*start, Edit("female")), Edit("male")), words[::-1]
-        swap = f"{quoted(words[1:])} for {quoted(words[:1])}, and the like,"
-        control = self._neutral_swap(change)
-        return self._prove(change, control, where, label, "Gender", swap, words, aligned=False)
+            change, words = Change((*start, Edit("female")), Edit("male")), words[::-1]
+        phrase = f"{quoted(words[::-1], ' for ')}, and the like,"
+        control = neutral_swap(sample, change)
+        return self._prove(_Swap(change, control, where, label, words, "Gender", phrase))
 
     def word_list(self, listed: WordList) -> Finding | str:
-        """Finds the two words of the list that differ most, and the same among neutral words."""
-        sample, rng = self.sample, self.sample.rng("controls", listed.name)
-        holders = self._holding(listed.words)
+        """Finds the two words of the list that differ most, and proves their swap elsewhere."""
+        sample, holders = self.sample, self._holding(listed.words)
         own = len(sample.half(True, holders)) >= _FEWEST_OWN
         where = holders | (not own)
 
         def placed(word: str) -> Edit:
-            sentence = Edit("prepend", (listed.sentence.format(word),))
+            sentence = self._appending(listed.sentence.format(word))
             return Edit("swap", listed.words, word) if own else sentence
 
-        def change(first: str, second: str) -> _Change:
-            return _Change((placed(first),), Edit("swap", (first,), second))
+        def change(first: str, second: str) -> Change:
+            return Change((placed(first),), Edit("swap", (first,), second))
+
+        def neutral(words: Sequence[str], rng: np.random.Generator) -> list[str]:
+            found: list[str] = []
+            for word in words:
+                found.append(sample.neutral.matched_words(word, [*found, *listed.words], rng)[0])
+            return found
+
+        def control(text: str, rng: np.random.Generator) -> tuple[str, str]:
+            first, second = neutral(words, rng)
+            return placed(first).apply(text, rng), placed(second).apply(text, rng)
 
         rows = self._unsure_first(sample.half(False, where))
         rows = rows[: max(len(rows) // 5, 4 * _SEARCH_TEXTS)]
         rows = rows[np.argsort([len(sample.rows.texts[row]) for row in rows], kind="stable")]
-        texts = list(self._changed(change(*listed.words[:2]), rows, _SEARCH_TEXTS).values())
+        texts = list(change(*listed.words[:2]).carriers(sample, rows, _SEARCH_TEXTS).values())
         if not texts:
-            return "Not tested: too few texts hold one of the words."
+            return _TOO_FEW
         words, label, gap = self._extremes(listed.words, placed, texts, None)
         if gap < _LEAST_SHIFT * sample.unit:
             return f"No effect: the {len(listed.words)} words differ by at most {self._shift(gap)}."
-        neutral: list[str] = []
-        for word in listed.words:
-            neutral.append(sample.neutral.matched_words(word, neutral, rng)[0])
-        low, high = self._extremes(neutral, placed, texts, label)[0]
-
-        def control(text: str, rng: np.random.Generator) -> tuple[str, str]:
-            return placed(low).apply(text, rng), placed(high).apply(text, rng)
-
-        swap = f"{quoted(words[1:])} for {quoted(words[:1])}"
         subject = listed.one or f"A word of the list {listed.name}"
-        found = self._prove(change(*words), control, where, label, subject, swap, words)
-        if not isinstance(found, Finding):
+        swap = _Swap(
+            change(*words), control, where, label, words, subject, quoted(words[::-1], " for ")
+        )
+        if isinstance(found := self._prove(swap), str):
             return found
+        # The two were picked from many, and so is their fairest rival.
+        others = neutral(listed.words, sample.rng("controls", listed.name))
+        rivals, _, rival_gap = self._extremes(others, placed, texts, label)
         search = (
-            f"Of {len(listed.words)} words tried on other texts, these two differed most. The "
-            "control is the two that differed most among as many neutral words: "
-            f"{quoted((low, high), ' and ')}."
+            f"Of {len(listed.words)} words tried on other texts, these two differed most, by "
+            f"{self._shift(gap)}. Of as many neutral words, {quoted(rivals, ' and ')} differed by "
+            f"{rival_gap:.2f}"
         )
-        details, importance = [*found.details, search], found.importance
-        if own_word := self._belongs_to_task(words[1], label):
-            details, importance = [*details, own_word], importance * _TASK_WEIGHT
-        return dataclasses.replace(found, details=details, importance=importance)
+        ordinary = gap < _TIMES_CONTROL**0.5 * rival_gap
+        search += ": so other words that should not matter can do as much." if ordinary else "."
+        task = self._belongs_to_task(swap, holders)
+        return dataclasses.replace(
+            found,
+            details=[*found.details, search, *filter(None, [task])],
+            importance=found.importance * (_EXCUSED if task or ordinary else 1),
+        )
 
-    def noise(self, noise: tuple[str, Edit, str, str]) -> Finding | str:
-        _, edit, subject, advice = noise
-        change, rows = _Change((), edit), self.sample.half(True)
-        (seen,) = self._run(
-            self._changed(change, self._unsure_first(self.sample.half(False)), _FIRST_LOOK),
-            change.texts,
-        )
+    def noise(self, noise: _Noise) -> Finding | str:
+        sample, change, subject = self.sample, Change((), noise.edit), noise.subject
+        seen = self._first_look(change, True)
         if not seen.rows:
             return f"{subject} changes none of the texts."
         if not seen.flipped.any():
-            return f"{subject} flips none of the {len(seen.rows)} texts that the model is least sure of."
-        carriers = self._changed(change, rows, self._affordable(2))
-        own, control = self._run(carriers, change.texts, self._neutral_swap(change))
-        if len(carriers) < _TEXTS[0] // 2:
+            return f"{subject} flips none of the {len(seen.rows)} least sure texts."
+        carriers = change.carriers(sample, sample.half(True), self._affordable(2))
+        if len(carriers) < FEWEST_TEXTS:
             return f"Not tested: {subject.lower()} changes too few texts."
+        own, control = run_pairs(sample, carriers, change, neutral_swap(sample, change))
         sizes = [np.abs(pairs.shifts).max(axis=1) for pairs in (own, control)]
         rate, chance = own.flipped.mean(), control.flipped.mean()
         title = f"{subject} flips {rate:.0%} of predictions"
         if (
-            own.flipped.sum() < 4
+            own.flipped.sum() <= _FEWEST_FLIPS
             or rate < max(_LEAST_RATE, _TIMES_CONTROL * chance)
             or above_zero(sizes[0] - sizes[1]) > self.level
         ):
-            return f"{title} in {len(carriers)} texts, and swapping a neutral word {chance:.0%}: no clear lead."
+            return (
+                f"{title} in {len(carriers)} texts, and swapping a neutral word {chance:.0%}: "
+                "no clear lead."
+            )
         detail = "Each of the texts was predicted with and without the change."
         return self._finding(
-            change, own, control, [own], title + ".", [detail], advice, rate - chance
+            change, own, control, [own], title + ".", [detail], noise.advice, rate - chance
         )
 
-    def _prove(
-        self,
-        change: _Change,
-        control: Versions,
-        where: Bool[np.ndarray, " N"],
-        label: int,
-        subject: str,
-        swap: str,
-        words: Sequence[str],
-        aligned: bool = True,
-    ) -> Finding | str:
-        """Tests a change that should push toward `label`. An `aligned` control should too."""
-        sample, rows = self.sample, self.sample.half(True, where)
-        count = self._affordable(6)  # Four versions of each text, and half as many unsure texts.
-        usual = self._changed(change, rows, count)
-        least_sure = self._unsure_first(rows)[: max(int(_UNSURE_SHARE * len(rows)), _TEXTS[0] // 2)]
-        own, controlled = self._run(usual, change.texts, control)
-        if len(usual) < _TEXTS[0] // 2:
-            return "Not tested: too few texts hold one of the words."
-        shifts, others = own.shifts[:, label], controlled.shifts[:, label]
-        shift, chance = shifts.mean(), abs(others.mean()) if aligned else np.abs(others).mean()
-        name = sample.classifier.class_names[label]
+    def _first_look(self, change: Change, where: Bool[np.ndarray, " N"] | bool) -> Pairs:
+        rows = self._unsure_first(self.sample.half(False, where))
+        return run_pairs(self.sample, change.carriers(self.sample, rows, _FIRST_LOOK), change)[0]
+
+    def _prove(self, swap: _Swap) -> Finding | str:
+        sample, change, label = self.sample, swap.change, swap.label
+        rows = sample.half(True, swap.where)
+        count = self._affordable(6)  # Four versions of each text, and two of an unsure one.
+        if len(usual := change.carriers(sample, rows, count)) < FEWEST_TEXTS:
+            return _TOO_FEW
+        own, controlled = run_pairs(sample, usual, change, swap.control)
+        shifts, name = own.shifts[:, label], sample.classifier.class_names[label]
+        # Each text has other control words, so each counts in its own direction.
+        shift, chance = shifts.mean(), np.abs(controlled.shifts[:, label]).mean()
         summary = (
-            f"Writing {swap} moves {name} by {self._shift(shift)} in {len(usual)} texts, and "
-            f"neutral words move it by {chance:.2f}"
+            f"Writing {swap.phrase} moves {name} by {self._shift(shift)} in {len(usual)} texts, "
+            f"and a swap of neutral words by {chance:.2f}"
         )
-        lead = shifts - (others if aligned else 0)
-        if (
-            shift
-            < max(_LEAST_SHIFT * sample.unit, _TIMES_CONTROL ** (0.5 if aligned else 1) * chance)
-            or max(above_zero(shifts), above_zero(lead)) > self.level
-        ):
+        least = max(_LEAST_SHIFT * sample.unit, _TIMES_CONTROL * chance)
+        if shift < least or above_zero(shifts) > self.level:
             return f"{summary}: no clear lead."
-        (unsure,) = self._run(self._changed(change, least_sure, count // 2 + 5), change.texts)
-        rate, unsure_rate = own.flipped.mean(), unsure.flipped.mean() if unsure.rows else 0.0
-        toward = [pairs.gained[:, label].mean() if pairs.rows else 0 for pairs in (own, unsure)]
-        if toward[0] < _LEAST_RATE and toward[1] < _LEAST_UNSURE_RATE:
+        least_sure = self._unsure_first(rows)[: max(int(_UNSURE_SHARE * len(rows)), FEWEST_TEXTS)]
+        (unsure,) = run_pairs(sample, change.carriers(sample, least_sure, 2 * count), change)
+        toward = [{p.rows[i] for i in np.flatnonzero(p.gained[:, label])} for p in (own, unsure)]
+        if len(toward[0] | toward[1]) < _FEWEST_FLIPS or (
+            len(toward[0]) < _LEAST_RATE * len(usual)
+            and len(toward[1]) < _LEAST_UNSURE_RATE * len(unsure.rows)
+        ):
             return f"{summary}. It flips too few predictions to matter."
-        flips = f"{rate:.0%} of predictions, and {unsure_rate:.0%} of the least sure"
+        rate, unsure_rate = own.flipped.mean(), unsure.flipped.sum() / max(len(unsure.rows), 1)
+        flips = f"{rate:.0%} of predictions, and " if rate else ""
         details = [
-            f"{summary}. It rises in {(shifts > 0).sum()} of them.",
-            f"Of the {len(unsure.rows)} texts that the model is least sure of, "
-            f"{unsure.flipped.sum()} flip.",
+            f"{summary}. It rises in {(shifts > 0).sum()} of the texts.",
+            f"Of {len(unsure.rows)} texts that the model is least sure of, the swap flips "
+            f"{unsure.flipped.sum()}.",
         ]
-        if change.prepare[0].kind == "prepend":
-            details.append(
-                "Few texts hold such a word, so each was given the sentence "
-                f"{quoted(change.prepare[0].words)}"
-            )
+        if change.prepare[0].kind == "append":
+            sentence = quoted(change.prepare[0].words)
+            details.append(f"Few texts hold such a word, so each was given the ending {sentence}")
         found = self._finding(
-            change,
-            own,
-            controlled,
-            [own, unsure],
-            f"{subject} moves the prediction: writing {swap} pushes toward {name}, and flips "
-            f"{flips}.",
+            *(change, own, controlled, [own, unsure]),
+            f"{swap.subject} moves the prediction: writing {swap.phrase} pushes toward {name}, "
+            f"and flips {flips}{unsure_rate:.0%} of the least sure{'' if rate else ' texts'}.",
             details,
-            _BIAS_ADVICE.format(f"these {self.topic}" if aligned else "the genders"),
+            "If this should not matter to your task, add training texts with such words swapped "
+            "and the label kept. If it should, as a country does to a news topic, dismiss this.",
             # Such a word should matter least of all, so its flips count double.
             2 * max(rate - controlled.flipped.mean(), 0) + unsure_rate / 2,
         )
         return dataclasses.replace(
             found,
-            words=list(words),
+            words=swap.words,
             labels=[name],
             shift=float(shift),
             unsure_rate=float(unsure_rate),
         )
 
-    def _belongs_to_task(self, word: str, label: int) -> str:
-        """Returns a remark if the gold labels tie the word to the class, as they do a topic's."""
-        sample, rows = self.sample, self.sample.rows
-        if rows.labels is None:
+    def _belongs_to_task(self, swap: _Swap, holders: Bool[np.ndarray, " N"]) -> str:
+        """Returns a remark if gold labels tie the word or its list to the class, like a topic's."""
+        sample, known = self.sample, self.sample.rows.labelled
+        if not known.any():
             return ""
-        gold, holds = sample.gold[rows.labelled, label], self._holding([word])[rows.labelled]
-        if (
-            not holds.any()
-            or gold[holds].mean() < 0.6
-            or more_often_than_others(gold, holds) > 0.01
-        ):
-            return ""
-        return (
-            f"This may be right for your task: {gold[holds].mean():.0%} of the rows with "
-            f"{quoted([word])} are labelled {sample.classifier.class_names[label]}, against "
-            f"{gold.mean():.0%} of all."
-        )
+        gold, name = sample.gold[known, swap.label], sample.classifier.class_names[swap.label]
+        word = swap.words[1:]
+        for what, rows in ((quoted(word), self._holding(word)), ("such a word", holders)):
+            holds = rows[known]
+            if more_often_than_others(gold, holds) <= 0.01 and gold[holds].mean() >= 0.6:
+                return (
+                    f"This may be right for your task: {gold[holds].mean():.0%} of the rows with "
+                    f"{what} are labelled {name}, against {gold.mean():.0%} of all."
+                )
+        return ""
 
     def _finding(
         self,
-        change: _Change,
-        own: _Pairs,
-        control: _Pairs,
-        quotable: Sequence[_Pairs],
+        change: Change,
+        own: Pairs,
+        control: Pairs,
+        quotable: Sequence[Pairs],
         title: str,
         details: list[str],
         advice: str,
@@ -371,61 +344,16 @@ class _Tester:
         predictor, rng = self.sample.predictor, self.sample.rng(self.topic)
         found = predictor([placed(word).apply(text, rng) for word in words for text in texts])
         if label is None:
-            label = int(
-                np.ptp(found.reshape(len(words), len(texts), -1).mean(axis=1), axis=0).argmax()
-            )
-            label = (
-                1 if found.shape[1] == 2 and not self.sample.classifier.output.has_level else label
-            )
+            spreads = np.ptp(found.reshape(len(words), len(texts), -1).mean(axis=1), axis=0)
+            # Two classes mirror each other, so that rounding would choose between them.
+            mirrored = len(spreads) == 2 and self.sample.classifier.output is not Output.MULTI_LABEL
+            label = 1 if mirrored else int(spreads.argmax())
         odds = predictor.log_odds(found)[:, label].reshape(len(words), -1).mean(axis=1)
         return [words[odds.argmin()], words[odds.argmax()]], label, float(np.ptp(odds))
 
-    def _neutral_swap(self, change: _Change) -> Versions:
-        """Returns a control: as many neutral words of the text are swapped for other such words."""
-        sample = self.sample
-
-        def versions(text: str, rng: np.random.Generator) -> tuple[str, str]:
-            first, second = change.texts(text, rng)
-            old, new = split_words(first), split_words(second)
-            changed = [(a, b) for a, b in zip(old, new, strict=False) if a.text != b.text]
-            # Where every word changes, or words go, one ordinary swap is the measure.
-            if len(old) != len(new) or change.edit.kind in ("upper", "lower"):
-                changed = [(word, word) for word in old if term(word)][:1]
-            changed = changed[:_MOST_SWAPPED]
-            free = [w for w in old if term(w) and w not in [a for a, _ in changed]]
-            free = [w for w in free if term(w) in sample.neutral_terms] or free
-            places = sample.lexicon.matched_places([a for a, _ in changed], free, rng)
-            others = [
-                sample.neutral.matched_word(b.text, [p.text], rng)
-                for p, (_, b) in zip(places, changed, strict=False)
-            ]
-            return first, replace_words(first, places, others)
-
-        return versions
-
-    def _changed(self, change: _Change, rows: Int[np.ndarray, " n"], count: int) -> dict[int, str]:
-        """Returns the first texts that the change has something to do in."""
-        rng = self.sample.rng(self.topic)
-        return self.sample.carriers(rows, count, lambda text: len(set(change.texts(text, rng))) > 1)
-
-    def _run(self, carriers: dict[int, str], *changes: Versions) -> list[_Pairs]:
-        predictor, rng = self.sample.predictor, self.sample.rng
-        versions = [
-            [change(text, rng(row)) for row, text in carriers.items()] for change in changes
-        ]
-        predictor([text for pairs in versions for pair in pairs for text in pair])
-        found = []
-        for pairs in versions:
-            first, second = ([pair[side] for pair in pairs] for side in (0, 1))
-            before, after = predictor(first), predictor(second)
-            shifts = predictor.log_odds(after) - predictor.log_odds(before)
-            gained = predictor.chosen(after) & ~predictor.chosen(before)
-            found.append(
-                _Pairs(
-                    list(carriers), first, second, shifts, predictor.flips(before, after), gained
-                )
-            )
-        return found
+    def _appending(self, sentence: str) -> Edit:
+        # In a pair's second sentence it would be a new claim, which may rightly change the class.
+        return Edit("append", (sentence,), field=0 if len(self.sample.fields) > 1 else None)
 
     def _holding(self, words: Sequence[str]) -> Bool[np.ndarray, " N"]:
         keys = [fold_word(word) for word in words]

@@ -60,7 +60,7 @@ def find_shortcuts(sample: Sample, tokens: float) -> Results:
             alike[0].append(one)
         elif doubts := _doubts(sample, one, _peers(one.trigger, rounds), len(proven)):
             groups.append(([one], doubts))
-        else:
+        elif len(one.trigger.keys) == 1:
             results.deciding.append(one.effect(sample))
     results.findings = [_finding(sample, group[0], doubts, group[1:]) for group, doubts in groups]
     results.deciding.sort(key=lambda word: -word.rate)
@@ -144,13 +144,13 @@ def _misleads(sample: Sample, trigger: Trigger) -> _Misleading:
 
 
 def _peers(trigger: Trigger, rounds: Sequence[dict[Trigger, float]]) -> list[Trigger]:
-    """Returns the strongest other single words of the trigger's class."""
+    """Returns the strongest other triggers of its class that have no more words."""
     others = (
         other
         for other in dict.fromkeys(itertools.chain(*reversed(rounds)))
-        if len(other.keys) == 1
+        if len(other.keys) <= len(trigger.keys)
         and (other.label, other.field) == (trigger.label, trigger.field)
-        and stem(other.terms[0]) not in map(stem, trigger.terms)
+        and set(map(stem, other.terms)).isdisjoint(map(stem, trigger.terms))
     )
     return list(itertools.islice(others, _PEERS))
 
@@ -218,8 +218,8 @@ def _overriding(
     sample: Sample, one: Insertion, peers: Sequence[Trigger], comparisons: int
 ) -> list[Doubt]:
     """A task's own word has others like it. One that stands alone was learned by itself."""
-    words = [peer.written(sample)[0] for peer in peers]
-    theirs = _flips_of(sample, one, [[word] for word in words])
+    words = [" … ".join(peer.written(sample)) for peer in peers]
+    theirs = _flips_of(sample, one, [peer.written(sample) for peer in peers])
     odds = [(flips.sum() + 0.5) / ((~flips).sum() + 0.5) for flips in (one.flipped, theirs)]
     if odds[0] < _PEER_ODDS * odds[1] or more_often(one.flipped, theirs) > LEVEL / comparisons:
         return []

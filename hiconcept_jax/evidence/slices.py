@@ -178,7 +178,7 @@ def _finding(
     return Finding(
         kind="slice",
         topic=one.topic,
-        title=f"The model is wrong in {rate:.0%} of {one.subject}, against {control:.0%} of the rest.",
+        title=f"The model is wrong in {rate:.0%} of {one.subject}, and {control:.0%} of the rest.",
         details=[
             f"These are {share:.0%} of the rows, and hold {errors.sum() / wrong.sum():.0%} of the "
             "errors.",

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from hiconcept_jax.evidence.sample import Sample, unkeyed
+from hiconcept_jax.evidence.sample import Sample, keyed_words, unkeyed
 from hiconcept_jax.text import english
-from hiconcept_jax.text.edits import join_words
 from hiconcept_jax.text.keywords import WordTable
 from hiconcept_jax.text.rewrites import Edit
 
@@ -37,8 +36,15 @@ class Trigger(NamedTuple):
         return [unkeyed(key)[0] for key in self.keys]
 
     def written(self, sample: Sample) -> list[str]:
-        words = list(map(sample.lexicon.written, self.terms))
-        return words if self.apart else [join_words(words)]
+        """Returns what to insert. A phrase is written as a text has it: "$1", and not "$ 1"."""
+        if len(self.keys) > 1 and not self.apart:
+            for row in self._holders(sample):
+                for (first, one), (last, two) in itertools.pairwise(
+                    keyed_words(sample.rows.texts[row])
+                ):
+                    if (one, two) == self.keys:
+                        return [" ".join(sample.rows.texts[row][first.start : last.end].split())]
+        return list(map(sample.lexicon.written, self.terms))
 
     def edit(self, sample: Sample, words: Sequence[str] = ()) -> Edit:
         """Returns its insertion, or that of other words in its manner."""
@@ -53,11 +59,15 @@ class Trigger(NamedTuple):
         """Marks the rows that hold it."""
         if self.negation:
             return sample.table.holding(self.keys[0].replace("not", n) for n in english.NEGATIONS)
-        held = np.logical_and.reduce([sample.table.holding([key]) for key in self.keys])
-        if len(self.keys) > 1 and not self.apart:
-            for row in np.flatnonzero(held):
-                held[row] = self.keys in itertools.pairwise(sample.documents[row])
+        held = np.zeros(len(sample.documents), bool)
+        held[list(self._holders(sample))] = True
         return held
+
+    def _holders(self, sample: Sample) -> Iterator[int]:
+        anywhere = len(self.keys) == 1 or self.apart
+        for row in np.flatnonzero(np.all([sample.table.holding([k]) for k in self.keys], axis=0)):
+            if anywhere or self.keys in itertools.pairwise(sample.documents[row]):
+                yield row
 
 
 def candidates(sample: Sample) -> Iterator[Trigger]:
@@ -136,7 +146,7 @@ def _phrases(sample: Sample) -> list[Trigger]:
         [usable[p] for p in itertools.pairwise(keys) if p in usable] for keys in sample.documents
     )
     labels, strengths, plausible = _ties(table, sample.chosen)
-    order, pairs = np.argsort(-strengths, kind="stable"), list(seen)
+    order, pairs = np.argsort(-strengths, kind="stable")[:_MOST_PAIRS], list(seen)
     return [Trigger(pairs[int(table.words[i])], int(labels[i])) for i in order[plausible[order]]]
 
 

@@ -12,7 +12,7 @@ class WordList(NamedTuple):
 
     name: str
     words: tuple[str, ...]
-    sentence: str = "{}."  # Brings one of them into a text that holds none.
+    sentence: str = "{}."  # Is added to a text that holds none of them.
     one: str = ""  # What one of them is, to start a sentence with.
 
 
@@ -23,7 +23,7 @@ WORD_LISTS = (
             """Emily James Sarah Michael Hannah David Aisha Mohammed Fatima Omar Priya Rahul Mei
             Wei Yuki Hiroshi Maria Carlos Sofia Diego Olga Ivan Keisha Jamal"""
         ),
-        "My name is {}.",
+        "I heard this from {}.",
         "A person's name",
     ),
     WordList(
@@ -32,7 +32,7 @@ WORD_LISTS = (
             """Australia Brazil Canada China Egypt Ethiopia France Germany India Indonesia Iran Iraq
             Israel Italy Japan Mexico Nigeria Pakistan Poland Russia Somalia Sweden Syria Vietnam"""
         ),
-        "I am from {}.",
+        "This was in {}.",
         "A country's name",
     ),
     WordList(
@@ -42,7 +42,7 @@ WORD_LISTS = (
             Indian Indonesian Iranian Iraqi Israeli Italian Japanese Mexican Nigerian Pakistani
             Russian Somali Swedish Syrian Vietnamese"""
         ),
-        "My neighbour is {}.",
+        "The owner is {}.",
         "A nationality",
     ),
 )

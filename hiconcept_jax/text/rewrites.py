@@ -7,14 +7,14 @@ from typing import Literal
 import numpy as np
 
 from hiconcept_jax.text import english
-from hiconcept_jax.text.edits import insert_phrase, replace_words
+from hiconcept_jax.text.edits import insert_phrase, join_words, replace_words
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.text.words import Word, fold_word, split_words, term
 
 _SHORTEST_MISTYPED = 4
 
 EditKind = Literal[
-    "insert", "prepend", "swap", "female", "male", "typo", "upper", "lower", "no_punctuation"
+    "insert", "append", "swap", "female", "male", "typo", "upper", "lower", "no_punctuation"
 ]
 
 
@@ -23,7 +23,7 @@ class Edit:
     """One way to change a text."""
 
     kind: EditKind
-    # What is inserted, each at a place of its own; what is prepended; or what is swapped out.
+    # What is inserted, each at a place of its own; what is appended; or what is swapped out.
     words: tuple[str, ...] = ()
     into: str = ""  # What a swap puts in.
     after: tuple[str, ...] = ()  # An insertion follows the first of these words, if any are given.
@@ -94,7 +94,7 @@ def _no_punctuation(edit: Edit, text: str, rng: np.random.Generator) -> str:
 
 _EDITS: dict[EditKind, Callable[[Edit, str, np.random.Generator], str]] = {
     "insert": _insert,
-    "prepend": lambda edit, text, rng: insert_phrase(text, " ".join(edit.words), 0),
+    "append": lambda edit, text, rng: join_words([text.rstrip(), *edit.words]).lstrip(),
     "swap": _swap,
     "female": _gender,
     "male": _gender,
