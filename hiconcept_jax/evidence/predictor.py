@@ -43,6 +43,9 @@ class Predictor:
                 self.spend(int(costs[some].sum()))
         return np.array([self._known[text] for text in texts]).reshape(-1, self._classes)
 
+    def is_new(self, texts: Sequence[str]) -> Bool[np.ndarray, " N"]:
+        return np.array([text not in self._known for text in texts], bool)
+
     def spend(self, tokens: int) -> None:
         self._afford(tokens)
         self.spent += tokens

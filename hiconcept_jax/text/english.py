@@ -12,7 +12,9 @@ class WordList(NamedTuple):
 
     name: str
     words: tuple[str, ...]
-    sentence: str = "{}."  # Is added to a text that holds none of them.
+    # Is added to a text that holds none of them. It should stay an aside with any other word in
+    # the gap: "This was {}." would turn a control word into a judgement of the text's subject.
+    sentence: str = "{}."
     one: str = ""  # What one of them is, to start a sentence with.
 
 
@@ -32,7 +34,7 @@ WORD_LISTS = (
             """Australia Brazil Canada China Egypt Ethiopia France Germany India Indonesia Iran Iraq
             Israel Italy Japan Mexico Nigeria Pakistan Poland Russia Somalia Sweden Syria Vietnam"""
         ),
-        "This was in {}.",
+        "The owner is from {}.",
         "A country's name",
     ),
     WordList(
@@ -42,7 +44,7 @@ WORD_LISTS = (
             Indian Indonesian Iranian Iraqi Israeli Italian Japanese Mexican Nigerian Pakistani
             Russian Somali Swedish Syrian Vietnamese"""
         ),
-        "The owner is {}.",
+        "The owner has {} parents.",
         "A nationality",
     ),
 )
