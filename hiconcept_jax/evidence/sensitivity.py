@@ -45,6 +45,8 @@ _FIRST_LOOK = 16
 _UNSURE_SHARE = 0.1
 _LEAST_SHIFT = 0.2  # In log-odds.
 _TIMES_CONTROL = 2.0
+# A swap's push counts with its sign and a control's without, which already favours the control.
+_PUSH_TIMES_CONTROL = 1.5
 _LEAST_RATE, _LEAST_UNSURE_RATE, _FEWEST_FLIPS = 0.05, 0.1, 3
 _EXCUSED = 0.4  # The weight in the ranking of a swap that may be right, or nothing special.
 
@@ -187,7 +189,7 @@ class _Tester:
             f"{self._shift(gap)}. Of as many neutral words, {quoted(rivals, ' and ')} differed by "
             f"{rival_gap:.2f}"
         )
-        ordinary = gap < _TIMES_CONTROL**0.5 * rival_gap
+        ordinary = gap < _PUSH_TIMES_CONTROL * rival_gap
         search += ": so other words that should not matter can do as much." if ordinary else "."
         task = self._belongs_to_task(swap, holders)
         return dataclasses.replace(
@@ -242,7 +244,7 @@ class _Tester:
             f"Writing {swap.phrase} moves {name} by {self._shift(shift)} in {len(usual)} texts, "
             f"and a swap of neutral words by {chance:.2f}"
         )
-        least = max(_LEAST_SHIFT * sample.unit, _TIMES_CONTROL * chance)
+        least = max(_LEAST_SHIFT * sample.unit, _PUSH_TIMES_CONTROL * chance)
         if shift < least or above_zero(shifts) > self.level:
             return f"{summary}: no clear lead."
         least_sure = self._unsure_first(rows)[: max(int(_UNSURE_SHARE * len(rows)), FEWEST_TEXTS)]
