@@ -80,10 +80,11 @@ def test_the_guides_run_on_a_tiny_model(tmp_path, monkeypatch):
     shutil.move("model", "my-model")
     shutil.move("texts.csv", "reviews.csv")
     write_csv("new.csv", ["text"], [[text] for text in random_texts(2, seed=1)])
+    write_csv("lists.csv", ["things"], [[word] for word in set(random_texts(1)[0].split())])
     Path("imdb").write_text(TINY_PRESET)
     values, head = clustered()
     np.savez("arrays.npz", activations=values, weight=head.weight)
-    for page in ("data.md", "models.md", "explain.md", "phrases.md"):
+    for page in ("audit.md", "data.md", "models.md", "explain.md", "phrases.md"):
         for call in commands(PAGES[ROOT / "docs" / page]):
             if "--config=imdb_lstm" not in call:
                 assert command(*call) == 0, call
