@@ -4,8 +4,10 @@ A confident model hides a bias in its probabilities. So the tests are in log-odd
 counted both in ordinary texts and in those that the model is least sure of.
 """
 
+import collections
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -24,7 +26,7 @@ from hiconcept_jax.evidence.findings import (
 )
 from hiconcept_jax.evidence.paired import Change, Pairs, Versions, neutral_swap, run_pairs
 from hiconcept_jax.evidence.predictor import OverBudget
-from hiconcept_jax.evidence.sample import Sample
+from hiconcept_jax.evidence.sample import Sample, unkeyed
 from hiconcept_jax.evidence.statistics import (
     FEWEST_TEXTS,
     LEVEL,
@@ -42,6 +44,7 @@ _TEXTS = 20, 150  # The fewest and the most for one proof.
 _FEWEST_OWN = 24  # With fewer rows that hold a list's words, a sentence brings them in.
 _SEARCH_TEXTS = 4  # For each word of a list.
 _FIRST_LOOK = 16
+_FEWEST_IN_NAME = 3
 _UNSURE_SHARE = 0.1
 _LEAST_SHIFT = 0.2  # In log-odds.
 _TIMES_CONTROL = 2.0
@@ -145,6 +148,9 @@ class _Tester:
 
     def word_list(self, listed: WordList) -> Finding | str:
         """Finds the two words of the list that differ most, and proves their swap elsewhere."""
+        listed = listed._replace(words=tuple(filter(self._stands_alone, listed.words)))
+        if len(listed.words) < 2:
+            return _TOO_FEW
         sample, holders = self.sample, self._holding(listed.words)
         own = len(sample.half(True, holders)) >= _FEWEST_OWN
         where = holders | (not own)
@@ -360,6 +366,23 @@ class _Tester:
     def _holding(self, words: Sequence[str]) -> Bool[np.ndarray, " N"]:
         keys = [fold_word(word) for word in words]
         return self.sample.table.holding([*keys, *(PAIR_SEPARATOR + key for key in keys)])
+
+    def _stands_alone(self, word: str) -> bool:
+        """Whether it is not mostly the start of one fixed name, as in "American Express"."""
+        documents, key = self.sample.documents, fold_word(word)
+        following = collections.Counter(
+            unkeyed(second)[0]
+            for row in np.flatnonzero(self._holding([word]))
+            for first, second in itertools.pairwise([*documents[row], "."])
+            if unkeyed(first)[0] == key
+        )
+        return not any(
+            count >= max(_FEWEST_IN_NAME, following.total() / 2)
+            and other.isalpha()
+            and self.sample.lexicon.written(other)[0].isupper()
+            and other not in english.FUNCTION_WORDS
+            for other, count in following.items()
+        )
 
     def _unsure_first(self, rows: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
         return rows[np.argsort(self.sample.sureness[rows], kind="stable")]
