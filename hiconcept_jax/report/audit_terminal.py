@@ -1,39 +1,64 @@
 """An audit's findings in the terminal: each as it comes, and then all in their order."""
 
-from collections.abc import Sequence
+import collections
+from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
 from hiconcept_jax.describe.audit_record import AuditRecord
 from hiconcept_jax.evidence.findings import Finding, counted
+from hiconcept_jax.report.audit_wording import KINDS, rate, span
 from hiconcept_jax.report.terminal import console, plain_table, printable
+
+_NOT_TESTED = "Not tested"
 
 
 def print_found(findings: Sequence[Finding]) -> None:
     """Prints the worst of one kind."""
     for finding in findings[:1]:
-        more = f" And {len(findings) - 1} more." * (len(findings) > 1)
-        console().print(Text(printable(f"Found: {finding.title}{more}"), "dim"))
+        more = f" And {len(findings) - 1} more of this kind." * (len(findings) > 1)
+        console().print(_line(f"Found: {finding.title}{more}", "dim"))
 
 
 def print_audit(record: AuditRecord) -> None:
+    """Prints every finding with its figures, the first one's advice, and what went untested."""
     screen, table = console(), plain_table("Finding", "What was seen")
-    table.columns[0].no_wrap = True
-    table.add_column("95% interval", justify="right", no_wrap=True)
-    table.add_column("Control", justify="right")
+    table.columns[0].no_wrap, table.columns[1].overflow = True, "fold"
     for finding in record.findings:
-        table.add_row(
-            finding.id,
-            Text(printable(finding.title)),
-            "{:.0%} to {:.0%}".format(*finding.interval),
-            "-" if finding.control_rate is None else f"{finding.control_rate:.0%}",
-        )
-    screen.print(table if record.findings else "\nNo fault was found among those that were tested.")
+        figures = (_line(line, "dim") for line in _figures(finding))
+        table.add_row(finding.id, Text("\n").join([_line(finding.title), *figures]))
+    if record.findings:
+        screen.print(table)
+        screen.print(_line(f"Start with {record.findings[0].id}. {record.findings[0].advice}"))
+    else:
+        screen.print("\nNo test found a fault. That does not show that there is none.")
     if record.labelled:
         screen.print(
             f"The model is wrong in {record.wrong:,} of {counted(record.labelled, 'labelled row')}."
         )
-    untested = {c.outcome: None for c in record.checks if c.outcome.startswith("Not tested")}
-    for outcome in untested:
-        topics = ", ".join(dict.fromkeys(c.topic for c in record.checks if c.outcome == outcome))
-        screen.print(printable(outcome.replace("Not tested", f"Not tested ({topics})")))
+    for line in _untested(record):
+        screen.print(_line(line))
+
+
+def _line(text: str, style: str = "") -> Text:
+    return Text(printable(" ".join(text.split())), style)
+
+
+def _figures(finding: Finding) -> Iterator[str]:
+    yield f"{rate(finding.rate)} {finding.measure} (95% interval: {span(finding.interval)})"
+    if finding.control_rate is not None:
+        yield f"Control: {rate(finding.control_rate)} {finding.control}"
+
+
+def _untested(record: AuditRecord) -> Iterator[str]:
+    """Yields a line for each reason. A test that can't apply to this model is left out."""
+    has_pairs = not record.output.has_level and len(record.class_names) > 2
+    by_reason = collections.defaultdict(list)
+    for check in record.checks:
+        if check.outcome.startswith(_NOT_TESTED) and (has_pairs or check.kind != "confusion"):
+            one_of_several = check.kind == "sensitivity" and check.topic != "all"
+            by_reason[check.outcome.removeprefix(_NOT_TESTED)].append(
+                check.topic if one_of_several else KINDS[check.kind].plural
+            )
+    for reason, names in by_reason.items():
+        yield f"{_NOT_TESTED} ({', '.join(dict.fromkeys(names))}){reason}"

@@ -54,8 +54,8 @@ def print_run(report: RunReport) -> None:
     for concept in shown:
         table.add_row(
             str(concept.id),
-            Text(", ".join(concept.keywords[:_KEYWORDS_SHOWN])),
-            Text((concept.pushes_toward or "-") + " ?" * concept.doubtful),
+            Text(printable(", ".join(concept.keywords[:_KEYWORDS_SHOWN]))),
+            Text(printable(concept.pushes_toward or "-") + " ?" * concept.doubtful),
             str(concept.flips),
             f"{concept.cace:.3f}",
             f"{concept.erasure:.3f}",
@@ -210,8 +210,8 @@ def print_verification(found: Verification, live: Sequence[ConceptRecord], outpu
         for shortcut in found.shortcuts[:_SHORTCUTS_SHOWN]:
             low, high = shortcut.flip_interval
             table.add_row(
-                Text(shortcut.word),
-                Text(shortcut.label),
+                Text(printable(shortcut.word)),
+                Text(printable(shortcut.label)),
                 f"{shortcut.flip_rate:.0%} ({low:.0%} to {high:.0%})",
                 f"{shortcut.control_rate:.0%}",
                 f"{shortcut.share_of_texts:.1%}",

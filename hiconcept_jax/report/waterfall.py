@@ -55,15 +55,18 @@ def _decimals(account: TextAccount) -> int:
     return int(np.clip(1 - np.floor(np.log10(largest or 1)), *_DECIMALS))
 
 
-def shaded(account: TextAccount) -> Iterator[tuple[str, int]]:
-    """Yields the whole text in order, each stretch with a signed level from -3 to 3."""
+def shaded(account: TextAccount, characters: int | None = None) -> Iterator[tuple[str, int]]:
+    """Yields the text, or its first characters, in stretches with a signed level from -3 to 3."""
+    text = account.text if characters is None else clip(account.text, characters)
     largest, done = max(map(abs, account.scores), default=0) or 1, 0
     for (start, end), score in zip(account.offsets, account.scores, strict=True):
+        if end > len(text):
+            break
         if level := min(int(np.sqrt(abs(score) / largest) * (_LEVELS + 0.5)), _LEVELS):
-            yield readable(account.text[done:start]), 0
-            yield account.text[start:end], level if score > 0 else -level
+            yield readable(text[done:start]), 0
+            yield text[start:end], level if score > 0 else -level
             done = end
-    yield readable(account.text[done:]), 0
+    yield readable(text[done:]), 0
 
 
 def _strongest(account: TextAccount, part: Contribution | None) -> str:

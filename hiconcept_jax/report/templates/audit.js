@@ -1,8 +1,9 @@
 const rows = [...document.querySelectorAll(".row")];
 const finding = document.getElementById("finding");
+const textOf = (part) => part.textContent;
 const refresh = filterRows(
   rows,
-  (row) => row.firstElementChild.textContent + " " + row.querySelector(".hca p").textContent,
+  (row) => [...row.querySelectorAll("summary > *, .hca p:first-child")].map(textOf).join(" "),
   (row) => !finding.value || row.dataset.findings.split(" ").includes(finding.value),
 );
 for (const link of document.querySelectorAll("[data-finding]")) {
