@@ -20,21 +20,37 @@ from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import Scores
 from hiconcept_jax.describe.explaining import Explanation, PresentConcept
+from hiconcept_jax.evidence.findings import Example, Finding
 from hiconcept_jax.models.scratch.classifier import ARCHITECTURES
 from hiconcept_jax.report.explanation import SideBySide
 from hiconcept_jax.runs.config_files import presets
 from hiconcept_jax.runs.settings import Settings
+from hiconcept_jax.stages.audit_library import Audit
 from hiconcept_jax.stages.library import Explainer, Run
 
 PROMISED = Path(__file__).with_name("promised.txt")
 # What public functions return. These classes are not public by name.
-RESULTS = (Scores, Explanation, PresentConcept, WordExplanation, SideBySide, Attribution, Span)
+RESULTS = (
+    *(Scores, Explanation, PresentConcept, WordExplanation, SideBySide, Attribution, Span),
+    Example,
+)
 RESULT_METHODS = (
     *(ConceptModel.encode, ConceptModel.decode, Run.explain, Run.explain_all),
     *(Explainer.explain, Explainer.side_by_side, Explainer.masked),
+    *(Audit.explain, Audit.explain_all, Audit.save),
     *(Explanation.to_json, WordExplanation.to_json),
 )
-ATTRIBUTES = {ConceptModel: ("directions", "count"), MaskedText: ("count",), Run: ("concepts",)}
+ATTRIBUTES = {
+    ConceptModel: ("directions", "count"),
+    MaskedText: ("count",),
+    Run: ("concepts",),
+    Audit: ("findings", "concepts"),
+    Finding: (
+        *("id", "kind", "topic", "title", "details", "advice", "words", "labels", "field", "rate"),
+        *("interval", "texts", "measure", "control_rate", "control", "shift", "unsure_rate"),
+        *("rows", "rows_without_words", "examples"),
+    ),
+}
 CHOICES = {
     "concepts.method": METHODS,
     "concepts.removal": REMOVALS,
