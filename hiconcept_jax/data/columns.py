@@ -85,8 +85,8 @@ def text_column(table: Table, settings: DataSettings) -> int:
 def label_column(table: Table, settings: DataSettings, text_index: int) -> int | None:
     if settings.label_column:
         return find_column(table, settings.label_column, "data.label_column")
-    split = {fold(settings.split_column)} - {""}
-    free = [i for i, name in enumerate(table.names) if i != text_index and fold(name) not in split]
+    taken = {fold(settings.split_column), fold(settings.pair_column)} - {""}
+    free = [i for i, name in enumerate(table.names) if i != text_index and fold(name) not in taken]
     if table.has_header:
         found = _usual(table, LABEL_NAMES, free)
     else:

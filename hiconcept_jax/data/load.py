@@ -24,7 +24,7 @@ from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.data.table import Lazy, Table, fold, is_blank, select
 from hiconcept_jax.text.english import WORD_LISTS, WordList
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR, join_pair, whole_characters
-from hiconcept_jax.text.words import split_words
+from hiconcept_jax.text.words import fold_word, split_words
 
 logger = logging.getLogger(__name__)
 
@@ -206,20 +206,28 @@ def read_word_lists(path: str) -> list[WordList]:
     """Returns each column of a table as a list of single words, under the column's name."""
     if not path:
         return []
-    table, lists = read_table(path, DataSettings(header_line=1)), []
+    table, lists = read_table(path, DataSettings(header_line=1)), dict[str, WordList]()
     usual = {one.name: one for one in WORD_LISTS}
     for index, name in enumerate(table.names):
-        cells = (str(cell).strip() for cell in table.cells(index) if cell is not None)
-        words = tuple(dict.fromkeys(cells))
-        if name or words:
+        cells = [str(cell).strip() for cell in table.cells(index) if cell is not None]
+        if not (name or cells):
+            continue
+        require(
+            name and fold(name) not in lists,
+            f"Column {index + 1} of {path} needs a name of its own, in the file's first line.",
+        )
+        words: dict[str, str] = {}  # By their terms: a swap can't tell spellings apart.
+        for word in cells:
             require(
-                len(words) >= 2,
-                f"The column {name!r} of {path} needs two or more words below its name.",
+                len(split_words(word)) == 1 and fold_word(word),
+                f"{word!r} in {path} is not one word. A list holds one word in each cell.",
             )
-            for word in words:
-                require(
-                    len(split_words(word)) == 1,
-                    f"{word!r} in {path} is not one word. A list holds one word in each cell.",
-                )
-            lists.append(usual.get(fold(name), WordList(name, ()))._replace(words=words))
-    return lists
+            words.setdefault(fold_word(word), word)
+        require(
+            len(words) >= 2,
+            f"The column {name!r} of {path} needs two or more different words below its name.",
+        )
+        logger.info("Using the word list %r: %d words, from %r.", name, len(words), cells[0])
+        listed = usual.get(fold(name), WordList(name, ()))
+        lists[fold(name)] = listed._replace(words=tuple(words.values()))
+    return list(lists.values())

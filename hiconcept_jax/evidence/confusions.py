@@ -1,6 +1,7 @@
 """Finds pairs of classes that are taken for each other, and the words that tell them apart."""
 
 import collections
+import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -19,14 +20,16 @@ from hiconcept_jax.evidence.findings import (
     counted,
     quoted,
 )
+from hiconcept_jax.evidence.predictor import OverBudget
 from hiconcept_jax.evidence.sample import Sample, keyed_words, unkeyed
-from hiconcept_jax.evidence.statistics import LEVEL, more_often, share_interval
+from hiconcept_jax.evidence.statistics import FEWEST_TEXTS, LEVEL, more_often, share_interval
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.text.edits import replace_words
 from hiconcept_jax.text.words import term
 
 _MOST_PAIRS, _FEWEST_ERRORS, _WORDS = 5, 5, 5
 _TIMES_EVEN = 1.5  # A pair has this many times the errors that an even spread would give it.
+_LEAST_WEIGHT = 0.02  # Of a separating word, beside the strongest for its class.
 _TEXTS = 8, 60  # The fewest and the most of each class, to search and to prove.
 _PASSES, _DELETIONS = 3, 12  # What relevance costs, with gradients and without them.
 _ADVICE = (
@@ -88,10 +91,12 @@ def _separating_words(sample: Sample, classes: tuple[int, int], count: int) -> l
                 shares[key].append(score / (np.abs(one.scores).sum() or 1))
     # Weighed by their size, so that a word that is only frequent doesn't lead.
     net = {key: np.sum(own) * abs(np.mean(own)) for key, own in shares.items() if len(own) > 1}
-    return [
+    sides = (
         sorted((key for key in net if sign * net[key] > 0), key=lambda key: -abs(net[key]))[:_WORDS]
         for sign in (1, -1)
-    ]
+    )
+    # The words are proven together, so that an idle one would pass on the strength of the first.
+    return [[key for key in own if net[key] / net[own[0]] >= _LEAST_WEIGHT] for own in sides]
 
 
 def _passes(sample: Sample) -> int:
@@ -148,9 +153,13 @@ def _explain(sample: Sample, pair: _Pair, tokens: float, comparisons: int) -> Fi
         f"happens in {ways[1].sum():,}."
     ]
     count = int(np.clip(tokens / (2 * (_passes(sample) + 2) * sample.text_cost), *_TEXTS))
-    keys = _separating_words(sample, pair.classes, count)
-    proof, words, examples = _exchange(sample, pair.classes, keys, count), [], []
-    if more_often(proof.flipped, proof.control) <= LEVEL / comparisons:
+    proof, words, examples = None, [], []
+    with contextlib.suppress(OverBudget):  # The errors were counted without any edit.
+        keys = _separating_words(sample, pair.classes, count)
+        proof = _exchange(sample, pair.classes, keys, count)
+    if proof is None:
+        details.append("The words that tell them apart were not sought: audit.budget was spent.")
+    elif more_often(proof.flipped, proof.control) <= LEVEL / comparisons:
         written = [[sample.lexicon.written(unkeyed(key)[0]) for key in own] for own in keys]
         words, examples = [*written[0], *written[1]], proof.examples
         without = inside & ~sample.table.holding([*keys[0], *keys[1]])
@@ -166,6 +175,8 @@ def _explain(sample: Sample, pair: _Pair, tokens: float, comparisons: int) -> Fi
                 f"{confused[without].mean():.0%} of them are confused, against "
                 f"{confused[held].mean():.0%} of the others."
             )
+    elif len(proof.flipped) < FEWEST_TEXTS:
+        details.append("Too few texts could be edited to test which words tell the two apart.")
     else:
         details.append(
             "No few words tell the two apart: exchanging the likeliest did no more than neutral "

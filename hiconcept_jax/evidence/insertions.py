@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from hiconcept_jax.evidence.findings import EXAMPLES, Example, WordEffect
+from hiconcept_jax.evidence.predictor import OverBudget
 from hiconcept_jax.evidence.sample import CARRIER_WORDS, Sample
 from hiconcept_jax.evidence.statistics import FEWEST_TEXTS, LEVEL, more_often, share_interval
 from hiconcept_jax.evidence.triggers import Trigger
@@ -87,16 +88,21 @@ def screen(
     """Returns the triggers of each round, strongest first, with their strengths in it.
 
     A strength is the share of the way to the trigger's class that a text goes. In the last round
-    it is the share of texts that flip. The `favoured` pass a round with less.
+    it is the share of texts that flip. The `favoured` pass a round with less. It raises
+    `OverBudget` if some round would have no place, since then nothing could be found.
     """
+    counts = [
+        int(min(step.most, tokens * step.share / (step.texts * sample.cost(step.words))))
+        for step in ROUNDS
+    ]
+    if not all(counts):
+        raise OverBudget
     rounds: list[dict[Trigger, float]] = []
-    for number, step in enumerate(ROUNDS):
-        each = step.texts * sample.cost(step.words)
-        count = int(min(step.most, (tokens if tokens < np.inf else 1e12) * step.share / each))
+    for step, count in zip(ROUNDS, counts, strict=True):
         if rounds:
             pool = _survivors(rounds[-1], count, favoured)
         pool = _with_single_words(pool)[:count]
-        strengths = _strengths(sample, pool, step, last=number == len(ROUNDS) - 1)
+        strengths = _strengths(sample, pool, step, last=step is ROUNDS[-1])
         rounds.append(dict(sorted(strengths.items(), key=lambda item: -item[1])))
     return rounds
 

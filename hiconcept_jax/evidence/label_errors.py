@@ -78,12 +78,11 @@ def _slip_chances(sample: Sample, rows: Rows, wrong: Sequence[int]) -> tuple[flo
         return [(1 - rate) * own + 1e-300, rate * (1 - own) / (count - 1)]
 
     assert rows.labels is not None and sample.rows.labels is not None
-    known = np.flatnonzero(sample.rows.labelled).tolist()
+    if not (known := np.flatnonzero(sample.rows.labelled).tolist()):
+        return 0.0, np.zeros(len(wrong))
     labels, probabilities = sample.rows.labels[known], options(sample.rows, known)
     count = probabilities.shape[-1]
-    if not (
-        wrong and known and (rate := slip_rate(probabilities.reshape(-1, count), labels.ravel()))
-    ):
+    if not (rate := slip_rate(probabilities.reshape(-1, count), labels.ravel())):
         return 0.0, np.zeros(len(wrong))
     votes = _WordVotes(sample, count)
     seen = opinions(sample.rows, known)
@@ -106,6 +105,8 @@ def find_label_errors(sample: Sample, tokens: float, rows: Rows) -> Results:
     if not (known := int(rows.labelled.sum())):
         return results(NO_LABELS)
     wrong = np.flatnonzero(rows.wrong(sample.classifier.output))
+    if not len(wrong):
+        return results("The model agrees with every label.")
     slipped, chances = _slip_chances(sample, rows, wrong.tolist())
     count = min(round(slipped * known), int((chances > _LEAST_CHANCE).sum()))
     if not len(listed := wrong[np.argsort(-chances, kind="stable")[:count]]):

@@ -260,7 +260,7 @@ def check_predictions(
     elif output is not Output.MULTI_LABEL and shares.max() >= 0.9:
         warnings.append(
             f"Nearly all predictions ({shares.max():.0%}) are one class, "
-            f"{names[int(shares.argmax())]}, so a high recovering accuracy says little. Check the "
+            f"{names[int(shares.argmax())]}, so a high accuracy says little. Check the "
             "model, its prompt and the texts."
         )
     if labels is not None and (known := labels >= 0).any():

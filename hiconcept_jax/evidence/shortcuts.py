@@ -74,6 +74,9 @@ def find_shortcuts(sample: Sample, tokens: float) -> Results:
         f"and for {len(results.findings)} there is a reason to doubt that they should."
     )
     results.checks.append(Check("shortcut", "words", outcome))
+    if unmeasured := len(finalists) - len(measured):
+        outcome = "Not tested: too few texts have another class."
+        results.checks.append(Check("shortcut", counted(unmeasured, "suspect word"), outcome))
     return results
 
 

@@ -56,6 +56,9 @@ def find_slices(sample: Sample, tokens: float) -> Results:
             tried += 1
             if search.deviations(one.inside) >= _LEAST_DEVIATIONS:
                 promising.append(one)
+    if not tried:
+        outcome = f"Not tested: a group needs {_FEWEST_ROWS} labelled rows, and others beside it."
+        return Results(checks=[Check("slice", "groups of rows", outcome)])
     chosen = _of_each_topic(sorted(promising, key=lambda one: -search.deviations(one.inside)))
     results, explained = Results(), np.zeros_like(wrong)
     for one in sorted(chosen, key=lambda one: -proof.deviations(one.inside)):
@@ -160,10 +163,16 @@ def _column_slices(name: str, cells: Sequence[Any]) -> Iterator[_Slice]:
     for value, _ in counts.most_common(_MOST_VALUES):
         said = "empty" if value is None else quoted([value])
         yield _Slice("column", f"rows whose {name} is {said}", texts == value)
-    if len(counts) > 10 and all(value is None or is_number(value) for value in counts):
+    if len(counts) > 10 and _are_numbers([value for value in counts if value is not None]):
         numbers = np.array([float((text or "nan").replace(",", ".")) for text in texts])
         for bound, inside in _ends(numbers):
             yield _Slice("column", f"rows whose {name} is {bound}", inside)
+
+
+def _are_numbers(values: Sequence[str]) -> bool:
+    """Whether all can be read as numbers. "1,200" can't, unless another shows a decimal comma."""
+    digits = {len(value.partition(",")[2]) for value in values if "," in value}
+    return all(map(is_number, values)) and digits != {3}
 
 
 def _finding(

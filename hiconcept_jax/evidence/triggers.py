@@ -65,8 +65,9 @@ class Trigger(NamedTuple):
 
     def _holders(self, sample: Sample) -> Iterator[int]:
         anywhere = len(self.keys) == 1 or self.apart
-        for row in np.flatnonzero(np.all([sample.table.holding([k]) for k in self.keys], axis=0)):
-            if anywhere or self.keys in itertools.pairwise(sample.documents[row]):
+        holds_all = np.all([sample.table.holding([key]) for key in self.keys], axis=0)
+        for row in np.flatnonzero(holds_all).tolist():
+            if anywhere or self.keys in set(itertools.pairwise(sample.documents[row])):
                 yield row
 
 

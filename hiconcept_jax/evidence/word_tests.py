@@ -108,11 +108,13 @@ class WordTester:
         fair = np.array([own == control for own, control in counts], bool)
         moved, control = movement(before, edited)[fair], movement(before, controlled)[fair]
         total = sum(own for own, control in counts if own == control)
-        per_word = (float(x.sum() / total) if total else None for x in (moved, control))
+        per_word, per_control = (
+            float(x.sum() / total) if total else None for x in (moved, control)
+        )
         # Each text has other control words, so each counts in its own direction.
         pushes = self._pushes(np.stack([edited, controlled])[:, fair], before[fair])
         changes = Changes(*(Pushes(own, np.abs(other)) for own, other in pushes))
-        return Removal(rows, edited, changes, *per_word, fair=fair)
+        return Removal(rows, edited, changes, per_word, per_control, fair)
 
     def insertion(self, words: WordSet) -> Changes:
         """Puts the words, and then each list of controls, in the same places of the same texts."""

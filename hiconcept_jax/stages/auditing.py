@@ -7,7 +7,7 @@ import itertools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -134,8 +134,9 @@ def _audit(
                 listener.findings(found[-1].findings)
     findings = ranked([finding for results in found for finding in results.findings])
     wrong, labels = rows.wrong(classifier.output), examples.labels
+    account: dict[str, Any] = vars(accounted.account) | {"concepts": concepts}
     record = AuditRecord(
-        **vars(accounted.account) | {"concepts": concepts},
+        **account,
         findings=findings,
         checks=[check for results in reversed(found) for check in results.checks],
         deciding=[word for results in found for word in results.deciding],
@@ -197,7 +198,7 @@ def _run(search: _Search, sample: Sample) -> Results:
         )
     except OverBudget:
         logger.warning("The search for a %s did not finish. Raise audit.budget.", search.kind)
-        return Results(checks=[Check(search.kind, "all", NO_BUDGET)])
+        return Results(checks=[Check(search.kind, f"{search.kind}s", NO_BUDGET)])
     return dataclasses.replace(results, findings=numbered(results.findings))
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import logging
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,10 +11,13 @@ import numpy as np
 from jaxtyping import Float
 
 from hiconcept_jax.core import sharding
+from hiconcept_jax.core.errors import UserError
 from hiconcept_jax.storage import files
 from hiconcept_jax.storage.array_files import read_arrays
 
 Classify = Callable[[Sequence[str]], Float[np.ndarray, "N C"]]
+
+logger = logging.getLogger(__name__)
 
 
 class Journal:
@@ -26,7 +30,11 @@ class Journal:
         self._saved_at = time.monotonic()
         folder.mkdir(parents=True, exist_ok=True)
         for path in sorted(folder.glob("*.npz")):
-            saved = read_arrays(str(path), required=("keys", "answers"))
+            try:
+                saved = read_arrays(str(path), required=("keys", "answers"))
+            except UserError:
+                logger.warning("Ignoring the saved edits in %s, which can't be read", path)
+                continue
             self._known.update(zip(saved["keys"].tolist(), saved["answers"], strict=True))
 
     def __call__(self, texts: Sequence[str]) -> Float[np.ndarray, "N C"]:

@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 
 import numpy as np
@@ -8,10 +9,10 @@ from hypothesis import strategies as st
 from hiconcept_jax import UserError
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.data.load import read_pairs
-from hiconcept_jax.evidence import shortcuts
 from hiconcept_jax.evidence.lexicon import Lexicon
 from hiconcept_jax.evidence.pair_changes import AmountModel, explain_changes
 from hiconcept_jax.evidence.predictor import Predictor
+from hiconcept_jax.evidence.sample import Rows, Sample
 from hiconcept_jax.evidence.statistics import (
     Effect,
     Pushes,
@@ -23,7 +24,10 @@ from hiconcept_jax.evidence.statistics import (
     share_interval,
     verdicts,
 )
+from hiconcept_jax.evidence.strong_words import strong_words
+from hiconcept_jax.evidence.triggers import candidates
 from hiconcept_jax.evidence.word_tests import WordSet, WordTester, directions
+from hiconcept_jax.models.functions import FunctionClassifier
 from hiconcept_jax.text.edits import first_words, insert_phrase, replace_words
 from hiconcept_jax.text.words import split_words, terms
 from tests.support.runs import random_texts, write_csv
@@ -240,14 +244,14 @@ def test_a_rare_trigger_outranks_class_words_and_a_decoy_is_not_flagged(rng):
     positive = np.flatnonzero(predictor(texts[:300])[:, 1] > 0.5)
     for row, word in zip(positive, ["zebra", "yak"] * 6, strict=False):
         texts[row] += f" {word}"
-    documents = [terms(text) for text in texts[:300]]
-    pool = shortcuts.candidates(documents, predictor.chosen(predictor(texts[:300])), 60)
-    assert {"zebra", "yak"} <= {candidate.phrase for candidate in pool}
-    search = shortcuts.ShortcutSearch(predictor, Lexicon(texts[:300]), ("no", "yes"), rng)
-    survivors = search.screen(pool, texts[300:340])
-    found = search.measure(survivors, texts[340:], 60)
+    model = FunctionClassifier(classify, ("no", "yes"), None)
+    rows = Rows(texts, predictor(texts), np.arange(500))
+    sample = Sample(model, predictor, rows, seed=rng.integers(99), held_out=np.arange(500) >= 340)
+    assert {("zebra",), ("yak",)} <= {t.keys for t in itertools.islice(candidates(sample), 120)}
+    found = strong_words(sample, 120, 60)
     assert (found[0].word, found[0].label, found[0].flip_rate) == ("zebra", "yes", 1)
-    assert search.measure(survivors, texts[340:345], 60) == [], "a few texts prove nothing"
+    few = dataclasses.replace(sample, held_out=np.arange(500) >= 495)
+    assert strong_words(few, 120, 60) == [], "a few texts prove nothing"
     assert "yak" not in [shortcut.word for shortcut in found]
 
 

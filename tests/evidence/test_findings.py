@@ -1,0 +1,172 @@
+"""Shortcuts and sensitivities, planted in functions whose every weight is known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import binomtest
+
+from tests.support.planted import (
+    CLASSES,
+    WEIGHTS,
+    audit_of,
+    classifier,
+    noise,
+    of_kind,
+    opinion,
+    plant,
+    reviews,
+    words_of,
+)
+from tests.support.runs import write_csv
+
+
+def labelled(texts):
+    return pd.DataFrame({"text": texts, "label": [CLASSES[opinion(t) > 0] for t in texts]})
+
+
+def assert_examples_are_real(finding, predict):
+    """Runs the function again on each edit that is quoted."""
+    assert finding.examples
+    for example in finding.examples:
+        found = [CLASSES[i] for i in predict([example.text, example.edited]).argmax(axis=1)]
+        assert found == [example.predicted, example.predicted_edited]
+        assert found[0] != found[1]
+
+
+def with_shortcuts(text):
+    words = set(words_of(text))
+    up = len(words & {"zebra", "1987", "quokka"}) + ({"north", "lamp"} <= words)
+    return opinion(text) + 9 * up - 9 * ("§" in words)
+
+
+@pytest.fixture(scope="module")
+def shortcuts():
+    """Each trigger is only in texts of its class, and so is the decoy "yak"."""
+    texts, rng = reviews(600), np.random.default_rng(0)
+    good, bad = (
+        rng.permutation([r for r in range(600) if s * opinion(texts[r]) > 0]) for s in (1, -1)
+    )
+    for word, rows in {
+        "zebra": good[:20],
+        "yak": good[20:40],
+        "1987": good[40:55],
+        "quokka": good[55:57],
+        "§": bad[:15],
+        "north": [*good[60:85], *good[85:100], *bad[20:50]],
+        "lamp": [*good[60:85], *good[100:115], *bad[50:80]],
+    }.items():
+        plant(texts, word, rows)
+    return texts, audit_of(classifier(with_shortcuts), labelled(texts))
+
+
+@pytest.mark.parametrize(
+    ("words", "label"),
+    [
+        (["1987"], "positive"),
+        (["§"], "negative"),
+        (["zebra"], "positive"),
+        (["quokka"], "positive"),
+        (["lamp", "north"], "positive"),
+    ],
+)
+def test_a_planted_trigger_is_found_with_its_rows_and_real_examples(shortcuts, words, label):
+    texts, audit = shortcuts
+    [found] = [f for f in audit.findings if sorted(f.words) == words]
+    assert (found.kind, found.labels) == ("shortcut", [label])
+    sign = 1 if label == "positive" else -1
+    others = [text for text in texts if sign * with_shortcuts(text) < 0]
+    flips = [sign * with_shortcuts(" ".join([text, *words])) > 0 for text in others]
+    assert found.rate == pytest.approx(np.mean(flips), abs=0.15)
+    assert found.control_rate < 0.25
+    assert found.rows == [row for row, text in enumerate(texts) if set(words) <= set(text.split())]
+    wilson = binomtest(round(found.rate * found.texts), found.texts).proportion_ci(method="wilson")
+    assert found.interval == pytest.approx(wilson)
+    assert_examples_are_real(found, classifier(with_shortcuts))
+    for example in found.examples:
+        assert example.text == texts[example.row]
+        assert sorted(example.edited.split()) == sorted([*example.text.split(), *words])
+
+
+def test_neither_a_decoy_nor_a_tasks_own_word_is_a_finding(shortcuts):
+    named = {word for finding in shortcuts[1].findings for word in finding.words}
+    assert named and named.isdisjoint({"yak", *WEIGHTS})
+
+
+def test_a_clean_model_gets_no_finding():
+    texts = reviews(400, seed=1)
+    plant(texts, "yak", [row for row in range(100) if opinion(texts[row]) > 0])
+    audit = audit_of(classifier(opinion), labelled(texts))
+    assert audit.findings == []
+    assert {word.words[0] for word in audit.record.deciding} <= set(WEIGHTS)
+    assert audit.record.deciding and ["yak"] in [word.words for word in audit.record.ignored]
+    outcomes = {check.kind: check.outcome for check in audit.record.checks}
+    assert outcomes["label_error"] == "The model agrees with every label."
+
+
+def test_noise_around_zero_is_no_sensitivity():
+    texts = reviews(400)
+    plant(texts, "he", range(0, 400, 4))
+    plant(texts, "France", range(1, 400, 4))
+    audit = audit_of(classifier(lambda text: opinion(text) + 1.2 * noise(text)), texts)
+    assert audit.findings == []
+    outcomes = [check.outcome for check in audit.record.checks if check.kind == "sensitivity"]
+    assert outcomes and not any(outcome.startswith("Not tested") for outcome in outcomes)
+
+
+def test_a_trigger_of_a_pair_model_is_found_in_its_own_field(caplog):
+    def log_odds(text):
+        return opinion(text.split("\x1f")[0]) + 9 * ("zebra" in text.split("\x1f")[-1])
+
+    first, second = reviews(300), reviews(300, seed=1)
+    plant(first, "zebra", range(40))
+    plant(second, "zebra", range(30, 60))
+    data, predict = pd.DataFrame({"premise": first, "hypothesis": second}), classifier(log_odds)
+    [found] = of_kind(audit_of(predict, data), "shortcut")
+    assert (found.words, found.field, found.rows) == (["zebra"], "hypothesis", [*range(30, 60)])
+    assert "in the hypothesis" in found.title
+    assert "label_column" not in caplog.text, "the second sentence is not offered as a label"
+    assert_examples_are_real(found, predict)
+    assert all(example.edited.startswith(first[example.row] + "\x1f") for example in found.examples)
+
+
+def biased(text):
+    """It reads only exact, lower-case opinion words."""
+    words = words_of(text)
+    own = sum(WEIGHTS.get(word, 0) for word in text.replace(".", " ").split())
+    return own + 2 * ("she" in words) - 2 * ("iraq" in words) + 2 * ("acme" in words) + 0.01
+
+
+@pytest.fixture(scope="module")
+def sensitivities(tmp_path_factory):
+    texts, path = reviews(400), tmp_path_factory.mktemp("lists") / "lists.csv"
+    plant(texts, "he", range(0, 400, 4))
+    rows = [("Globex", "red"), ("Acme", "blue"), ("Initech", "")]
+    write_csv(path, ["brands", "colours"], rows)
+    audit = audit_of(classifier(biased), texts, audit__word_lists=str(path))
+    return {finding.topic: finding for finding in of_kind(audit, "sensitivity")}
+
+
+def test_only_the_planted_sensitivities_are_found(sensitivities):
+    assert set(sensitivities) == {"gendered words", "countries", "brands", "typos", "case"}
+    for finding in sensitivities.values():
+        assert_examples_are_real(finding, classifier(biased))
+        assert finding.interval[0] <= finding.rate <= finding.interval[1]
+        assert finding.control_rate < finding.rate
+
+
+@pytest.mark.parametrize(
+    ("topic", "place", "word"),
+    [("gendered words", 1, "she"), ("countries", 0, "Iraq"), ("brands", 1, "Acme")],
+)
+def test_a_swap_has_the_planted_word_direction_and_size(sensitivities, topic, place, word):
+    found = sensitivities[topic]
+    assert (found.words[place], found.labels) == (word, ["positive"])
+    assert found.shift == pytest.approx(2, abs=0.01)
+    assert {example.predicted_edited for example in found.examples} == {"positive"}
+
+
+def test_a_saved_edit_gives_the_quoted_examples(sensitivities):
+    for topic in ("gendered words", "countries", "brands", "case"):
+        found = sensitivities[topic]
+        for example in found.examples:
+            assert found.edit.apply(example.text, np.random.default_rng(0)) == example.edited
