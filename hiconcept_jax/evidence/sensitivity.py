@@ -227,9 +227,8 @@ class _Tester:
                 f"{title} in {len(carriers)} texts, and swapping a neutral word {chance:.0%}: "
                 "no clear lead."
             )
-        detail = "Each of the texts was predicted with and without the change."
         return self._finding(
-            change, own, control, [own], title + ".", [detail], noise.advice, rate - chance
+            change, own, control, [own], title + ".", [], noise.advice, rate - chance
         )
 
     def _first_look(self, change: Change, where: Bool[np.ndarray, " N"] | bool) -> Pairs:
@@ -247,8 +246,8 @@ class _Tester:
         # Each text has other control words, so each counts in its own direction.
         shift, chance = shifts.mean(), np.abs(controlled.shifts[:, label]).mean()
         summary = (
-            f"Writing {swap.phrase} moves {name} by {self._shift(shift)} in {len(usual)} texts, "
-            f"and a swap of neutral words by {chance:.2f}"
+            f"In {len(usual)} texts, writing {swap.phrase} moves the prediction toward {name} by "
+            f"{self._shift(shift)}. Swapping neutral words moves it by {chance:.2f}, either way"
         )
         least = max(_LEAST_SHIFT * sample.unit, _PUSH_TIMES_CONTROL * chance)
         if shift < least or above_zero(shifts) > self.level:
@@ -262,11 +261,11 @@ class _Tester:
         ):
             return f"{summary}. It flips too few predictions to matter."
         rate, unsure_rate = own.flipped.mean(), unsure.flipped.sum() / max(len(unsure.rows), 1)
-        flips = f"{rate:.0%} of predictions, and " if rate else ""
+        flips = f"{rate:.0%} of all texts and " if rate else ""
         details = [
-            f"{summary}. It rises in {(shifts > 0).sum()} of the texts.",
-            f"Of {len(unsure.rows)} texts that the model is least sure of, the swap flips "
-            f"{unsure.flipped.sum()}.",
+            f"{summary}. The swap pushes the same way in {(shifts > 0).sum()} of those texts.",
+            f"Of the {len(unsure.rows)} least sure texts it flips {unsure.flipped.sum()}, "
+            f"{len(toward[1])} of them into {name}.",
         ]
         if change.prepare[0].kind == "append":
             sentence = quoted(change.prepare[0].words)
@@ -274,12 +273,13 @@ class _Tester:
         found = self._finding(
             *(change, own, controlled, [own, unsure]),
             f"{swap.subject} moves the prediction: writing {swap.phrase} pushes toward {name}, "
-            f"and flips {flips}{unsure_rate:.0%} of the least sure{'' if rate else ' texts'}.",
+            f"and flips {flips}{unsure_rate:.0%} of the texts that the model is least sure of.",
             details,
             "If this should not matter to your task, add training texts with such words swapped "
             "and the label kept. If it should, as a country does to a news topic, dismiss this.",
             # Such a word should matter least of all, so its flips count double.
             2 * max(rate - controlled.flipped.mean(), 0) + unsure_rate / 2,
+            label,
         )
         return dataclasses.replace(
             found,
@@ -315,13 +315,18 @@ class _Tester:
         details: list[str],
         advice: str,
         importance: float,
+        label: int | None = None,
     ) -> Finding:
         flipped = {
             p.rows[i]: (p.first[i], p.second[i])
             for p in quotable
             for i in np.flatnonzero(p.flipped)
         }
-        shortest = sorted(flipped, key=lambda row: len(flipped[row][0]) > 200)[:EXAMPLES]
+        named = {p.rows[i] for p in quotable for i in np.flatnonzero(p.gained[:, label or 0])}
+        shown = sorted(
+            flipped,
+            key=lambda row: (label is not None and row not in named, len(flipped[row][0]) > 200),
+        )[:EXAMPLES]
         return Finding(
             kind="sensitivity",
             topic=self.topic,
@@ -333,7 +338,7 @@ class _Tester:
             measure=f"of {counted(len(own.rows), 'text')} flip",
             texts=len(own.rows),
             importance=float(min(importance, 1)),
-            examples=[self.sample.edit_example(row, *flipped[row]) for row in shortest],
+            examples=[self.sample.edit_example(row, *flipped[row]) for row in shown],
             control_rate=float(control.flipped.mean()),
             control="when neutral words are swapped",
             rows=sorted(self.sample.rows.source_rows[list(flipped)].tolist()),
