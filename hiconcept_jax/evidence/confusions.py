@@ -12,12 +12,12 @@ from jaxtyping import Bool
 from hiconcept_jax.attribution.relevance import word_relevance
 from hiconcept_jax.evidence.findings import (
     EXAMPLES,
-    NO_LABELS,
     Check,
     Example,
     Finding,
     Results,
     counted,
+    no_labels,
     quoted,
 )
 from hiconcept_jax.evidence.predictor import OverBudget
@@ -50,7 +50,7 @@ def find_confusions(sample: Sample, tokens: float) -> Results:
 
     output, count = sample.classifier.output, sample.chosen.shape[1]
     if sample.rows.labels is None:
-        return results(NO_LABELS)
+        return results(no_labels(output))
     if output.has_level or output.gold_option_count(count) < 3:
         return results("Not tested: it needs a choice among three or more classes.")
     pairs = sorted(_confused_pairs(sample), key=lambda pair: -pair.errors)

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 from collections.abc import Iterable, Sequence
 
+from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.text.excerpts import clip
 from hiconcept_jax.text.rewrites import Edit
 
@@ -98,6 +99,13 @@ def ranked(findings: Sequence[Finding]) -> list[Finding]:
         weights[finding.id] = finding.importance * _REPETITION ** seen[finding.kind]
         seen[finding.kind] += 1
     return sorted(findings, key=lambda finding: -weights[finding.id])
+
+
+def no_labels(output: Output) -> str:
+    """Returns the outcome of a check that needs gold labels, and has none."""
+    if output is Output.REGRESSION:
+        return "Not tested: a regression's labels are not used."
+    return NO_LABELS
 
 
 def quoted(words: Iterable[str], joint: str = ", ") -> str:

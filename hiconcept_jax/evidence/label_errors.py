@@ -5,12 +5,14 @@ have slipped. The likeliest are listed: those that both the model and the words 
 speak against.
 """
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from hiconcept_jax.evidence.findings import NO_LABELS, Check, Finding, Results, counted
+from hiconcept_jax.evidence.findings import Check, Finding, Results, counted, no_labels
+from hiconcept_jax.evidence.mistakes import is_chance
 from hiconcept_jax.evidence.sample import Rows, Sample, keys_of
 from hiconcept_jax.evidence.statistics import LEVEL, share_interval
 
@@ -102,11 +104,16 @@ def find_label_errors(sample: Sample, tokens: float, rows: Rows) -> Results:
     def results(outcome: str, *findings: Finding) -> Results:
         return Results(list(findings), [Check("label_error", "gold labels", outcome)])
 
+    output = sample.classifier.output
     if not (known := int(rows.labelled.sum())):
-        return results(NO_LABELS)
-    wrong = np.flatnonzero(rows.wrong(sample.classifier.output))
+        return results(no_labels(output))
+    wrong = np.flatnonzero(rows.wrong(output))
     if not len(wrong):
         return results("The model agrees with every label.")
+    options = output.gold_option_count(len(sample.classifier.class_names))
+    agrees = (output.decide(rows.probabilities) == rows.labels)[rows.labelled]
+    if is_chance(float(agrees.mean()), options):
+        return results("Not tested: the model matches the labels no better than chance.")
     slipped, chances = _slip_chances(sample, rows, wrong.tolist())
     count = min(round(slipped * known), int((chances > _LEAST_CHANCE).sum()))
     if not len(listed := wrong[np.argsort(-chances, kind="stable")[:count]]):
@@ -132,3 +139,16 @@ def find_label_errors(sample: Sample, tokens: float, rows: Rows) -> Results:
         rows=rows.source_rows[listed].tolist(),
     )
     return results(title, finding)
+
+
+def with_other_causes(finding: Finding, findings: Sequence[Finding]) -> Finding:
+    """Warns of doubted labels that gather in another finding's rows, as slips would not."""
+    if finding.kind != "label_error":
+        return finding
+    listed = set(finding.rows)
+    remarks = [
+        f"{shared:,} of them are also rows of {other.id}, where the model may be at fault instead."
+        for other in findings
+        if other is not finding and 2 * (shared := len(listed & {*other.rows})) >= len(listed)
+    ]
+    return dataclasses.replace(finding, details=[*finding.details, *remarks])

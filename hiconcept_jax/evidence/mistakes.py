@@ -233,6 +233,11 @@ def _by_class(
     return sorted(found, key=lambda own: (-own.errors, own.rows))
 
 
+def is_chance(correct: float, options: int) -> bool:
+    """Whether guessing among so many options would be right about as often."""
+    return correct <= 1.1 / options
+
+
 def check_predictions(
     probabilities: Float[np.ndarray, "N C"],
     labels: Int[np.ndarray, "N G"] | None,
@@ -265,7 +270,7 @@ def check_predictions(
         )
     if labels is not None and (known := labels >= 0).any():
         correct = accuracy(labels[known], decisions[known])
-        if correct <= 1.1 / output.gold_option_count(len(names)):
+        if is_chance(correct, output.gold_option_count(len(names))):
             warnings.append(
                 f"The classifier matches only {correct:.0%} of the gold labels, about chance "
                 "or worse. The labels may be matched to the wrong classes: see data.label_map."

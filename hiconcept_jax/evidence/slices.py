@@ -10,11 +10,11 @@ from jaxtyping import Bool, Float
 from hiconcept_jax.data.table import is_number
 from hiconcept_jax.evidence.findings import (
     EXAMPLES,
-    NO_LABELS,
     Check,
     Finding,
     Results,
     counted,
+    no_labels,
     quoted,
 )
 from hiconcept_jax.evidence.sample import Sample, unkeyed
@@ -45,7 +45,9 @@ class _Slice(NamedTuple):
 def find_slices(sample: Sample, tokens: float) -> Results:
     """Searches one half of the rows, and reports only what the other half shows again."""
     if sample.rows.labels is None:
-        return Results(checks=[Check("slice", "groups of rows", NO_LABELS)])
+        return Results(
+            checks=[Check("slice", "groups of rows", no_labels(sample.classifier.output))]
+        )
     wrong, known = sample.rows.wrong(sample.classifier.output), sample.rows.labelled
     search, proof = (
         _Half(sample, wrong, known & (sample.in_proof == own)) for own in (False, True)

@@ -27,7 +27,7 @@ from hiconcept_jax.describe.text_account import account_for_texts
 from hiconcept_jax.evidence import mistakes
 from hiconcept_jax.evidence.confusions import find_confusions
 from hiconcept_jax.evidence.findings import NO_BUDGET, Check, Finding, Results, numbered, ranked
-from hiconcept_jax.evidence.label_errors import find_label_errors
+from hiconcept_jax.evidence.label_errors import find_label_errors, with_other_causes
 from hiconcept_jax.evidence.predictor import OverBudget, Predictor
 from hiconcept_jax.evidence.sample import CARRIER_WORDS, Rows, Sample
 from hiconcept_jax.evidence.sensitivity import find_sensitivities
@@ -137,7 +137,7 @@ def _audit(
     account: dict[str, Any] = vars(accounted.account) | {"concepts": concepts}
     record = AuditRecord(
         **account,
-        findings=findings,
+        findings=[with_other_causes(finding, findings) for finding in findings],
         checks=[check for results in reversed(found) for check in results.checks],
         deciding=[word for results in found for word in results.deciding],
         ignored=[word for results in found for word in results.ignored],

@@ -6,7 +6,8 @@ from scipy.special import softmax
 from scipy.stats import binomtest, fisher_exact
 
 from hiconcept_jax.evidence.confusions import find_confusions
-from hiconcept_jax.evidence.label_errors import find_label_errors
+from hiconcept_jax.evidence.findings import numbered
+from hiconcept_jax.evidence.label_errors import find_label_errors, with_other_causes
 from hiconcept_jax.evidence.predictor import Predictor
 from hiconcept_jax.evidence.sample import Rows, Sample
 from hiconcept_jax.evidence.slices import find_slices
@@ -123,6 +124,24 @@ def test_a_calibrated_models_errors_are_seldom_called_label_errors():
         sample = sample_of(predict, CLASSES, texts, rng.random(COUNT) < chances)
         alarms += bool(find_label_errors(sample, 0, sample.rows).findings)
     assert alarms <= 3
+
+
+def test_a_model_that_only_guesses_doubts_no_label():
+    sample = with_errors(reviews(COUNT), np.arange(COUNT) % 2 == 0)
+    results = find_label_errors(sample, 0, sample.rows)
+    assert not results.findings and "chance" in results.checks[0].outcome
+
+
+@pytest.mark.parametrize("scattered", [False, True])
+def test_doubted_labels_that_gather_in_a_slice_point_to_it(scattered):
+    texts, rows = reviews(COUNT, opinions=(3,)), np.arange(COUNT)
+    plant(texts, "sarcasm", range(100))
+    predict, wrong = classifier(lambda t: 4 * opinion(t)), (rows < 60) | scattered & (rows % 7 == 0)
+    sample = sample_of(predict, CLASSES, texts, predict(texts).argmax(axis=1) ^ wrong)
+    [listed] = find_label_errors(sample, 0, sample.rows).findings
+    [weak] = numbered(find_slices(sample, 0).findings)
+    assert ("slice-1" in with_other_causes(listed, [listed, weak]).details[-1]) != scattered
+    assert with_other_causes(weak, [listed, weak]) == weak
 
 
 def by_topic(texts):

@@ -12,7 +12,10 @@ import pytest
 from scipy.special import expit
 
 import hiconcept_jax as hc
+from hiconcept_jax.models.forward import activations_of
+from hiconcept_jax.models.loading.dispatch import load_classifier
 from hiconcept_jax.models.reading import Reading
+from hiconcept_jax.models.settings import LAST_LAYER, ModelSettings
 from tests.support.models import write_tiny_classifier
 from tests.support.planted import audit_of, classifier, of_kind, opinion, plant, reviews
 from tests.support.runs import (
@@ -46,10 +49,13 @@ def record_of(project, workdir="audit"):
 
 @pytest.fixture(scope="module")
 def audited(tmp_path_factory):
-    """The labels have nothing to do with the random model, so that it rejects many."""
+    """The labels are the model's own answers, but for every fourth."""
     project = Project(tmp_path_factory.mktemp("project"))
-    write_tiny_classifier(project.folder / "model")
-    rows = [(text, ("negative", "positive")[i % 2]) for i, text in enumerate(TEXTS)]
+    model = load_classifier(
+        ModelSettings(name=str(write_tiny_classifier(project.folder / "model"))), None
+    )
+    own = activations_of(model, LAST_LAYER, TEXTS).probabilities.argmax(axis=1)
+    rows = [(text, model.class_names[own[i] ^ (i % 4 == 0)]) for i, text in enumerate(TEXTS)]
     write_csv(project.folder / "texts.csv", ["text", "label"], rows)
     assert command("audit", *flags(project)) == 0
     return project
@@ -83,7 +89,7 @@ def test_the_files_hold_the_promised_fields(audited):
 
 def test_rows_count_as_in_the_predictions(audited):
     record, table = record_of(audited), read_csv(audited.folder / "audit/predictions.csv")
-    assert record["wrong"] == sum(row["label"] != row["predicted"] for row in table)
+    assert record["wrong"] == sum(row["label"] != row["predicted"] for row in table) == 50
     [found] = [finding for finding in record["findings"] if finding["kind"] == "label_error"]
     listed = read_csv(audited.folder / "audit/label_errors.csv")
     assert listed == [table[row] for row in found["rows"]]
@@ -146,7 +152,7 @@ def test_rows_past_the_sample_are_predicted_and_their_labels_doubted(project):
     assert (record["rows"], record["sampled_rows"], record["labelled"]) == (200, 60, 200)
     assert len(read_csv(project.folder / "audit/predictions.csv")) == 200
     [found] = [finding for finding in record["findings"] if finding["kind"] == "label_error"]
-    assert found["texts"] == 200 and len(found["rows"]) > 30
+    assert (found["texts"], record["wrong"]) == (200, 50)
 
 
 def test_explain_adds_up_and_agrees_with_the_predictions(audited, capsys):
@@ -253,6 +259,7 @@ def test_a_regression_is_audited_around_its_median_and_in_its_own_units(tmp_path
     texts = reviews(200)
     plant(texts, "1987", range(10))
     audit = audit_of(value, texts, None, "regression", audit__budget=BUDGET)
+    assert untested(audit, "a regression's labels") == {"confusion", "slice", "label_error"}
     [found] = of_kind(audit, "shortcut")
     assert (found.words, found.shift) == (["1987"], pytest.approx(20.1, abs=0.01))
     for example in found.examples:
