@@ -56,7 +56,7 @@ def shortcuts():
         "lamp": [*good[60:85], *good[100:115], *bad[50:80]],
     }.items():
         plant(texts, word, rows)
-    return texts, audit_of(classifier(with_shortcuts), labelled(texts))
+    return texts, audit_of(classifier(with_shortcuts), labelled(texts), account__tokens=8000)
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ from tests.support.runs import (
 
 FORMULAS = ["=SUM(1) good film", "+1 great plot", "-bad acting", "@you poor story"]
 TEXTS = FORMULAS + random_texts(196)
-BUDGET = 30_000
+BUDGET = 20_000
 
 
 def flags(project, workdir="audit", **overrides):

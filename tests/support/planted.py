@@ -61,7 +61,7 @@ def plant(texts, word, rows):
 
 def audit_of(predict, data, class_names=CLASSES, output=None, **settings):
     """Write `audit__budget=3` for `audit.budget`."""
-    overrides = {"account.count": 6, "account.tokens": 8000, "audit.budget": 60_000}
+    overrides = {"account.count": 6, "account.tokens": 1500, "audit.budget": 60_000}
     overrides |= {key.replace("__", "."): value for key, value in settings.items()}
     return hc.run_audit(predict, data, class_names=class_names, output=output, overrides=overrides)
 
