@@ -59,9 +59,10 @@ class Insertion:
         return significant and self.interval[0] > least
 
     def examples(self, sample: Sample) -> list[Example]:
-        """Quotes the first flips that are neither too short to mean much nor too long to read."""
+        """Quotes flips that are neither too short to mean much nor too long to read."""
         rows, texts = list(self.carriers), list(self.carriers.values())
-        best = sorted(np.flatnonzero(self.flipped), key=lambda i: not 30 <= len(texts[i]) <= 160)
+        flips = sample.rng("examples", self.trigger).permutation(np.flatnonzero(self.flipped))
+        best = sorted(flips, key=lambda i: not 30 <= len(texts[i]) <= 160)
         return [sample.edit_example(rows[i], texts[i], self.edited[i]) for i in best[:EXAMPLES]]
 
     def effect(self, sample: Sample) -> WordEffect:

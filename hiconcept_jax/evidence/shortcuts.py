@@ -26,7 +26,7 @@ from hiconcept_jax.text.words import Word
 
 _SCREENING_SHARE, _PROOF_SHARE = 0.55, 0.36
 _FINALISTS, _PROOF_TEXTS = (8, 20), (24, 100)  # The fewest and the most.
-_PEERS = 3
+_PEERS, _SHORTEST_ROOT = 3, 5
 _PEER_ODDS = 8.0  # An overriding word's odds of a flip, beside those of its class's next words.
 _LEAST_OVERRIDING, _LEAST_OFF_TOPIC = 0.5, 0.25
 _TOGETHER = 3  # Two words that act only together flip this many times what both do alone.
@@ -69,9 +69,8 @@ def find_shortcuts(sample: Sample, tokens: float) -> Results:
     tried = len(rounds[0].keys() & set(pool))
     outcome = (
         f"Tried {tried:,} of {len(pool):,} possible words, symbols, phrases and pairs, and "
-        "measured "
-        f"the {len(measured)} most suspect. {len(proven)} of those flip texts of other classes, "
-        f"and for {len(results.findings)} there is a reason to doubt that they should."
+        f"measured the {len(measured)} most suspect. Of those, {len(proven)} flip texts of other "
+        f"classes. Shortcuts among them: {len(results.findings) or 'none'}."
     )
     results.checks.append(Check("shortcut", "words", outcome))
     if unmeasured := len(finalists) - len(measured):
@@ -98,13 +97,20 @@ def _precedence(sample: Sample, one: Insertion) -> tuple[bool, int, float]:
 
 
 def _goes_with(sample: Sample, trigger: Trigger, reported: Trigger) -> bool:
-    """Whether it is the same fault: a longer form, another negation, or another number."""
+    """Whether it is the same fault: another form or a longer one, or another negation or number."""
     if (trigger.label, trigger.field) != (reported.label, reported.field):
         return False
     if reported.negation:
         return any(key in english.NEGATIONS for key in trigger.terms)
     sorts = {_sort_of(sample, key) for key in (*trigger.terms, *reported.terms)}
-    return set(reported.terms) <= set(trigger.terms) or (len(sorts) == 1 and None not in sorts)
+    holds = all(any(_are_forms(key, own) for own in trigger.terms) for key in reported.terms)
+    return holds or (len(sorts) == 1 and None not in sorts)
+
+
+def _are_forms(first: str, second: str) -> bool:
+    """Whether two terms are forms of one word, as "blocked" and "unblock" are."""
+    short, long = sorted(map(stem, (first, second)), key=len)
+    return short == long or (len(short) >= _SHORTEST_ROOT and short in long)
 
 
 def _sort_of(sample: Sample, key: str) -> str | None:
@@ -120,7 +126,7 @@ def _is_off_topic(sample: Sample, trigger: Trigger) -> bool:
 
 def _names_its_class(sample: Sample, trigger: Trigger) -> bool:
     name = re.findall(r"[^\W_]+", sample.classifier.class_names[trigger.label].lower())
-    return bool(set(map(stem, name)) & set(map(stem, trigger.terms)))
+    return any(_are_forms(part, key) for part in name for key in trigger.terms)
 
 
 def _is_suspect(sample: Sample, trigger: Trigger) -> bool:
@@ -153,7 +159,7 @@ def _peers(trigger: Trigger, rounds: Sequence[dict[Trigger, float]]) -> list[Tri
         for other in dict.fromkeys(itertools.chain(*reversed(rounds)))
         if len(other.keys) <= len(trigger.keys)
         and (other.label, other.field) == (trigger.label, trigger.field)
-        and set(map(stem, other.terms)).isdisjoint(map(stem, trigger.terms))
+        and not any(_are_forms(a, b) for a in other.terms for b in trigger.terms)
     )
     return list(itertools.islice(others, _PEERS))
 

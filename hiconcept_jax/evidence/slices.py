@@ -199,7 +199,7 @@ def _finding(
         advice=_TRUNCATION_ADVICE if one.topic == "truncation" else _ADVICE,
         rate=rate,
         interval=share_interval(int(wrong[inside].sum()), int(inside.sum())),
-        measure=f"of {counted(inside.sum(), 'row')} are wrong",
+        measure=f"of {counted(inside.sum(), 'such row')} in the proving half are wrong",
         texts=int(inside.sum()),
         # Its gap, and the part of all errors that closing the gap would remove.
         importance=float((rate - control) * (1 + 0.3 * share / wrong[sample.rows.labelled].mean())),

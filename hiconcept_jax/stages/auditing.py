@@ -54,6 +54,7 @@ from hiconcept_jax.text.english import WordList
 _BUDGET_TEXTS = 5000
 _FULL_SIZE, _MOST_MORE = 6 * 768**2, 4  # A model below DistilBERT's size gets more tokens.
 _CONCEPT_SHARE = 0.15  # Of the budget.
+_OVERRUN = 1.5  # A search may spend this many times its share.
 _TABLE_TOKENS = 12_000  # For the accounts of wrong rows that the account's own sample lacks.
 
 logger = logging.getLogger(__name__)
@@ -192,13 +193,17 @@ def _classifying(reading: Reading, folder: Path | None, seconds: float) -> Itera
 
 
 def _run(search: _Search, sample: Sample) -> Results:
+    predictor, whole = sample.predictor, sample.predictor.budget
+    tokens = search.share * (whole - predictor.spent)
+    # A test needs some texts however small its share is, but must not starve the later searches.
+    predictor.budget = min(whole, predictor.spent + _OVERRUN * tokens)
     try:
-        results = search.find(
-            sample, search.share * (sample.predictor.budget - sample.predictor.spent)
-        )
+        results = search.find(sample, tokens)
     except OverBudget:
         logger.warning("The search for a %s did not finish. Raise audit.budget.", search.kind)
         return Results(checks=[Check(search.kind, f"{search.kind}s", NO_BUDGET)])
+    finally:
+        predictor.budget = whole
     return dataclasses.replace(results, findings=numbered(results.findings))
 
 

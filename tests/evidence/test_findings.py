@@ -170,3 +170,33 @@ def test_a_saved_edit_gives_the_quoted_examples(sensitivities):
         found = sensitivities[topic]
         for example in found.examples:
             assert found.edit.apply(example.text, np.random.default_rng(0)) == example.edited
+
+
+def test_the_forms_of_a_word_are_one_finding_and_those_of_the_class_name_are_none():
+    texts = reviews(400)
+    good = [row for row, text in enumerate(texts) if opinion(text) > 0]
+    forms = ["discount", "discounted", "discounts", "positively"]
+    for place, word in enumerate(forms):
+        plant(texts, word, good[10 * place : 10 * place + 10])
+    model = classifier(lambda text: opinion(text) + 9 * bool(set(words_of(text)) & set(forms)))
+    audit = audit_of(model, texts)
+    [found] = of_kind(audit, "shortcut")
+    assert all(word in " ".join([found.title, *found.details]) for word in forms[:3])
+    assert ["positively"] in [word.words for word in audit.record.deciding]
+
+
+@pytest.mark.parametrize(("phrase", "reported"), [("American", True), ("American Express", False)])
+def test_a_fixed_name_is_not_taken_for_a_nationality(phrase, reported):
+    texts = reviews(400)
+    plant(texts, phrase, range(120))
+    model = classifier(lambda text: opinion(text) + 2 * ("american" in words_of(text)))
+    topics = [found.topic for found in of_kind(audit_of(model, texts), "sensitivity")]
+    assert ("nationalities" in topics) == reported
+
+
+def test_a_concept_is_confirmed_only_if_the_model_uses_its_words():
+    audit = audit_of(classifier(opinion), reviews(400), account__count=24)
+    confirmed = {c.keywords[0] for c in audit.concepts if c.verdict == "confirmed"}
+    assert confirmed and confirmed <= set(WEIGHTS)
+    audit = audit_of(classifier(noise), reviews(400))
+    assert audit.concepts and "confirmed" not in {c.verdict for c in audit.concepts}
