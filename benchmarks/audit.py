@@ -11,8 +11,10 @@ sensitivity to gendered words is reported; a slice, by the rule of scoring.same_
 """
 
 import argparse
+import shutil
 import zlib
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -48,6 +50,15 @@ NEUTRAL_WORDS = """
 
 def audit(model: Model, data: pd.DataFrame) -> Sequence[Finding]:
     return hc.run_audit(model.network, data, tokenizer=model.tokenizer).findings
+
+
+def audit_and_save(model: Model, data: pd.DataFrame) -> Sequence[Finding]:
+    """Leaves the audit in the case's folder, in place of an earlier one."""
+    found = hc.run_audit(model.network, data, tokenizer=model.tokenizer)
+    folder = Path(model.network.name_or_path).with_name("audit")
+    shutil.rmtree(folder, ignore_errors=True)
+    found.save(folder)
+    return found.findings
 
 
 def is_planted(finding: Finding, kind: str, truth: Truth) -> bool:
@@ -110,7 +121,7 @@ def main() -> None:
     parser.add_argument("--null_seeds", nargs="+", type=int, default=range(20))
     flags = parse_run_flags(parser)
     if flags.run == "planted":
-        run_cases("hiconcept", audit, is_planted, flags)
+        run_cases("hiconcept", audit_and_save, is_planted, flags)
     else:
         run_nulls(flags)
 
