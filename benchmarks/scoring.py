@@ -38,8 +38,8 @@ def read_case(folder: Path) -> tuple[Model, pd.DataFrame]:
 
 
 def timed(run: Callable[..., Sequence[Finding]], *inputs: object) -> tuple[list[Finding], float]:
-    start = time.perf_counter()
-    return list(run(*inputs)), time.perf_counter() - start
+    start = time.process_time()
+    return list(run(*inputs)), time.process_time() - start
 
 
 def log(result: dict[str, object], findings: Sequence[Finding], path: Path) -> None:
@@ -82,7 +82,7 @@ def summarize(results: Iterable[dict[str, object]]) -> None:
 
 
 def run_cases(name: str, tool: Tool, rule: Rule, flags: argparse.Namespace) -> None:
-    """Runs a tool on the chosen cases. The time leaves out loading the model and the rows."""
+    """Runs a tool on the chosen cases. The time is CPU time, without loading the inputs."""
     results = []
     for kind in flags.kinds:
         for seed in flags.seeds:

@@ -270,7 +270,7 @@ def _in_the_data(sample: Sample, trigger: Trigger) -> str:
         return f"{sentence}: the model goes further than the labels."
     if known.sum() < _FEWEST_TO_AGREE or abs(predicted.mean() - gold.mean()) > 0.1:
         return f"{sentence}."
-    return f"{sentence}. So the labels agree, and accuracy on these rows can't show the fault."
+    return f"{sentence}. So the labels agree, and accuracy on these rows can't show a fault."
 
 
 def _finding(
