@@ -1,6 +1,6 @@
 """Times a whole audit from an empty cache, beside transformers' prediction of the same rows.
 
-    python benchmarks/audit_cost.py --data=texts.csv [--model=HUB_ID_OR_FOLDER]
+    python benchmarks/audit_cost.py --data=texts.csv [--model=HUB_ID_OR_FOLDER] [--workdir=NEW]
 
 The CSV has a `text` column. The audit is timed from the start of its process. The peer's time
 leaves out imports and loading: it only tokenizes and predicts, in length-sorted batches.
@@ -35,7 +35,7 @@ def peer_seconds(name: str, data: str) -> float:
     return time.monotonic() - began
 
 
-def audit(name: str, data: str) -> tuple[float, watched.Usage]:
+def audit(name: str, data: str, workdir: str | None) -> tuple[float, watched.Usage]:
     """Returns the seconds until the table of concepts is printed, and what the whole job used."""
     environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
     began, shown = time.monotonic(), list[float]()
@@ -52,7 +52,7 @@ def audit(name: str, data: str) -> tuple[float, watched.Usage]:
         watcher.start()
         usage = watched.run(
             *(sys.executable, "-m", "hiconcept_jax.audit", f"--model={name}", f"--data={data}"),
-            *(f"--config.cache_dir={folder}/cache", f"--workdir={folder}/run"),
+            *(f"--config.cache_dir={folder}/cache", f"--workdir={workdir or folder + '/run'}"),
             env=environment,
             stdout=writing,
         )
@@ -67,9 +67,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True)
     parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--workdir", help="a new folder in which to keep the audit")
     flags = parser.parse_args()
     peer = peer_seconds(flags.model, flags.data)
-    concepts, usage = audit(flags.model, flags.data)
+    concepts, usage = audit(flags.model, flags.data, flags.workdir)
     print(
         f"transformers {peer:.1f} s; concepts {concepts:.0f} s ({concepts / peer:.1f}x); "
         f"whole audit {usage.seconds:.0f} s ({usage.seconds / peer:.1f}x), {usage.gigabytes:.2f} GB"
