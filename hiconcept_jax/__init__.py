@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from hiconcept_jax.runs.config_files import preset
     from hiconcept_jax.runs.settings import default_config
     from hiconcept_jax.stages.audit_library import load_audit, run_audit
+    from hiconcept_jax.stages.checking import run_checks
+    from hiconcept_jax.stages.concept_examples import run_tcav
     from hiconcept_jax.stages.library import load_explainer, load_run, run_concepts
 
 __all__ = [
@@ -19,6 +21,7 @@ __all__ = [
     "LinearHead",
     "UserError",
     "default_config",
+    "edits",
     "fit",
     "load_audit",
     "load_explainer",
@@ -29,7 +32,9 @@ __all__ = [
     "preset",
     "removal_effects",
     "run_audit",
+    "run_checks",
     "run_concepts",
+    "run_tcav",
     "score",
 ]
 
@@ -46,10 +51,17 @@ _HOMES = {
     "preset": "runs.config_files",
     "removal_effects": "api",
     "run_audit": "stages.audit_library",
+    "run_checks": "stages.checking",
+    "run_tcav": "stages.concept_examples",
     "run_concepts": "stages.library",
     "score": "api",
 }
-_MODULES = {"losses": "core.losses", "metrics": "core.metrics", "phrases": "phrases"}
+_MODULES = {
+    "edits": "edits",
+    "losses": "core.losses",
+    "metrics": "core.metrics",
+    "phrases": "phrases",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,6 @@
 """Says what a classifier relies on, what is wrong with it, and what to do next."""
 
+import shlex
 import sys
 
 from hiconcept_jax.cli.command import CONFIG_HELP, SOURCE_FLAGS, Call, Command
@@ -13,6 +14,7 @@ def _audit(call: Call) -> None:
     It needs no labels. With them, it also finds confusions, weak slices and label errors."""
     start_jax(settings := call.settings())
     require(settings.data.source, "Set --data (data.source) to a file of texts or a Hub data set.")
+    from hiconcept_jax.core.outputs import Output
     from hiconcept_jax.report import audit_terminal, terminal
     from hiconcept_jax.runs.directory import PAGE, default_workdir
     from hiconcept_jax.stages.auditing import Listener, audit, open_audit
@@ -26,7 +28,11 @@ def _audit(call: Call) -> None:
         else default_workdir("audit", workload.settled(settings), workload.fingerprint)
     )
     listener = Listener(terminal.print_account, audit_terminal.print_found)
-    audit_terminal.print_audit(audit(settings, workload, folder, listener).record)
+    audit_terminal.print_audit(record := audit(settings, workload, folder, listener).record)
+    mendable = [found.id for found in record.findings if found.edit]
+    if mendable and workload.classifier.output is not Output.REGRESSION:
+        flags = f"--workdir={shlex.quote(str(folder))} --findings={mendable[0]} --out=repaired"
+        print(f"To train a shortcut or a sensitivity away: hiconcept repair {flags}")
     print(f"Saved in {folder}. Open {folder / PAGE}")
 
 

@@ -5,7 +5,19 @@ import sys
 
 from hiconcept_jax.core.errors import unknown_choice
 
-COMMANDS = ("audit", "train", "extract", "finetune", "compare", "explain", "verify", "study")
+COMMANDS = (
+    "audit",
+    "check",
+    "repair",
+    "tcav",
+    "train",
+    "extract",
+    "finetune",
+    "compare",
+    "explain",
+    "verify",
+    "study",
+)
 
 
 def main() -> int:

@@ -59,16 +59,21 @@ class Call(NamedTuple):
 
 
 class Command:
-    """A function of a `Call`, run as a command. Its docstring and flags make the help."""
+    """A function of a `Call`, run as a command. Its docstring and flags make the help.
+
+    The function may return an exit status. `lists` are options that can be repeated.
+    """
 
     def __init__(
         self,
-        run: Callable[[Call], None],
+        run: Callable[[Call], int | None],
         options: dict[str, str],
         switches: dict[str, str] | None = None,
+        lists: dict[str, str] | None = None,
     ) -> None:
         self._run, self._options, self._switches = run, options, switches or {}
-        self.flag_names = (*self._options, *self._switches)
+        self._lists = lists or {}
+        self.flag_names = (*self._options, *self._lists, *self._switches)
 
     def __call__(self, arguments: Sequence[str] | None = None) -> int:
         arguments = sys.argv[1:] if arguments is None else arguments
@@ -79,7 +84,7 @@ class Command:
         keep_freed_memory()
         try:
             with termination.handled():
-                self._run(self.parse(arguments))
+                return self._run(self.parse(arguments)) or 0
         except termination.Terminated:
             return _fail("Stopped by SIGTERM. Run the same command again to resume.", 143)
         except UserError as error:
@@ -99,6 +104,8 @@ class Command:
         values.set_gnu_getopt()
         for name, text in self._options.items():
             flags.DEFINE_string(name, None, text, flag_values=values)
+        for name, text in self._lists.items():
+            flags.DEFINE_multi_string(name, [], text, flag_values=values)
         for name, text in self._switches.items():
             flags.DEFINE_bool(name, False, text, flag_values=values)
         overrides, others = {}, [""]
@@ -125,7 +132,7 @@ class Command:
         return Call(values, overrides)
 
     def _help(self) -> str:
-        described = {f"--{name}=…": text for name, text in self._options.items()}
+        described = {f"--{name}=…": text for name, text in (self._options | self._lists).items()}
         described |= {f"--{name}": text for name, text in self._switches.items()}
         footer = []
         if "config" in self._options:

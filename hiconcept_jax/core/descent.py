@@ -93,13 +93,15 @@ class Optimizer:
     final_share: float = 1.0
     clip_norm: float = 0.0  # 0: no clipping.
 
-    def build(self) -> optax.GradientTransformation:
+    def schedule(self) -> optax.Schedule:
         peak, warmup = self.learning_rate, self.warmup_steps
         rise = optax.linear_schedule(peak / (warmup + 1), peak, warmup)
         fall = optax.linear_schedule(peak, peak * self.final_share, self.steps - warmup)
+        return optax.join_schedules([rise, fall], [warmup]) if warmup else fall
+
+    def build(self) -> optax.GradientTransformation:
         clip = optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity()
-        schedule = optax.join_schedules([rise, fall], [warmup]) if warmup else fall
-        return optax.chain(clip, optax.adam(schedule))
+        return optax.chain(clip, optax.adam(self.schedule()))
 
 
 class State(NamedTuple):

@@ -71,13 +71,20 @@ def erased_probabilities(
 
     No decoder takes part, so no decoder can fake this effect.
     """
-    centred = batch.values - concepts.mean
+    return probabilities_without(unit(concepts.directions), concepts.mean, head, batch)
+
+
+def probabilities_without(
+    directions: Float[Array, "K D"], centre: Float[Array, " D"], head: Head, batch: Activations
+) -> Float[Array, "K B C"]:
+    """Moves every position to `centre`'s level along each unit direction, in turn."""
+    centred = batch.values - centre
 
     def logits(direction: Float[Array, " D"]) -> Float[Array, "B L"]:
         return head(batch.values - (centred @ direction)[..., None] * direction, batch.mask)
 
     chunk = _CHUNK_ELEMENTS // batch.values.size
-    return head.output.probabilities(map_in_chunks(logits, unit(concepts.directions), chunk))
+    return head.output.probabilities(map_in_chunks(logits, directions, chunk))
 
 
 def removal_masks(count: int) -> Float[Array, "K+1 1 K"]:

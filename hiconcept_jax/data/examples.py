@@ -89,6 +89,19 @@ def shuffle_and_split(
     return Dealt(usable, usable[places], splits[ranks[places]])
 
 
+def every_row(texts: Sequence[str], settings: DataSettings) -> Dealt:
+    """Takes the rows that have a text as test rows, in their order, however few they are."""
+    usable = np.flatnonzero([bool(text) for text in texts])
+    require(len(usable), "Every text is empty. Check data.text_column.")
+    if len(usable) < len(texts):
+        logger.warning("Skipped %d rows with an empty text.", len(texts) - len(usable))
+    rows = usable
+    if 0 < settings.max_rows < len(usable):  # A file is often sorted by its label.
+        drawn = np.random.RandomState(settings.split_seed % 2**32).permutation(usable)
+        rows = np.sort(drawn[: settings.max_rows])
+    return Dealt(usable, rows, np.full(len(rows), SPLITS.index("test"), np.int32))
+
+
 def _in_one_split(
     given: Int[np.ndarray, " U"], ranks: Int[np.ndarray, " U"]
 ) -> Bool[np.ndarray, " U"]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,7 +12,7 @@ from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.data import columns
 from hiconcept_jax.data.columns import text_column
-from hiconcept_jax.data.examples import UNLABELLED, Examples, shuffle_and_split
+from hiconcept_jax.data.examples import UNLABELLED, Examples, every_row, shuffle_and_split
 from hiconcept_jax.data.given_splits import given_splits
 from hiconcept_jax.data.labels import read_labels, require_several_classes
 from hiconcept_jax.data.readers.decoding import unify_line_endings
@@ -30,11 +30,16 @@ logger = logging.getLogger(__name__)
 
 
 def load_examples(
-    settings: DataSettings, class_names: Sequence[str], output: Output, data: Any = None
+    settings: DataSettings,
+    class_names: Sequence[str],
+    output: Output,
+    data: Any = None,
+    split: bool = True,
 ) -> Examples:
     """Reads `data`, such as a DataFrame, or else the source that the settings name.
 
     With no `class_names`, as before a classifier is trained, the classes come from the data.
+    Without `split`, every row is a test row.
     """
     if data is not None:
         table = read_object(data, settings)
@@ -43,17 +48,25 @@ def load_examples(
         require(settings.source, "Set data.source to a file or to the id of a data set on the Hub.")
         from_hub = is_hub_id(settings.source)
         table = read_hub(settings) if from_hub else read_table(settings.source, settings)
-    return table_examples(table, settings, class_names, output)
+    return table_examples(table, settings, class_names, output, split)
 
 
 def table_examples(
-    table: Table, settings: DataSettings, class_names: Sequence[str], output: Output
+    table: Table,
+    settings: DataSettings,
+    class_names: Sequence[str],
+    output: Output,
+    split: bool = True,
 ) -> Examples:
     settings = columns.with_usual_pair(table, settings)
     text_index = columns.text_column(table, settings)
     texts = table_texts(table, text_index, settings.pair_column)
 
-    usable, rows, splits = shuffle_and_split(texts, settings, given_splits(table, settings))
+    usable, rows, splits = (
+        shuffle_and_split(texts, settings, given_splits(table, settings))
+        if split
+        else every_row(texts, settings)
+    )
 
     # Labels are matched over all usable rows, so that max_rows can't change what they mean.
     kept = [select(column, usable) for column in table.columns]
@@ -63,7 +76,8 @@ def table_examples(
     require(class_names, f"Training needs labels. Set data.label_column for {table.origin}.")
     if labels is not None:
         labels = labels[np.searchsorted(usable, rows)]
-        require_several_classes(labels)
+        if split:
+            require_several_classes(labels)
         if unlabelled := int((labels == UNLABELLED).all(axis=1).sum()):
             logger.warning("%d of %d rows have no label.", unlabelled, len(labels))
         labels = labels if unlabelled < len(labels) else None
@@ -170,26 +184,40 @@ _ORIGINAL, _EDITED = (
 _GROUP = ("pair id", "batch id", "original id")
 
 
-def read_pairs(path: str | Path, settings: DataSettings = DataSettings()) -> list[tuple[str, str]]:  # noqa: B008
-    """Returns the (original, edited) texts of a file, whose layout `settings` may settle.
+def read_pairs(
+    path: str | Path,
+    settings: DataSettings = DataSettings(),  # noqa: B008
+    fewest: int = 3,
+) -> list[tuple[str, str]]:
+    """Returns the (original, edited) texts of a file, whose layout `settings` may settle."""
+    return table_pairs(read_table(path, settings), settings, fewest)
 
-    The file has a row for each pair, or a row for each text with an id that joins edits to their
-    original. Only the second kind has a `text_column` and a `pair_column`.
+
+def table_pairs(table: Table, settings: DataSettings, fewest: int) -> list[tuple[str, str]]:
+    """The table has a row for each pair, or a row for each text with an id that joins edits to
+    their original. For sentence pairs, a column such as "edited premise" stands beside "premise".
     """
-    table = read_table(path, settings)
-    columns = {fold(name): index for index, name in enumerate(table.names)}
+    places = {fold(name): index for index, name in enumerate(table.names)}
+    settings = columns.with_usual_pair(table, settings)
 
-    def find(names: tuple[str, ...]) -> int | None:
-        return next((columns[name] for name in names if name in columns), None)
+    def find(names: Iterable[str]) -> int | None:
+        return next((places[name] for name in names if name in places), None)
 
     original, edited, group = find(_ORIGINAL), find(_EDITED), find(_GROUP)
+    fields = [fold(name) for name in (settings.text_column, settings.pair_column)]
     if original is not None and edited is not None:
         pairs = list(zip(table_texts(table, original), table_texts(table, edited), strict=True))
+    elif all(name in places for name in fields) and any(
+        f"edited {name}" in places for name in fields
+    ):
+        first, second = (places.get(f"edited {name}", places[name]) for name in fields)
+        originals = table_texts(table, places[fields[0]], settings.pair_column)
+        pairs = list(zip(originals, table_texts(table, first, table.names[second]), strict=True))
     else:
         require(
             group is not None,
-            f"{path} needs the columns original and edited, or a text column and a pair_id that "
-            f"joins each original to the edits after it. It has: {', '.join(table.names)}.",
+            f"{table.origin} needs the columns original and edited, or a text column and a pair_id "
+            f"that joins each original to the edits after it. It has: {', '.join(table.names)}.",
         )
         firsts: dict[str, str] = {}
         texts = table_texts(table, text_column(table, settings), settings.pair_column)
@@ -197,9 +225,18 @@ def read_pairs(path: str | Path, settings: DataSettings = DataSettings()) -> lis
         pairs = [
             (firsts.setdefault(str(key), text), text) for key, text in keyed if not is_blank(key)
         ]
-    pairs = [(before, after) for before, after in pairs if before and after and before != after]
-    require(len(pairs) >= 3, f"{path} holds {len(pairs)} pairs of different texts. Give 3 or more.")
-    return pairs
+    return different_pairs(pairs, table.origin, fewest)
+
+
+def different_pairs(
+    pairs: Iterable[tuple[str, str]], origin: str, fewest: int
+) -> list[tuple[str, str]]:
+    kept = [(before, after) for before, after in pairs if before and after and before != after]
+    require(
+        len(kept) >= fewest,
+        f"{origin} holds {len(kept)} pairs of different texts. Give {fewest} or more.",
+    )
+    return kept
 
 
 def read_word_lists(path: str) -> list[WordList]:

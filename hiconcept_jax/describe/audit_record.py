@@ -1,7 +1,6 @@
 """All that an audit says, as records."""
 
 import dataclasses
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,10 +12,7 @@ from hiconcept_jax.evidence.mistakes import Confusion
 from hiconcept_jax.evidence.sample import keyed
 from hiconcept_jax.evidence.statistics import Effect
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
-from hiconcept_jax.text.rewrites import Edit
 from hiconcept_jax.text.words import Word
-
-_ALLOWED_LEAD = 0.05  # A test passes while its flips exceed its control's by no more than this.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,38 +43,6 @@ class AuditRecord(Account):
     budget: int
     spent: int
     warnings: list[str]
-
-
-@dataclasses.dataclass(frozen=True)
-class EditTest:
-    """Expects that `edit` changes no prediction, in texts that `prepare` has changed first."""
-
-    name: str
-    finding: str
-    prepare: tuple[Edit, ...]
-    edit: Edit
-    max_rate: float
-
-
-@dataclasses.dataclass(frozen=True)
-class EditTests:
-    """What `tests.json` holds."""
-
-    tests: list[EditTest]
-
-
-def tests_of(findings: Sequence[Finding]) -> EditTests:
-    return EditTests(
-        [
-            EditTest(
-                f"{found.topic}: {', '.join(found.words) or found.edit.kind}",
-                *(found.id, found.prepare, found.edit),
-                round((found.control_rate or 0) + _ALLOWED_LEAD, 3),
-            )
-            for found in findings
-            if found.edit
-        ]
-    )
 
 
 @dataclasses.dataclass(frozen=True)

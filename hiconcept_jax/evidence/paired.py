@@ -2,16 +2,17 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from hiconcept_jax.evidence.sample import Sample
-from hiconcept_jax.text.edits import replace_words
+from hiconcept_jax.evidence.predictor import Predictor
+from hiconcept_jax.evidence.sample import Sample, keyed_words, unkeyed
+from hiconcept_jax.text.edits import find_phrases, replace_words
 from hiconcept_jax.text.rewrites import Edit
-from hiconcept_jax.text.words import split_words, term
+from hiconcept_jax.text.words import Word, split_words, term
 
 _MOST_SWAPPED = 3  # Words of one text, in a control.
 
@@ -48,19 +49,45 @@ class Change:
 
 def run_pairs(sample: Sample, carriers: dict[int, str], *changes: Versions) -> list[Pairs]:
     """Returns the pairs of each change. The carriers are texts by their rows."""
-    predictor, found = sample.predictor, []
+    predictor = sample.predictor
     versions = [
         [change(text, sample.rng(row)) for row, text in carriers.items()] for change in changes
     ]
     predictor([text for pairs in versions for pair in pairs for text in pair])
-    for pairs in versions:
-        first, second = ([pair[side] for pair in pairs] for side in (0, 1))
-        before, after = predictor(first), predictor(second)
-        shifts = predictor.log_odds(after) - predictor.log_odds(before)
-        gained = predictor.chosen(after) & ~predictor.chosen(before)
-        flipped = predictor.flips(before, after)
-        found.append(Pairs(list(carriers), first, second, shifts, flipped, gained))
-    return found
+    return [compared(predictor, list(carriers), pairs) for pairs in versions]
+
+
+def compared(predictor: Predictor, rows: list[int], pairs: Sequence[tuple[str, str]]) -> Pairs:
+    first, second = ([pair[side] for pair in pairs] for side in (0, 1))
+    before, after = predictor(first), predictor(second)
+    shifts = predictor.log_odds(after) - predictor.log_odds(before)
+    gained = predictor.chosen(after) & ~predictor.chosen(before)
+    return Pairs(rows, first, second, shifts, predictor.flips(before, after), gained)
+
+
+def control_of(sample: Sample, change: Change) -> Versions:
+    """Returns the same kind of change, made with other words of like frequency and length."""
+    edit = change.edit
+
+    def other_words(text: str, rng: np.random.Generator) -> tuple[str, str]:
+        # The words come from a generator of their own, so that they go to the same places.
+        own = sample.rng("controls", text)
+        words = tuple(sample.lexicon.matched_phrase(w, edit.words, own) for w in edit.words)
+        return Change(change.prepare, dataclasses.replace(edit, words=words))(text, rng)
+
+    def other_places(text: str, rng: np.random.Generator) -> tuple[str, str]:
+        first, _ = change(text, rng)
+        words = _in_field(first, edit.field)
+        gone = [w for own in find_phrases(first, edit.words) for w in own if w in words]
+        free = [word for word in words if term(word) and word not in gone]
+        return first, replace_words(first, sample.lexicon.matched_places(gone, free, rng))
+
+    kinds = {"insert": other_words, "append": other_words, "delete": other_places}
+    return kinds.get(edit.kind) or neutral_swap(sample, change)
+
+
+def _in_field(text: str, field: int | None) -> list[Word]:
+    return [word for word, key in keyed_words(text) if field in (None, unkeyed(key)[1])]
 
 
 def neutral_swap(sample: Sample, change: Change) -> Versions:
@@ -74,7 +101,9 @@ def neutral_swap(sample: Sample, change: Change) -> Versions:
         if len(old) != len(new) or change.edit.kind in ("upper", "lower"):
             changed = [(word, word) for word in old if term(word)][:1]
         changed = changed[:_MOST_SWAPPED]
-        free = [w for w in old if term(w) and w not in [a for a, _ in changed]]
+        free = [
+            w for w in _in_field(first, change.edit.field) if term(w) and w not in dict(changed)
+        ]
         free = [w for w in free if term(w) in sample.neutral_terms] or free
         places = sample.lexicon.matched_places([a for a, _ in changed], free, rng)
         others = [

@@ -183,6 +183,14 @@ def share_interval(count: int, total: int) -> tuple[float, float]:
     return float(low), float(high)
 
 
+def mean_interval(values: Float[np.ndarray, " N"]) -> tuple[float, float]:
+    """Returns Student's 95% interval for a mean. A single value is its own interval."""
+    from scipy.stats import sem, t
+
+    half = t.ppf(0.975, len(values) - 1) * sem(values) if len(values) > 1 else 0.0
+    return float(values.mean() - half), float(values.mean() + half)
+
+
 def more_often(own: Bool[np.ndarray, " N"], control: Bool[np.ndarray, " N"]) -> float:
     """Returns the p-value that `own` is true more often in the same texts: McNemar's exact test."""
     from scipy.stats import binom

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.evidence.lexicon import Lexicon
 from hiconcept_jax.evidence.predictor import Predictor, movement
 from hiconcept_jax.evidence.statistics import Pushes
-from hiconcept_jax.text.edits import first_words, insert_phrase, join_words, replace_words
+from hiconcept_jax.text.edits import find_phrases, first_words, insert_phrase, replace_words
 from hiconcept_jax.text.words import Word, split_words, term, terms
 
 _CARRIER_WORDS = 10  # In a long text that is sure of its class, no single word shows.
@@ -30,28 +30,10 @@ class WordSet:
 
     @classmethod
     def of_phrases(cls, phrases: Sequence[str], texts: Sequence[str]) -> "WordSet":
-        def keys(words: Sequence[Word]) -> list[str]:
-            return [term(word) or word.text for word in words]  # Punctuation counts too.
-
-        wanted = [join_words(keys(split_words(phrase))) for phrase in phrases]
-        places = []
-        for text in texts:
-            words = split_words(text)
-            seen = keys(words)
-            inside = {i for phrase in wanted for i in _places_of(phrase, seen)}
-            places.append([words[i] for i in sorted(inside)])
-        return cls(places, phrases)
-
-
-def _places_of(phrase: str, words: Sequence[str]) -> Iterator[int]:
-    """Yields the indexes of the words that spell the phrase, however it splits by itself."""
-    for start, first in enumerate(words):
-        end, joined = start + 1, first
-        while joined != phrase and phrase.startswith(joined) and end < len(words):
-            end += 1
-            joined = join_words(words[start:end])
-        if joined == phrase:
-            yield from range(start, end)
+        found = (find_phrases(text, phrases) for text in texts)
+        return cls(
+            [sorted({*itertools.chain(*own)}, key=lambda w: w.start) for own in found], phrases
+        )
 
 
 class Changes(NamedTuple):

@@ -17,6 +17,8 @@ from hiconcept_jax.storage.store import WHOLE_TEXT, Shard, activation_set, by_ro
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.text.words import overlaps, split_words, term
 
+_TOKENIZED_AT_ONCE = 4096
+
 
 class ReadText(NamedTuple):
     text: str
@@ -91,12 +93,7 @@ class Reading:
 
     def texts_as_read(self) -> list[str]:
         """Returns the texts without what truncation cut off."""
-        texts = list(self.texts)
-        if cut := np.flatnonzero(self.truncated).tolist():
-            inputs = self.classifier.prepare([texts[place] for place in cut])
-            for row, place in enumerate(cut):
-                texts[place] = read_part(texts[place], inputs.offsets(row)).text
-        return texts
+        return _cut(self.classifier, self.texts, self.truncated)
 
     def tokens_as_read(self) -> list[ReadText]:
         """Returns those texts with their tokens' spans. It needs a token-level split."""
@@ -104,6 +101,27 @@ class Reading:
             read_part(text, offsets) if cut else ReadText(text, offsets)
             for text, offsets, cut in zip(self.texts, self.offsets(), self.truncated, strict=True)
         ]
+
+
+def as_read(
+    classifier: Classifier, texts: Sequence[str]
+) -> tuple[list[str], Bool[np.ndarray, " N"]]:
+    """Returns the texts without what truncation would cut off, and which of them it would cut."""
+    starts = range(0, len(texts), _TOKENIZED_AT_ONCE)
+    parts = (select(texts, np.arange(len(texts))[i : i + _TOKENIZED_AT_ONCE]) for i in starts)
+    truncated = np.concatenate([classifier.prepare(part).truncated for part in parts])
+    return _cut(classifier, texts, truncated), truncated
+
+
+def _cut(
+    classifier: Classifier, whole: Sequence[str], truncated: Bool[np.ndarray, " N"]
+) -> list[str]:
+    texts = list(whole)
+    if cut := np.flatnonzero(truncated).tolist():
+        inputs = classifier.prepare([texts[place] for place in cut])
+        for row, place in enumerate(cut):
+            texts[place] = read_part(texts[place], inputs.offsets(row)).text
+    return texts
 
 
 def read_part(text: str, offsets: Int[np.ndarray, "P 2"]) -> ReadText:

@@ -1,13 +1,17 @@
 """The files of an audit's directory. See docs/formats.md."""
 
 import dataclasses
+import json
 from collections.abc import Callable
 from pathlib import Path
 
-from hiconcept_jax.core.errors import require
+import msgspec
+
+from hiconcept_jax.core.errors import UserError, require, require_choice
 from hiconcept_jax.data.examples import Examples
-from hiconcept_jax.describe.audit_record import AuditRecord, tests_of
+from hiconcept_jax.describe.audit_record import AuditRecord
 from hiconcept_jax.describe.word_concepts import WordConcepts
+from hiconcept_jax.evidence.edit_tests import EditTest, EditTests, tests_of
 from hiconcept_jax.models.reading import Reading
 from hiconcept_jax.runs.directory import (
     AUDIT,
@@ -22,6 +26,7 @@ from hiconcept_jax.runs.directory import (
     read_header,
 )
 from hiconcept_jax.storage import files
+from hiconcept_jax.text.rewrites import Edit
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +70,24 @@ def copy_audit(source: Path, folder: Path) -> None:
         for name in (PREDICTIONS, LABEL_ERRORS, WORD_CONCEPTS, TESTS, PAGE, AUDIT):
             if (source / name).exists():
                 files.write_bytes(folder / name, (source / name).read_bytes())
+
+
+def read_tests(path: Path) -> list[EditTest]:
+    """Reads a file that a person may have edited, in which a mistyped key must not pass unseen."""
+    path = path / TESTS if path.is_dir() else path
+    require(path.is_file(), f"No such file: {path}. Give the tests.json that audit wrote.")
+    try:
+        document = json.loads(path.read_bytes())
+        tests = msgspec.convert(document, EditTests).tests
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} holds no valid tests: {error}") from error
+    files.require_known_version({"format_version": files.FORMAT_VERSION} | document, path)
+    for test in document["tests"]:
+        edits = filter(None, [*test.get("prepare", ()), test.get("edit")])
+        for given, kind in [(test, EditTest), *((edit, Edit) for edit in edits)]:
+            for key in given:
+                require_choice(f"key in {path}:", key, (f.name for f in dataclasses.fields(kind)))
+    return tests
 
 
 def read_audit(folder: Path) -> tuple[AuditRecord, WordConcepts]:

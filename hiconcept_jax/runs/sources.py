@@ -36,13 +36,17 @@ def source_of(settings: DataSettings) -> Source:
 
 
 def open_examples(
-    settings: DataSettings, class_names: Sequence[str], output: Output, data: object = None
+    settings: DataSettings,
+    class_names: Sequence[str],
+    output: Output,
+    data: object = None,
+    split: bool = True,
 ) -> Examples:
     """Reads `data`, which is in memory, or else the source that the settings name."""
     if output is Output.REGRESSION:  # Its gold values are no classes, and nothing reads them.
         settings = dataclasses.replace(settings, label_column="none")
-    if data is not None:
-        return load_examples(settings, class_names, output, data)
+    if data is not None or not split:
+        return load_examples(settings, class_names, output, data, split)
     return source_of(settings).load(settings, class_names, output)
 
 

@@ -150,7 +150,7 @@ def load_audit(
     record, word_concepts = read_audit(source)
     return Audit(
         *(source, saved_settings(source), record, word_concepts),
-        functools.cache(lambda: reopen(source, overrides, model, tokenizer)[1]),
+        functools.cache(lambda: reopen(source, overrides, model, tokenizer).classifier),
         (source / PAGE).read_bytes,
         functools.partial(copy_audit, source),
     )

@@ -175,7 +175,7 @@ def load_run(
         (folder / CONCEPTS).is_file() and (folder / FITTED).is_dir(),
         f"The run in {folder} is unfinished. Run train again to complete it.",
     )
-    settings, classifier = reopen(folder, overrides, model, tokenizer)
+    settings, classifier, _ = reopen(folder, overrides, model, tokenizer)
     classifier.require(Ability.SPLIT, "A run of fitted concepts")
     concepts = checkpoints.load_module(folder / FITTED, stored_classes())
     live = files.read_record(folder / CONCEPTS, ConceptRecords).concepts
@@ -253,7 +253,7 @@ def load_explainer(
             key: changes.pop(key) for key in list(changes) if key.startswith(("phrases.", "seed"))
         }
         if read_header(folder := Path(workdir).expanduser()).command == "audit":
-            settings, classifier = reopen(folder, changes, model, tokenizer)
+            settings, classifier, _ = reopen(folder, changes, model, tokenizer)
             return Explainer(settings.replace(own), classifier)
         run = load_run(workdir, changes, model=model, tokenizer=tokenizer)
         return Explainer(run.settings.replace(own), run.classifier, run)

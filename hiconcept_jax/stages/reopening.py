@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,9 +24,15 @@ _CHANGEABLE = ("model.name", "model.revision", "model.trust_remote_code", "cache
 _CHECKED_TEXTS = 16
 
 
+class Reopened(NamedTuple):
+    settings: Settings
+    classifier: Classifier
+    location: str  # Where the model is now. Empty for one in memory.
+
+
 def reopen(
     folder: Path, overrides: Mapping[str, Any] | None, model: Any = None, tokenizer: Any = None
-) -> tuple[Settings, Classifier]:
+) -> Reopened:
     """`model` is for one that has moved, or that lives only in memory."""
     header, saved, overrides = read_header(folder), saved_settings(folder), dict(overrides or {})
     for key in overrides:
@@ -63,7 +69,7 @@ def reopen(
         * saved.model.trust_remote_code,
     )
     classifier.class_names = header.class_names
-    return settings, classifier
+    return Reopened(settings, classifier, location)
 
 
 def _predicts_alike(classifier: Classifier, folder: Path) -> bool:

@@ -65,10 +65,13 @@ def remove(*paths: Path) -> None:
     once(delete)
 
 
-def write_json(path: Path, fields: dict[str, Any]) -> None:
+def json_text(fields: dict[str, Any]) -> str:
     document = {"format_version": FORMAT_VERSION, **fields}
-    text = json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False)
-    write_bytes(path, (text + "\n").encode(errors="replace"))
+    return json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False)
+
+
+def write_json(path: Path, fields: dict[str, Any]) -> None:
+    write_bytes(path, (json_text(fields) + "\n").encode(errors="replace"))
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -80,9 +83,13 @@ def read_json(path: Path) -> dict[str, Any]:
     return document
 
 
+def fields_of(record: Any) -> dict[str, Any]:
+    """Returns a dataclass as JSON values. A field that is `UNSET` is left out."""
+    return msgspec.to_builtins(record, enc_hook=lambda number: number.item())
+
+
 def write_record(path: Path, record: Any) -> None:
-    """Writes a dataclass as versioned JSON. A field that is `UNSET` is left out."""
-    write_json(path, msgspec.to_builtins(record, enc_hook=lambda number: number.item()))
+    write_json(path, fields_of(record))
 
 
 def read_record(path: Path, kind: type[Record]) -> Record:

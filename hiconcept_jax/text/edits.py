@@ -1,15 +1,44 @@
 """The edit engine: deletes, replaces and inserts words, and leaves the rest as it was."""
 
+import functools
 from collections.abc import Sequence
 
 import regex
 
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.text.scripts import SPACED_LETTER, UNSPACED
-from hiconcept_jax.text.words import Word, split_words
+from hiconcept_jax.text.words import Word, split_words, term
 
 _ONE_WORD = regex.compile(SPACED_LETTER + "{2}", regex.V1)
 _UNSPACED = regex.compile(UNSPACED, regex.V1)
+
+
+def find_phrases(text: str, phrases: Sequence[str]) -> list[list[Word]]:
+    """Returns the words of each occurrence, in any case. A phrase matches whole words only."""
+    words, wanted = split_words(text), _spelled(tuple(phrases))
+    keys, found = _keys(words), []
+    for start, first in enumerate(keys):
+        for phrase in wanted:
+            # Alone, a phrase of an unspaced script may split otherwise than in a sentence.
+            end, joined = start + 1, first
+            while joined != phrase and phrase.startswith(joined) and end < len(keys):
+                end += 1
+                joined = join_words(keys[start:end])
+            span = text[words[start].start : words[end - 1].end]
+            if joined == phrase and PAIR_SEPARATOR not in span:
+                found.append(words[start:end])
+    return found
+
+
+def _keys(words: Sequence[Word]) -> list[str]:
+    return [term(word) or word.text for word in words]  # Punctuation counts too.
+
+
+@functools.lru_cache(maxsize=64)
+def _spelled(phrases: tuple[str, ...]) -> list[str]:
+    """Returns the phrases as their keys spell them, the longest first."""
+    spelled = dict.fromkeys(join_words(_keys(split_words(phrase))) for phrase in phrases)
+    return sorted(spelled, key=len, reverse=True)
 
 
 def replace_words(

@@ -1,20 +1,29 @@
 """Edits as data, so that a test can be saved, read by a person, and run again on another model."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 import numpy as np
 
 from hiconcept_jax.text import english
-from hiconcept_jax.text.edits import insert_phrase, join_words, replace_words
+from hiconcept_jax.text.edits import find_phrases, insert_phrase, join_words, replace_words
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
-from hiconcept_jax.text.words import Word, fold_word, split_words, term
+from hiconcept_jax.text.words import Word, split_words, term
 
 _SHORTEST_MISTYPED = 4
 
 EditKind = Literal[
-    "insert", "append", "swap", "female", "male", "typo", "upper", "lower", "no_punctuation"
+    "insert",
+    "append",
+    "swap",
+    "delete",
+    "female",
+    "male",
+    "typo",
+    "upper",
+    "lower",
+    "no_punctuation",
 ]
 
 
@@ -23,7 +32,7 @@ class Edit:
     """One way to change a text."""
 
     kind: EditKind
-    # What is inserted, each at a place of its own; what is appended; or what is swapped out.
+    # What is inserted, each at a place of its own; what is appended; or what is taken out.
     words: tuple[str, ...] = ()
     into: str = ""  # What a swap puts in.
     after: tuple[str, ...] = ()  # An insertion follows the first of these words, if any are given.
@@ -59,9 +68,26 @@ def _substituted(text: str, substitutes: Mapping[Word, str | None]) -> str:
     return replace_words(text, list(changes), list(changes.values()))
 
 
+def matches(text: str, phrases: Sequence[str]) -> list[Word]:
+    """Returns each occurrence as one stretch. Of two that overlap, the earlier stays."""
+    found: list[Word] = []
+    for words in find_phrases(text, phrases):
+        start, end = words[0].start, words[-1].end
+        if not found or found[-1].end <= start:
+            found.append(Word(text[start:end], start, end))
+    return found
+
+
 def _swap(edit: Edit, text: str, rng: np.random.Generator) -> str:
-    keys = set(map(fold_word, edit.words)) - {""}
-    return _substituted(text, {word: edit.into for word in split_words(text) if term(word) in keys})
+    names = {word.lower() for word in edit.words if not word.islower()}
+    # A name that a text writes in lower case gives way to one in lower case.
+    return _substituted(
+        text,
+        {
+            w: edit.into.lower() if w.text in names and w.text.islower() else edit.into
+            for w in matches(text, edit.words)
+        },
+    )
 
 
 def _gender(edit: Edit, text: str, rng: np.random.Generator) -> str:
@@ -96,6 +122,7 @@ _EDITS: dict[EditKind, Callable[[Edit, str, np.random.Generator], str]] = {
     "insert": _insert,
     "append": lambda edit, text, rng: join_words([text.rstrip(), *edit.words]).lstrip(),
     "swap": _swap,
+    "delete": lambda edit, text, rng: replace_words(text, matches(text, edit.words)),
     "female": _gender,
     "male": _gender,
     "typo": _typo,

@@ -20,24 +20,29 @@ from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import Scores
 from hiconcept_jax.describe.explaining import Explanation, PresentConcept
+from hiconcept_jax.evidence import model_diff, tcav
+from hiconcept_jax.evidence.edit_tests import EditResult
 from hiconcept_jax.evidence.findings import Example, Finding
 from hiconcept_jax.models.scratch.classifier import ARCHITECTURES
 from hiconcept_jax.report.explanation import SideBySide
 from hiconcept_jax.runs.config_files import presets
 from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.stages.audit_library import Audit
+from hiconcept_jax.stages.checking import Checks
 from hiconcept_jax.stages.library import Explainer, Run
 
 PROMISED = Path(__file__).with_name("promised.txt")
 # What public functions return. These classes are not public by name.
 RESULTS = (
     *(Scores, Explanation, PresentConcept, WordExplanation, SideBySide, Attribution, Span),
-    Example,
+    *(Example, EditResult, model_diff.Diff, model_diff.AccuracyChange, model_diff.MovedWord),
+    *(tcav.TcavRecord, tcav.ClassScore, tcav.Erasure),
 )
 RESULT_METHODS = (
     *(ConceptModel.encode, ConceptModel.decode, Run.explain, Run.explain_all),
     *(Explainer.explain, Explainer.side_by_side, Explainer.masked),
     *(Audit.explain, Audit.explain_all, Audit.save),
+    *(Checks.to_json, Checks.to_junit, Checks.to_html),
     *(Explanation.to_json, WordExplanation.to_json),
 )
 ATTRIBUTES = {
@@ -45,6 +50,7 @@ ATTRIBUTES = {
     MaskedText: ("count",),
     Run: ("concepts",),
     Audit: ("findings", "concepts"),
+    Checks: ("passed", "tests", "diff"),
     Finding: (
         *("id", "kind", "topic", "title", "details", "advice", "words", "labels", "field", "rate"),
         *("interval", "texts", "measure", "control_rate", "control", "shift", "unsure_rate"),

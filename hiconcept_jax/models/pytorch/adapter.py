@@ -169,15 +169,15 @@ class AdaptedClassifier(TorchClassifier):
             "model.trust_remote_code=true.",
         )
         logger.info("%s Using the PyTorch adapter.", reason)
-        self._tokenizer_files = files if files.has_tokenizer else self._base
-        super().__init__(self._tokenizer_files, self._base.config, settings, cache_dir)
+        self.tokenizer_files = files if files.has_tokenizer else self._base
+        super().__init__(self.tokenizer_files, self._base.config, settings, cache_dir)
 
     @functools.cached_property
     def fingerprint(self) -> str:
         models = [self._base, *filter(None, [self._adapter])]
         paths = [path for files in models for path in files.torch_files]
         return hashing.fingerprint(
-            [*paths, *self._tokenizer_files.tokenizer],
+            [*paths, *self.tokenizer_files.tokenizer],
             self._cache_dir,
             [files.config for files in models],
             self.max_length,

@@ -161,6 +161,13 @@ def _with_words(network: EncoderNetwork, words: Float[Array, "V D"]) -> EncoderN
     return dataclasses.replace(network, embeddings=embeddings)
 
 
+_TRAINABLE = [*(name for name, family in FAMILIES.items() if family.trainable), MODEL_TYPE]
+
+
+def trains_in_flax(files: ModelFiles) -> bool:
+    return files.config.get("model_type") in _TRAINABLE
+
+
 def open_start(model: ModelSettings, settings: FinetuneSettings, cache_dir: Path | None) -> Start:
     name = model.name or settings.base
     require(
@@ -173,11 +180,10 @@ def open_start(model: ModelSettings, settings: FinetuneSettings, cache_dir: Path
         return RandomWeights(settings, output, model.max_length)
     files = ModelFiles(name, model.revision, model.trust_remote_code)
     model_type = files.config.get("model_type", "")
-    trainable = [*(name for name, family in FAMILIES.items() if family.trainable), MODEL_TYPE]
     require(
-        model_type in trainable,
+        trains_in_flax(files),
         f"{name} has the model_type {model_type!r}, which finetune can't train. Give one of "
-        f"{', '.join(trainable)}, or fine-tune it with transformers and set model.name.",
+        f"{', '.join(_TRAINABLE)}, or fine-tune it with transformers and set model.name.",
     )
     if not model.name and model_type in FAMILIES and FAMILIES[model_type].classifies:
         return NewHead(FAMILIES[model_type], files, output, model.max_length, cache_dir)

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from hiconcept_jax.core import sharding
 from hiconcept_jax.core.batching import plan_batches
@@ -25,30 +25,30 @@ from hiconcept_jax.models.training.starts import Start
 logger = logging.getLogger(__name__)
 
 
+# Softens the predictions that are imitated, so that a confident one's log-odds still count.
+TEMPERATURE = 2.0
+
+
 def train_classifier(
     start: Start,
     texts: Sequence[str],
-    labels: Int[np.ndarray, "N G"],
+    labels: Int[np.ndarray, "N G"] | Float[np.ndarray, "N G O"],
     class_names: tuple[str, ...],
     options: FinetuneSettings,
     monitor: Monitor,
 ) -> dict[str, bytes]:
-    """Returns the trained model's files by name, in the order to write them."""
+    """Returns the trained model's files by name, in the order to write them.
+
+    `labels` are gold options, or else predictions to imitate, as `softened` returns them.
+    """
     for_weights, for_descent = jax.random.split(jax.random.key(options.seed))
     trainee = start.trainee(texts, class_names, for_weights)
     length = int(trainee.inputs.lengths.max())
     feed = Feed(
         lambda n: (trainee.inputs.batch(n, length), labels[n]), len(texts), options.batch_size
     )
-    steps = max(1, round(options.epochs * max(1, len(texts) // options.batch_size)))
-    optimizer = Optimizer(
-        steps,
-        options.learning_rate,
-        warmup_steps=int(options.warmup_share * steps),
-        final_share=options.final_rate_share,
-        clip_norm=options.clip_norm,
-    )
-    logger.info("Training a classifier on %d texts for %d steps", len(texts), steps)
+    optimizer = optimizer_for(len(texts), options)
+    logger.info("Training a classifier on %d texts for %d steps", len(texts), optimizer.steps)
     network = descend(
         functools.partial(_loss, start.output, options.dropout),
         trainee.network,
@@ -62,16 +62,34 @@ def train_classifier(
     return trainee.export(jax.tree.map(sharding.to_host, network))
 
 
+def optimizer_for(rows: int, options: FinetuneSettings) -> Optimizer:
+    steps = max(1, round(options.epochs * max(1, rows // options.batch_size)))
+    return Optimizer(
+        steps,
+        options.learning_rate,
+        warmup_steps=int(options.warmup_share * steps),
+        final_share=options.final_rate_share,
+        clip_norm=options.clip_norm,
+    )
+
+
+def softened(output: Output, probabilities: Float[np.ndarray, "N C"]) -> Float[np.ndarray, "N G O"]:
+    powers = np.asarray(output.options(probabilities)) ** (1 / TEMPERATURE)  # type: ignore[arg-type]
+    return (powers / powers.sum(axis=-1, keepdims=True)).astype(np.float32)
+
+
 def _loss(
     output: Output,
     dropout_rate: float,
     network: Any,
     _: None,
-    batch: tuple[Batch, Int[Array, "B G"]],
+    batch: tuple[Batch, Int[Array, "B G"] | Float[Array, "B G O"]],
     key: PRNGKeyArray,
 ) -> Terms:
     inputs, labels = batch
     logits = network(inputs, functools.partial(dropout, key, dropout_rate))
+    if labels.ndim == 3:
+        return {"imitation": -jnp.sum(labels * output.log_options(logits / TEMPERATURE), -1).mean()}
     known = labels >= 0
     gold = jnp.take_along_axis(output.log_options(logits), (labels * known)[..., None], axis=-1)
     return {"cross_entropy": -jnp.mean(gold[..., 0], where=known)}

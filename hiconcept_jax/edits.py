@@ -1,0 +1,86 @@
+"""Tests for `run_checks`. Each expects no change, unless it is given a class to move `toward`.
+
+`field` names the column of a sentence pair to edit. A test fails if more than `max_rate` of the
+texts that it applies to do not behave as expected.
+"""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hiconcept_jax.core.errors import require
+from hiconcept_jax.data.load import different_pairs, read_pairs, table_pairs, texts_in
+from hiconcept_jax.data.readers.objects import is_list, read_object
+from hiconcept_jax.data.settings import DataSettings
+from hiconcept_jax.evidence.edit_tests import MAX_RATE, EditTest
+from hiconcept_jax.runs.audit_files import read_tests
+from hiconcept_jax.text.rewrites import Edit
+
+__all__ = ["delete", "insert", "load", "pairs", "swap"]
+
+
+def swap(
+    old: str | Sequence[str],
+    new: str,
+    *,
+    field: str | None = None,
+    toward: str | None = None,
+    max_rate: float = MAX_RATE,
+) -> EditTest:
+    """Replaces a word or a phrase, or any of several, in any case. It keeps the case."""
+    edit = Edit("swap", _phrases(old), _phrases([new])[0])
+    return EditTest(edit=edit, field=field, toward=toward, max_rate=max_rate)
+
+
+def insert(
+    words: str | Sequence[str],
+    *,
+    field: str | None = None,
+    toward: str | None = None,
+    max_rate: float = MAX_RATE,
+) -> EditTest:
+    """Puts a word or a phrase at a random place of each text. Of several, each gets its own."""
+    edit = Edit("insert", _phrases(words))
+    return EditTest(edit=edit, field=field, toward=toward, max_rate=max_rate)
+
+
+def delete(
+    words: str | Sequence[str],
+    *,
+    field: str | None = None,
+    toward: str | None = None,
+    max_rate: float = MAX_RATE,
+) -> EditTest:
+    """Takes out every occurrence of a word or a phrase, or of any of several."""
+    edit = Edit("delete", _phrases(words))
+    return EditTest(edit=edit, field=field, toward=toward, max_rate=max_rate)
+
+
+def pairs(source: Any, *, toward: str | None = None, max_rate: float = MAX_RATE) -> EditTest:
+    """Compares your own texts and their edits: a file, a DataFrame or (original, edited) tuples."""
+    name = "pairs"
+    if isinstance(source, str | os.PathLike):
+        name, found = f"pairs in {Path(source).name}", read_pairs(Path(source), fewest=1)
+    elif is_list(source):
+        listed = list(source)
+        require(
+            listed and all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in listed),
+            "pairs takes a list of (original, edited) tuples.",
+        )
+        sides = [texts_in(list(side)) for side in zip(*listed, strict=True)]
+        found = different_pairs(zip(*sides, strict=True), "The list", fewest=1)
+    else:
+        found = table_pairs(read_object(source, DataSettings()), DataSettings(), fewest=1)
+    return EditTest(name, pairs=tuple(found), toward=toward, max_rate=max_rate)
+
+
+def load(path: str | os.PathLike[str]) -> list[EditTest]:
+    """Returns the tests in a `tests.json`, or in the audit's directory that holds one."""
+    return read_tests(Path(path).expanduser())
+
+
+def _phrases(words: str | Sequence[str]) -> tuple[str, ...]:
+    listed = tuple(words) if isinstance(words, list | tuple) else (words,)
+    require(all(isinstance(w, str) for w in listed), f"Words must be strings, not {words!r}.")
+    return tuple(str(word).strip() for word in listed)

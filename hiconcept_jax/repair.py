@@ -1,0 +1,44 @@
+"""Fine-tunes an audit's findings out of a copy of the model, and proves the result."""
+
+import sys
+from pathlib import Path
+
+from hiconcept_jax.cli.command import Call, Command
+from hiconcept_jax.cli.process import start_jax
+
+
+def _repair(call: Call) -> int:
+    """Writes a repaired copy to --out. The exit status is 1 if a fault remains or accuracy fell.
+
+    Change the training with, for example, --config.finetune.epochs=4. Run again, it resumes."""
+    folder, out = call.workdir(), Path(call.required("out")).expanduser().absolute()
+    ids = [name.strip() for name in (call.flags.findings or "").split(",") if name.strip()]
+    start_jax(call.run_settings())
+    from hiconcept_jax.report.check_output import print_check
+    from hiconcept_jax.report.terminal import printable
+    from hiconcept_jax.runs.directory import PAGE
+    from hiconcept_jax.stages.repairing import repair
+
+    record = repair(folder, ids, out, call.overrides)
+    assert record.proof
+    print_check(record.proof)
+    print("", *map(printable, record.verdict), sep="\n")
+    if not record.repaired:
+        print("This repair is not proven. Try another finetune.epochs or finetune.learning_rate.")
+    print(f"The new model is in {out}. Open {out / PAGE}")
+    return int(not record.repaired)
+
+
+main = Command(
+    _repair,
+    {
+        "workdir": "The directory that audit wrote.",
+        "findings": "The ids of the findings to repair, such as shortcut-1,sensitivity-2.",
+        "out": "A new folder for the repaired model.",
+        "model": "The audit's model, if it has moved.",
+        "data": "The audit's data, if it has moved.",
+    },
+)
+
+if __name__ == "__main__":
+    sys.exit(main())

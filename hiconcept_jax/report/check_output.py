@@ -1,0 +1,142 @@
+"""The results of `check`: in the terminal, as JUnit XML, and as a page."""
+
+import re
+from collections.abc import Iterator
+from xml.etree import ElementTree
+
+from rich.text import Text
+
+from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.describe.check_record import CheckRecord
+from hiconcept_jax.evidence.edit_tests import EditResult
+from hiconcept_jax.evidence.findings import counted
+from hiconcept_jax.evidence.model_diff import Diff
+from hiconcept_jax.evidence.statistics import LEVEL
+from hiconcept_jax.report.audit_page import changes
+from hiconcept_jax.report.audit_wording import rate, span
+from hiconcept_jax.report.pages import render_page
+from hiconcept_jax.report.terminal import console, printable
+from hiconcept_jax.text.excerpts import clip
+
+_MOVES, _CLASSES, _WORDS = 4, 5, 6
+_NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
+
+
+def print_check(record: CheckRecord) -> None:
+    screen = console()
+    for place, test in enumerate(record.tests):
+        screen.print(Text(_plain(_heading(test)), "bold" if test.passed else "bold red"))
+        for line in _details(record, place, examples=0 if test.passed else 2):
+            screen.print("  " + _plain(line))
+    for line in _closing(record):
+        screen.print(_plain(line))
+
+
+def summary_lines(record: CheckRecord) -> Iterator[str]:
+    yield from map(_plain, [*map(_heading, record.tests), *_closing(record)])
+
+
+def junit_xml(record: CheckRecord) -> str:
+    failures = sum(not test.passed for test in record.tests)
+    counts = {"tests": str(len(record.tests)), "failures": str(failures), "errors": "0"}
+    root = ElementTree.Element("testsuites", counts)
+    suite = ElementTree.SubElement(root, "testsuite", counts, name="hiconcept check")
+    for place, test in enumerate(record.tests):
+        case = ElementTree.SubElement(
+            suite, "testcase", classname=_plain(record.model), name=_plain(test.name)
+        )
+        note = ElementTree.SubElement(case, "system-out" if test.passed else "failure")
+        note.text = "\n".join(
+            map(_plain, [test.summary, *_details(record, place, len(test.examples))])
+        )
+        if not test.passed:
+            note.set("message", _plain(test.summary))
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def render_check(record: CheckRecord, verdict: tuple[str, ...] = ()) -> bytes:
+    """Returns the page. `verdict` holds sentences to open it with."""
+    return render_page(
+        "check",
+        ("report.css", "audit.css", "rows.js"),
+        check=record,
+        run=record,
+        verdict=verdict,
+        figures=[list(_figures(record, place)) for place in range(len(record.tests))],
+        overview=list(_overview(record, record.diff)) if record.diff else [],
+        changes=changes,
+        rate=rate,
+        span=span,
+        level=LEVEL,
+    )
+
+
+def _plain(text: str) -> str:
+    return _NOT_IN_XML.sub("\ufffd", printable(re.sub("[\t\n\r]+", " ", text)))
+
+
+def _heading(test: EditResult) -> str:
+    return f"{'PASS' if test.passed else 'FAIL'} {test.name}: {test.summary}"
+
+
+def _figures(record: CheckRecord, place: int) -> Iterator[str]:
+    test, by_value = record.tests[place], record.output is Output.REGRESSION
+    low, high = test.shift_interval
+    yield (
+        f"{'The value' if by_value else test.label} moves by {test.shift:+.2f}"
+        f"{'' if by_value else ' in log-odds'} ({low:+.2f} to {high:+.2f})"
+        + ("." if test.control_shift is None else f"; control {test.control_shift:+.2f}.")
+    )
+    if test.moves:
+        moves = [f"{m['from'] or 'none'} → {m['to'] or 'none'} {m['count']:,}" for m in test.moves]
+        more = f"; and {len(moves) - _MOVES} more kinds" * (len(moves) > _MOVES)
+        yield f"Moves: {'; '.join(moves[:_MOVES])}{more}."
+    if record.diff:
+        old = record.diff.old_tests[place]
+        yield f"The old model {'passes' if old.passed else 'fails'}: {old.summary}"
+
+
+def _details(record: CheckRecord, place: int, examples: int) -> Iterator[str]:
+    test = record.tests[place]
+    control = "" if test.control_rate is None else f"; control {rate(test.control_rate)}"
+    yield f"Flips: {rate(test.rate)} (95% interval: {span(test.interval)}){control}."
+    yield from _figures(record, place)
+    for one in test.examples[:examples]:
+        before, after = (
+            clip("".join(part for part, _ in changes(text or "", other)), 400)
+            for text, other in ((one.text, one.edited), (one.edited, one.text))
+        )
+        yield f"Row {one.row}: {before} → {one.predicted}"
+        yield f"  edited: {after} → {one.predicted_edited}"
+
+
+def _overview(record: CheckRecord, diff: Diff) -> Iterator[str]:
+    yield f"{len(diff.changed):,} of {counted(record.rows, 'prediction')} changed."
+    if accuracy := diff.accuracy:
+        way = "rose" if accuracy.new > accuracy.old else "fell"
+        yield (
+            f"{counted(accuracy.fixed, 'row')} fixed, and {accuracy.broken:,} broken. Accuracy was "
+            f"{accuracy.old:.1%} and is {accuracy.new:.1%}: "
+            + (f"it {way}" if accuracy.p_value <= LEVEL else "chance could explain that")
+            + f" (p = {accuracy.p_value:.2g})."
+        )
+    for word, names in (("passing", diff.newly_passing), ("failing", diff.newly_failing)):
+        if names:
+            yield f"Newly {word}: {'; '.join(names)}."
+
+
+def _closing(record: CheckRecord) -> Iterator[str]:
+    if diff := record.diff:
+        yield f"Against {record.old_model}:"
+        yield from (f"  {line}" for line in _overview(record, diff))
+        for one in sorted(diff.classes, key=lambda one: -abs(one.fixed - one.broken))[:_CLASSES]:
+            yield (
+                f"  {one.label}: {one.old:.0%} → {one.new:.0%} right ({one.fixed} fixed, "
+                f"{one.broken} broken; p = {one.p_value:.2g})."
+            )
+        if words := [f"{w.word} {w.old:.0%} → {w.new:.0%}" for w in diff.words[:_WORDS]]:
+            yield f"  Share of a text's relevance: {', '.join(words)}."
+    if record.tests:
+        passed = sum(test.passed for test in record.tests)
+        yield f"{passed} of {counted(len(record.tests), 'test')} passed."

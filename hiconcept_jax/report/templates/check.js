@@ -1,0 +1,3 @@
+if (byId("rows")) {
+  filterRows([...byId("rows").children], (row) => row.textContent, () => true);
+}

@@ -1,0 +1,216 @@
+"""`check`: predict the rows, run each edit test, and compare with an old model."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hiconcept_jax.core.errors import require
+from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.data.examples import Examples
+from hiconcept_jax.describe.check_record import CheckRecord
+from hiconcept_jax.evidence.edit_tests import EditResult, EditTest, run_test
+from hiconcept_jax.evidence.model_diff import Diff, diff_models
+from hiconcept_jax.evidence.predictor import Predictor
+from hiconcept_jax.evidence.sample import Rows, Sample
+from hiconcept_jax.models.abilities import Ability
+from hiconcept_jax.models.classifier import Classifier
+from hiconcept_jax.models.forward import activations_of
+from hiconcept_jax.models.loading.dispatch import GivenModel
+from hiconcept_jax.models.reading import as_read
+from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.report.check_output import junit_xml, render_check, summary_lines
+from hiconcept_jax.report.pages import framed
+from hiconcept_jax.runs.config_files import load_settings
+from hiconcept_jax.runs.settings import Settings
+from hiconcept_jax.runs.sources import open_examples
+from hiconcept_jax.stages.opening import model_title, open_given, with_data, without_folders
+from hiconcept_jax.stages.progress import progress_bar, with_progress
+from hiconcept_jax.storage import files
+from hiconcept_jax.text.pairs import PAIR_SEPARATOR
+
+
+class Named(NamedTuple):
+    classifier: Classifier
+    title: str
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Checks:
+    """The results of edit tests, and of a comparison. In a notebook it shows their page."""
+
+    record: CheckRecord
+
+    @property
+    def passed(self) -> bool:
+        return self.record.passed
+
+    @property
+    def tests(self) -> list[EditResult]:
+        return self.record.tests
+
+    @property
+    def diff(self) -> Diff | None:
+        return self.record.diff
+
+    def to_json(self) -> str:
+        return files.json_text(files.fields_of(self.record))
+
+    def to_junit(self) -> str:
+        return junit_xml(self.record)
+
+    def to_html(self) -> str:
+        return render_check(self.record).decode()
+
+    def __bool__(self) -> bool:
+        """So that `assert run_checks(...)` cannot pass while a test fails."""
+        return self.passed
+
+    def __repr__(self) -> str:
+        return "\n".join(summary_lines(self.record))
+
+    def _repr_html_(self) -> str:
+        return framed(render_check(self.record))
+
+
+def run_checks(
+    model: Any,
+    data: Any = None,
+    tests: Sequence[EditTest] = (),
+    *,
+    tokenizer: Any = None,
+    class_names: Sequence[str] | None = None,
+    output: str | None = None,
+    against: Any = None,
+    against_tokenizer: Any = None,
+    config: str | os.PathLike[str] = "custom",
+    overrides: Mapping[str, Any] | None = None,
+) -> Checks:
+    """Does what `check` does. It writes nothing.
+
+    Args:
+        model: As for `run_audit`, and so are `tokenizer`, `class_names`, `output`, `config` and
+            `overrides`.
+        data: The texts to edit. Tests of your own pairs need none.
+        tests: From the functions of `hiconcept_jax.edits`.
+        against: An old model to compare with. `class_names` and `output` hold for it too.
+        against_tokenizer: Its tokenizer, if that is not `tokenizer`.
+    """
+    settings = load_settings(str(config), dict(overrides or {}))
+    if data is not None:
+        settings, data = with_data(settings, data)
+    tests = [tests] if isinstance(tests, EditTest) else tests
+    require(
+        all(isinstance(test, EditTest) for test in tests),
+        "tests must be a list of what hc.edits.swap, insert, delete and pairs return, or what "
+        "hc.edits.load returns.",
+    )
+    new, old = open_named(settings, GivenModel(model, tokenizer, class_names, output)), None
+    if against is not None:
+        given = GivenModel(against, against_tokenizer or tokenizer, class_names, output)
+        by_name = isinstance(against, str | os.PathLike)
+        old = open_old(settings, GivenModel(against) if by_name else given)
+    return Checks(check(settings, new, old, list(tests), data))
+
+
+def open_named(settings: Settings, given: GivenModel, cached: bool = False) -> Named:
+    settings = settings.replace({"model.layer": LAST_LAYER})
+    settings, classifier, _ = open_given(settings, given, settings.cache if cached else None)
+    classifier.require(Ability.WORDS, "A check")
+    return Named(classifier, model_title(settings))
+
+
+def open_old(settings: Settings, given: GivenModel, cached: bool = False) -> Named:
+    return open_named(settings.replace({"model.revision": ""}), given, cached)
+
+
+def check(
+    settings: Settings, new: Named, old: Named | None, tests: Sequence[EditTest], data: Any = None
+) -> CheckRecord:
+    """Reads every row of `data`, or else of the source that the settings name, and checks on it."""
+    require(
+        tests or old, "There is nothing to check. Give a test, or an old model to compare with."
+    )
+    classifier, layout = new.classifier, settings.data
+    if data is None and not layout.source:
+        require(
+            not old and all(test.pairs for test in tests),
+            "Set --data (data.source) to the texts to check on. Only your own pairs need none.",
+        )
+        texts = [original for test in tests for original, _ in test.pairs]
+        fields = ("first", "second") if PAIR_SEPARATOR in texts[0] else ("text",)
+        numbers = np.arange(len(texts))
+        examples = Examples(texts, numbers, numbers * 0, None, "your pairs", (), fields=fields)
+    else:
+        # Only a comparison reads labels, so only there can they be in the way.
+        layout = layout if old else dataclasses.replace(layout, label_column="none")
+        examples = open_examples(
+            layout, classifier.class_names, classifier.output, data, split=False
+        )
+    return check_examples(new, old, tests, examples, settings.seed)
+
+
+def check_examples(
+    new: Named, old: Named | None, tests: Sequence[EditTest], examples: Examples, seed: int
+) -> CheckRecord:
+    if old and old.title == new.title:  # As with v1/model and v2/model.
+        old, new = (
+            old._replace(title=f"the old {old.title}"),
+            new._replace(title=f"the new {new.title}"),
+        )
+    if old:
+        theirs, ours = old.classifier, new.classifier
+        require(
+            set(theirs.class_names) == set(ours.class_names)
+            and theirs.output.has_level == ours.output.has_level,
+            f"The two models must have the same classes. {old.title} has "
+            f"{', '.join(theirs.class_names[:8])}, and {new.title} has "
+            f"{', '.join(ours.class_names[:8])}. Set id2label in their config.json.",
+        )
+    sample, middle = sample_of(new.classifier, examples, seed)
+    results, diff = _results(sample, tests), None
+    if old:
+        before, _ = sample_of(
+            old.classifier, dataclasses.replace(examples, labels=None), seed, middle
+        )
+        diff = diff_models(before, sample, _results(before, tests), results)
+    return CheckRecord(
+        passed=all(result.passed for result in results),
+        tests=results,
+        diff=diff,
+        model=new.title,
+        old_model=old.title if old else None,
+        data=without_folders(examples.origin),
+        rows=len(examples.texts),
+        output=new.classifier.output,
+    )
+
+
+def sample_of(
+    classifier: Classifier, examples: Examples, seed: int, middle: float | None = None
+) -> tuple[Sample, float]:
+    """Predicts the rows. It also returns where a regression flips: by default at its median."""
+
+    def classify(texts: Sequence[str]) -> np.ndarray:
+        return activations_of(classifier, LAST_LAYER, texts, often=True).probabilities
+
+    texts, truncated = as_read(classifier, examples.texts)
+    kind = classifier.output, len(classifier.class_names)
+    plain = Predictor(classify, *kind, cost=lambda some: np.ones(len(some), int))
+    with progress_bar("Predicting", len(texts), "text") as bar:
+        plain.watch = bar.update
+        found = plain(texts)
+    if middle is None:
+        middle = float(np.median(found[:, 1])) if classifier.output is Output.REGRESSION else 0.0
+    offset = np.array([-middle, middle], np.float32) if middle else 0
+    predictor = Predictor(lambda some: classify(some) - offset, *kind, cost=plain.cost)
+    rows = Rows(texts, found - offset, examples.source_rows, examples.labels)
+    return Sample(
+        classifier, predictor, rows, examples.fields, truncated=truncated, seed=seed
+    ), middle
+
+
+def _results(sample: Sample, tests: Sequence[EditTest]) -> list[EditResult]:
+    return [run_test(sample, test) for test in with_progress("Testing", "test", tests)]
