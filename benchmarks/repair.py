@@ -4,8 +4,8 @@
         --kinds word number rare pair gender
 
 Run `audit.py planted` first. Every figure is from the rows that the repair did not see. A repair
-counts if its flips are within 2 points of the control, it costs at most 1 point of accuracy, and
-the finding's test fails before and passes after.
+counts if its flips are within 2 points of the control and have not moved to other classes, it costs
+at most 1 point of accuracy, and the finding's test fails before and passes after.
 """
 
 import argparse
@@ -30,15 +30,15 @@ def repair_case(folder: Path, kind: str) -> dict[str, object]:
     shutil.rmtree(folder / "repaired", ignore_errors=True)
     sources = {"model.name": str(folder / "model"), "data.source": str(folder / "data.csv")}
     began = time.perf_counter()
-    proof = repair(folder / "audit", found[:1], folder / "repaired", sources).proof
+    record = repair(folder / "audit", found[:1], folder / "repaired", sources)
+    proof = record.proof
     [old], [new], accuracy = proof.diff.old_tests, proof.tests, proof.diff.accuracy
-    lead, loss = new.rate - new.control_rate, accuracy.old - accuracy.new
     return {
-        "counts": lead <= 0.02 and loss <= 0.01 + 1e-9 and new.passed and not old.passed,
+        "counts": record.repaired,
         "before %": 100 * old.rate,
         "after %": 100 * new.rate,
         "control %": 100 * new.control_rate,
-        "accuracy gain %": -100 * loss,
+        "accuracy gain %": 100 * (accuracy.new - accuracy.old),
         "seconds": time.perf_counter() - began,
     }
 

@@ -44,7 +44,7 @@ def _check(call: Call) -> int:
 
 def _tests(call: Call) -> Iterator["EditTest"]:
     from hiconcept_jax import edits
-    from hiconcept_jax.data.load import read_pairs
+    from hiconcept_jax.data.load import pairs_by_row
     from hiconcept_jax.evidence.edit_tests import EditTest
     from hiconcept_jax.runs.sources import read_other
 
@@ -75,7 +75,7 @@ def _tests(call: Call) -> Iterator["EditTest"]:
     for path in flags.pairs:
         own = call.settings().data
         given = dataclasses.replace(type(own)(), pair_column=own.pair_column)
-        pairs = read_other(lambda *source: read_pairs(*source, fewest=1), path, given, own)
+        pairs = read_other(pairs_by_row, path, given, own)
         yield EditTest(f"pairs in {Path(path).name}", pairs=tuple(pairs), **expected)
     for path in flags.tests:
         yield from edits.load(path)

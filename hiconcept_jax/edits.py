@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from hiconcept_jax.core.errors import require
-from hiconcept_jax.data.load import different_pairs, read_pairs, table_pairs, texts_in
-from hiconcept_jax.data.readers.objects import is_list, read_object
+from hiconcept_jax.data.load import pairs_by_row, texts_in
+from hiconcept_jax.data.readers.objects import is_list
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.evidence.edit_tests import MAX_RATE, EditTest
 from hiconcept_jax.runs.audit_files import read_tests
@@ -40,7 +40,7 @@ def insert(
     toward: str | None = None,
     max_rate: float = MAX_RATE,
 ) -> EditTest:
-    """Puts a word or a phrase at a random place of each text. Of several, each gets its own."""
+    """Puts a word or a phrase before a random word. Of several, each gets its own place."""
     edit = Edit("insert", _phrases(words))
     return EditTest(edit=edit, field=field, toward=toward, max_rate=max_rate)
 
@@ -61,7 +61,7 @@ def pairs(source: Any, *, toward: str | None = None, max_rate: float = MAX_RATE)
     """Compares your own texts and their edits: a file, a DataFrame or (original, edited) tuples."""
     name = "pairs"
     if isinstance(source, str | os.PathLike):
-        name, found = f"pairs in {Path(source).name}", read_pairs(Path(source), fewest=1)
+        name, found = f"pairs in {Path(source).name}", pairs_by_row(Path(source), DataSettings())
     elif is_list(source):
         listed = list(source)
         require(
@@ -69,9 +69,9 @@ def pairs(source: Any, *, toward: str | None = None, max_rate: float = MAX_RATE)
             "pairs takes a list of (original, edited) tuples.",
         )
         sides = [texts_in(list(side)) for side in zip(*listed, strict=True)]
-        found = different_pairs(zip(*sides, strict=True), "The list", fewest=1)
+        found = list(zip(*sides, strict=True))
     else:
-        found = table_pairs(read_object(source, DataSettings()), DataSettings(), fewest=1)
+        found = pairs_by_row(source, DataSettings())
     return EditTest(name, pairs=tuple(found), toward=toward, max_rate=max_rate)
 
 

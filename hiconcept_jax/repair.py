@@ -8,7 +8,8 @@ from hiconcept_jax.cli.process import start_jax
 
 
 def _repair(call: Call) -> int:
-    """Writes a repaired copy to --out. The exit status is 1 if a fault remains or accuracy fell.
+    """Writes a repaired copy to --out. The exit status is 1 if a fault remains, or if accuracy
+    fell by over one point.
 
     Change the training with, for example, --config.finetune.epochs=4. Run again, it resumes."""
     folder, out = call.workdir(), Path(call.required("out")).expanduser().absolute()

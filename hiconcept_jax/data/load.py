@@ -184,19 +184,21 @@ _ORIGINAL, _EDITED = (
 _GROUP = ("pair id", "batch id", "original id")
 
 
-def read_pairs(
-    path: str | Path,
-    settings: DataSettings = DataSettings(),  # noqa: B008
-    fewest: int = 3,
-) -> list[tuple[str, str]]:
+def read_pairs(path: str | Path, settings: DataSettings = DataSettings()) -> list[tuple[str, str]]:  # noqa: B008
     """Returns the (original, edited) texts of a file, whose layout `settings` may settle."""
-    return table_pairs(read_table(path, settings), settings, fewest)
+    pairs = [pair for pair in pairs_by_row(path, settings) if all(pair) and pair[0] != pair[1]]
+    require(len(pairs) >= 3, f"{path} holds {len(pairs)} pairs of different texts. Give 3 or more.")
+    return pairs
 
 
-def table_pairs(table: Table, settings: DataSettings, fewest: int) -> list[tuple[str, str]]:
-    """The table has a row for each pair, or a row for each text with an id that joins edits to
-    their original. For sentence pairs, a column such as "edited premise" stands beside "premise".
+def pairs_by_row(source: Any, settings: DataSettings) -> list[tuple[str, str]]:
+    """Returns an (original, edited) for each row of a file or a table, even if it is no edit.
+
+    The table has a row for each pair, or a row for each text with an id that joins edits to their
+    original. For sentence pairs, a column such as "edited premise" stands beside "premise".
     """
+    from_file = isinstance(source, str | Path)
+    table = read_table(source, settings) if from_file else read_object(source, settings)
     places = {fold(name): index for index, name in enumerate(table.names)}
     settings = columns.with_usual_pair(table, settings)
 
@@ -219,24 +221,20 @@ def table_pairs(table: Table, settings: DataSettings, fewest: int) -> list[tuple
             f"{table.origin} needs the columns original and edited, or a text column and a pair_id "
             f"that joins each original to the edits after it. It has: {', '.join(table.names)}.",
         )
-        firsts: dict[str, str] = {}
+        keys, firsts = table.columns[group or 0], dict[str, str]()
+        require(
+            not (
+                group == places.get("original id") and "id" in places and any(map(is_blank, keys))
+            ),
+            f"{table.origin} has rows without an original_id. Give each original the same one as "
+            "its edits, and put it before them.",
+        )
         texts = table_texts(table, text_column(table, settings), settings.pair_column)
-        keyed = zip(table.columns[group or 0], texts, strict=True)
         pairs = [
-            (firsts.setdefault(str(key), text), text) for key, text in keyed if not is_blank(key)
+            (text if is_blank(key) else firsts.setdefault(str(key), text), text)
+            for key, text in zip(keys, texts, strict=True)
         ]
-    return different_pairs(pairs, table.origin, fewest)
-
-
-def different_pairs(
-    pairs: Iterable[tuple[str, str]], origin: str, fewest: int
-) -> list[tuple[str, str]]:
-    kept = [(before, after) for before, after in pairs if before and after and before != after]
-    require(
-        len(kept) >= fewest,
-        f"{origin} holds {len(kept)} pairs of different texts. Give {fewest} or more.",
-    )
-    return kept
+    return pairs
 
 
 def read_word_lists(path: str) -> list[WordList]:

@@ -7,6 +7,7 @@ from typing import Any
 from hiconcept_jax.describe.check_record import CheckRecord
 from hiconcept_jax.evidence.statistics import LEVEL
 
+_MOST_LEAD, _MOST_MOVED = 0.02, 0.05  # Flips above the control: into the class, and into any.
 _MOST_LOSS = 0.01  # Of accuracy.
 _MOST_CHANGED = 0.05  # Of the predictions, where no label tells whether a change is for the worse.
 
@@ -38,8 +39,16 @@ def _faults(proof: CheckRecord) -> Iterator[tuple[bool, str]]:
             f"(control {new.control_rate or 0:.1%}). The push toward {new.label} went from "
             f"{old.shift:+.2f} to {new.shift:+.2f} in log-odds."
         )
-        if not new.passed:
+        if not new.passed or new.rate - (new.control_rate or 0) > _MOST_LEAD:
             yield False, f"The fault {new.finding} remains: {figures}"
+        elif new.any_rate - (new.any_control_rate or 0) > _MOST_MOVED:
+            yield (
+                False,
+                (
+                    f"The fault {new.finding} has moved to other classes: its edit now flips "
+                    f"{new.any_rate:.1%} of unseen texts (control {new.any_control_rate or 0:.1%})."
+                ),
+            )
         elif old.passed:
             yield False, f"These rows do not show {new.finding}, so nothing is proven: {figures}"
         else:

@@ -21,7 +21,8 @@ from hiconcept_jax.text.words import split_words
 
 MAX_RATE = 0.05
 _EXAMPLES = 5
-_LEAST_RISE, _CERTAIN = 1e-3, 0.99  # A class that is certain already has no room to rise.
+_LEAST_RISE = 1e-3
+_CERTAIN, _MOST_FALL = 0.99, 0.5  # A class that is certain has no room to rise, and need only stay.
 
 Move = TypedDict("Move", {"from": str, "to": str, "count": int})
 
@@ -43,7 +44,12 @@ class EditTest:
 
     def __post_init__(self) -> None:
         title = f"The test {self.title!r}"
+        require("" not in (self.toward, self.not_toward), f"{title} names an empty class.")
+        if self.toward is not None:  # A class may be a number.
+            object.__setattr__(self, "toward", str(self.toward))
         require(bool(self.edit) != bool(self.pairs), f"{title} needs either an edit or pairs.")
+        require(self.edit or self.own_edits, f"{title} has 0 pairs of different texts.")
+        require(self.edit or not self.field, f"{title} has a field, which pairs can't have.")
         require(0 <= self.max_rate <= 1, f"max_rate must be from 0 to 1, not {self.max_rate}.")
         require(not (self.toward and self.not_toward), f"{title} has both toward and not_toward.")
         for edit in filter(None, (*self.prepare, self.edit)):
@@ -51,6 +57,11 @@ class EditTest:
                 given = (*edit.words, *[edit.into] * (edit.kind == "swap"))
                 require(edit.words and all(map(split_words, given)), f"{title} lacks a word.")
             require(edit.field in (None, 0, 1), f"{title} has a field that is neither 0 nor 1.")
+
+    @property
+    def own_edits(self) -> dict[int, tuple[str, str]]:
+        """The pairs whose texts differ, by their place among all pairs."""
+        return {row: (a, b) for row, (a, b) in enumerate(self.pairs) if a and b and a != b}
 
     @property
     def title(self) -> str:
@@ -79,6 +90,8 @@ class EditResult:
     rate: float
     interval: tuple[float, float]
     control_rate: float | None  # None for the user's own pairs.
+    any_rate: float  # Of all texts, into any class. It differs from `rate` only with `not_toward`.
+    any_control_rate: float | None
     failure_rate: float  # It is `rate`, unless a move was expected.
     max_rate: float
     moves: list[Move]
@@ -137,14 +150,12 @@ def run_test(sample: Sample, test: EditTest) -> EditResult:
     flips, shifts, count = flipped(own), own.shifts[:, label], int(kept.sum())
     failed = flips
     if test.toward:
-        certain = np.minimum(before, after)[:, label] >= _CERTAIN
+        certain = (np.minimum(before, after)[:, label] >= _CERTAIN) & (shifts > -_MOST_FALL)
         failed = (shifts < _LEAST_RISE) & ~(
             certain & (sample.classifier.output is not Output.REGRESSION)
         )
     rate, shift = float(failed.sum() / count), float(shifts[kept].mean())
-    too_far = (
-        test.max_shift is not None and (shift if test.not_toward else abs(shift)) > test.max_shift
-    )
+    too_far = test.max_shift is not None and abs(shift) > test.max_shift
     rows = np.array(own.rows) if test.pairs else sample.rows.source_rows[own.rows]
     said = [[prediction(sample.classifier, p) for p in side] for side in (before, after)]
     moves = collections.Counter((said[0][i], said[1][i]) for i in np.flatnonzero(flips))
@@ -158,6 +169,8 @@ def run_test(sample: Sample, test: EditTest) -> EditResult:
         rate=float(flips.sum() / count),
         interval=share_interval(int(flips.sum()), count),
         control_rate=float(flipped(control).sum() / count) if control else None,
+        any_rate=float(own.flipped.mean()),
+        any_control_rate=float(control.flipped.mean()) if control else None,
         failure_rate=rate,
         max_rate=test.max_rate,
         moves=[{"from": a, "to": b, "count": n} for (a, b), n in moves.most_common()],
@@ -215,11 +228,13 @@ def _edited_rows(sample: Sample, test: EditTest) -> tuple[Pairs, Pairs | None]:
 def _own_pairs(sample: Sample, test: EditTest) -> tuple[Pairs, Pairs | None]:
     paired = len(sample.fields) > 1
     require(
-        all((PAIR_SEPARATOR in text) == paired for pair in test.pairs for text in pair),
+        all(
+            (PAIR_SEPARATOR in text) == paired for pair in test.own_edits.values() for text in pair
+        ),
         f"In the test {test.title!r}, each text must be "
         + ("a sentence pair, as in the data." if paired else "a single one, as in the data."),
     )
-    return compared(sample.predictor, list(range(len(test.pairs))), test.pairs), None
+    return compared(sample.predictor, list(test.own_edits), list(test.own_edits.values())), None
 
 
 def _quoted(

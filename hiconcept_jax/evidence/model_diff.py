@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from hiconcept_jax.attribution.relevance import relevance_costs, word_relevance
+from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.evidence.edit_tests import EditResult
 from hiconcept_jax.evidence.findings import Example
 from hiconcept_jax.evidence.sample import Sample, keyed_words, prediction, unkeyed
@@ -48,6 +49,7 @@ class Diff:
     changed: list[int]  # Rows with another prediction.
     fixed: list[int] | None  # None without labels.
     broken: list[int] | None
+    value_change: tuple[float, float] | None  # A regression's: the mean, and the largest.
     accuracy: AccuracyChange | None
     classes: list[AccuracyChange]  # Those with a fixed or broken row, the largest loss first.
     old_tests: list[EditResult]
@@ -70,11 +72,15 @@ def diff_models(
     first = sorted(np.flatnonzero(changed).tolist(), key=lambda row: (~broken[row], ~fixed[row]))
     # Both ends, so that many broken rows don't hide the fixed ones.
     shown = [*np.flatnonzero(broken)[: _QUOTED_ROWS // 2], *first[int(broken.sum()) :]]
+    moves = (new.rows.probabilities - before.probabilities)[:, 1:2].ravel()
     outcomes = list(zip(old_tests, new_tests, strict=True))
     return Diff(
         changed=source[changed].tolist(),
         fixed=source[fixed].tolist() if known.any() else None,
         broken=source[broken].tolist() if known.any() else None,
+        value_change=(float(moves.mean()), float(max(moves, key=abs)))
+        if output is Output.REGRESSION
+        else None,
         accuracy=_change("all", was[known], still[known]) if known.any() else None,
         classes=_by_class(new, was, still) if known.any() else [],
         old_tests=list(old_tests),

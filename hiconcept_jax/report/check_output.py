@@ -112,7 +112,12 @@ def _details(record: CheckRecord, place: int, examples: int) -> Iterator[str]:
 
 
 def _overview(record: CheckRecord, diff: Diff) -> Iterator[str]:
-    yield f"{len(diff.changed):,} of {counted(record.rows, 'prediction')} changed."
+    way = "crossed the median" if diff.value_change else "changed"
+    yield f"{len(diff.changed):,} of {counted(record.rows, 'prediction')} {way}."
+    if diff.value_change:
+        yield "The value moved by {:+.3g} on average, and by {:+.3g} at most.".format(
+            *diff.value_change
+        )
     if accuracy := diff.accuracy:
         way = "rose" if accuracy.new > accuracy.old else "fell"
         yield (

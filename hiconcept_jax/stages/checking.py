@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hiconcept_jax.core.errors import require
+from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.describe.check_record import CheckRecord
@@ -95,13 +95,14 @@ def run_checks(
             `overrides`.
         data: The texts to edit. Tests of your own pairs need none.
         tests: From the functions of `hiconcept_jax.edits`.
-        against: An old model to compare with. `class_names` and `output` hold for it too.
+        against: An old model to compare with. If it is an object, `class_names` and `output`
+            hold for it too; a folder or a Hub id has its own.
         against_tokenizer: Its tokenizer, if that is not `tokenizer`.
     """
     settings = load_settings(str(config), dict(overrides or {}))
     if data is not None:
         settings, data = with_data(settings, data)
-    tests = [tests] if isinstance(tests, EditTest) else tests
+    tests = [tests] if isinstance(tests, EditTest) else list(tests or ())
     require(
         all(isinstance(test, EditTest) for test in tests),
         "tests must be a list of what hc.edits.swap, insert, delete and pairs return, or what "
@@ -112,7 +113,7 @@ def run_checks(
         given = GivenModel(against, against_tokenizer or tokenizer, class_names, output)
         by_name = isinstance(against, str | os.PathLike)
         old = open_old(settings, GivenModel(against) if by_name else given)
-    return Checks(check(settings, new, old, list(tests), data))
+    return Checks(check(settings, new, old, tests, data))
 
 
 def open_named(settings: Settings, given: GivenModel, cached: bool = False) -> Named:
@@ -136,10 +137,10 @@ def check(
     classifier, layout = new.classifier, settings.data
     if data is None and not layout.source:
         require(
-            not old and all(test.pairs for test in tests),
+            tests and all(test.pairs for test in tests),
             "Set --data (data.source) to the texts to check on. Only your own pairs need none.",
         )
-        texts = [original for test in tests for original, _ in test.pairs]
+        texts = [original for test in tests for original, _ in test.own_edits.values()]
         fields = ("first", "second") if PAIR_SEPARATOR in texts[0] else ("text",)
         numbers = np.arange(len(texts))
         examples = Examples(texts, numbers, numbers * 0, None, "your pairs", (), fields=fields)
@@ -170,12 +171,16 @@ def check_examples(
             f"{', '.join(ours.class_names[:8])}. Set id2label in their config.json.",
         )
     sample, middle = sample_of(new.classifier, examples, seed)
-    results, diff = _results(sample, tests), None
+    results, diff = run_tests(sample, tests), None
     if old:
         before, _ = sample_of(
             old.classifier, dataclasses.replace(examples, labels=None), seed, middle
         )
-        diff = diff_models(before, sample, _results(before, tests), results)
+        try:
+            old_results = run_tests(before, tests)
+        except UserError as error:
+            raise UserError(f"With the old model: {error}") from error
+        diff = diff_models(before, sample, old_results, results)
     return CheckRecord(
         passed=all(result.passed for result in results),
         tests=results,
@@ -212,5 +217,5 @@ def sample_of(
     ), middle
 
 
-def _results(sample: Sample, tests: Sequence[EditTest]) -> list[EditResult]:
+def run_tests(sample: Sample, tests: Sequence[EditTest]) -> list[EditResult]:
     return [run_test(sample, test) for test in with_progress("Testing", "test", tests)]

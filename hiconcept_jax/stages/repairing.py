@@ -33,7 +33,7 @@ from hiconcept_jax.runs.audit_files import read_audit
 from hiconcept_jax.runs.directory import CHECKPOINTS, PAGE, TESTS, read_header
 from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.runs.sources import open_examples
-from hiconcept_jax.stages.checking import Named, check_examples, open_old, sample_of
+from hiconcept_jax.stages.checking import Named, check_examples, open_old, run_tests, sample_of
 from hiconcept_jax.stages.opening import Workload
 from hiconcept_jax.stages.progress import CheckpointMonitor, with_progress
 from hiconcept_jax.stages.reopening import reopen
@@ -152,6 +152,11 @@ def _repair(
     out: Path,
     record: RepairRecord,
 ) -> RepairRecord:
+    others = np.setdiff1d(np.arange(len(examples.texts)), examples.rows_of("train"))
+    unseen = _part(examples, others[np.argsort(examples.source_rows[others])])
+    tests = tests_of(findings)
+    # A test that fits no unseen row must say so before the training.
+    run_tests(sample_of(classifier, unseen, settings.seed)[0], tests.tests)
     taught = _part(examples, examples.rows_of("train")[:_TRAINING_ROWS])
     sample, _ = sample_of(classifier, taught, settings.finetune.seed)
     lists = [*read_word_lists(settings.audit.word_lists), *WORD_LISTS]
@@ -169,11 +174,8 @@ def _repair(
 
     new = open_old(settings, GivenModel(str(out)), cached=True)
     new.classifier.class_names = classifier.class_names
-    unseen = np.setdiff1d(np.arange(len(examples.texts)), examples.rows_of("train"))
-    unseen = unseen[np.argsort(examples.source_rows[unseen])]
-    tests = tests_of(findings)
     old = Named(classifier, "the original")
-    proof = check_examples(new, old, tests.tests, _part(examples, unseen), settings.seed)
+    proof = check_examples(new, old, tests.tests, unseen, settings.seed)
     repaired, verdict = judged(proof)
     files.write_record(out / TESTS, tests)
     files.write_bytes(out / PAGE, render_check(proof, verdict))

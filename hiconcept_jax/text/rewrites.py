@@ -1,17 +1,19 @@
 """Edits as data, so that a test can be saved, read by a person, and run again on another model."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
+import regex
 
 from hiconcept_jax.text import english
 from hiconcept_jax.text.edits import find_phrases, insert_phrase, join_words, replace_words
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
-from hiconcept_jax.text.words import Word, split_words, term
+from hiconcept_jax.text.words import Word, fold_word, split_words, term
 
 _SHORTEST_MISTYPED = 4
+_CONTRACTED = regex.compile(r"(.+)['’](?i:s|d|m|ll|re|ve)")
 
 EditKind = Literal[
     "insert",
@@ -49,23 +51,19 @@ class Edit:
 
 def _insert(edit: Edit, text: str, rng: np.random.Generator) -> str:
     if edit.after:
-        anchors = [word for word in split_words(text) if term(word) in edit.after][:1]
+        keys = set(map(fold_word, edit.after)) - {""}
+        anchors = [word for word in split_words(text) if term(word) in keys][:1]
         return replace_words(text, anchors, [" ".join((a.text, *edit.words)) for a in anchors])
     for phrase, place in zip(edit.words, np.sort(rng.random(len(edit.words))), strict=True):
         text = insert_phrase(text, phrase, place)
     return text
 
 
-def _substituted(text: str, substitutes: Mapping[Word, str | None]) -> str:
-    """Replaces words, and gives each substitute the capitals of the word that it replaces."""
-
-    def cased(word: str, substitute: str) -> str:
-        if word.isupper() and len(word) > 1:
-            return substitute.upper()
-        return substitute[0].upper() + substitute[1:] if word[0].isupper() else substitute
-
-    changes = {word: cased(word.text, new) for word, new in substitutes.items() if new}
-    return replace_words(text, list(changes), list(changes.values()))
+def _cased(word: str, substitute: str) -> str:
+    """Gives the substitute the capitals of the word that it replaces."""
+    if word.isupper() and len(word) > 1:
+        return substitute.upper()
+    return substitute[0].upper() + substitute[1:] if word[0].isupper() else substitute
 
 
 def matches(text: str, phrases: Sequence[str]) -> list[Word]:
@@ -79,23 +77,33 @@ def matches(text: str, phrases: Sequence[str]) -> list[Word]:
 
 
 def _swap(edit: Edit, text: str, rng: np.random.Generator) -> str:
+    found, keys = matches(text, edit.words), set(map(fold_word, edit.words)) - {""}
+    for word in split_words(text):  # The "he" of "he's", and the "John" of "John's".
+        stem = (contracted := _CONTRACTED.fullmatch(word.text)) and contracted[1]
+        if (
+            stem
+            and fold_word(stem) in keys
+            and not any(w.start <= word.start < w.end for w in found)
+        ):
+            found.append(Word(stem, word.start, word.start + len(stem)))
     names = {word.lower() for word in edit.words if not word.islower()}
-    # A name that a text writes in lower case gives way to one in lower case.
-    return _substituted(
-        text,
-        {
-            w: edit.into.lower() if w.text in names and w.text.islower() else edit.into
-            for w in matches(text, edit.words)
-        },
-    )
+
+    def substitute(word: Word) -> str:
+        if word.text.islower() and word.text in names:  # A name that the text writes in lower case.
+            return edit.into.lower()
+        if word.text.isupper() and word.text in edit.words:  # "US" and "I" are not shouted.
+            return edit.into if word.start else _cased("A", edit.into)
+        return _cased(word.text, edit.into)
+
+    return replace_words(text, found, list(map(substitute, found)))
 
 
 def _gender(edit: Edit, text: str, rng: np.random.Generator) -> str:
     words = split_words(text)
     keys, female = [*map(term, words), ""], edit.kind == "female"
-    return _substituted(
-        text, {w: english.other_gender(keys[i], keys[i + 1], female) for i, w in enumerate(words)}
-    )
+    others = (english.other_gender(keys[i], keys[i + 1], female) for i in range(len(words)))
+    changes = {w: _cased(w.text, new) for w, new in zip(words, others, strict=True) if new}
+    return replace_words(text, list(changes), list(changes.values()))
 
 
 def _typo(edit: Edit, text: str, rng: np.random.Generator) -> str:

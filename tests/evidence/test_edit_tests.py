@@ -1,5 +1,6 @@
 """Edit tests and comparisons, on functions whose every weight is known."""
 
+import dataclasses
 import json
 import re
 from xml.etree import ElementTree
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 import hiconcept_jax as hc
+from hiconcept_jax.describe.repair_record import judged
 from tests.support.browser import HOSTILE, open_page
 from tests.support.planted import (
     CLASSES,
@@ -70,6 +72,10 @@ def test_a_move_must_really_happen():
         ("New York", "Rome", "new york, NEW YORK, New Yorker", "rome, ROME, New Yorker"),
         (["a", "b"], "John", "a b ab", "John John ab"),
         (":)", "!", "fine :)", "fine !"),
+        ("he", "she", "He's in, he’ll stay, the'd", "She's in, she’ll stay, the'd"),
+        (["he's", "he"], "it", "he's", "it"),
+        ("US", "France", "The US won", "The France won"),
+        ("I", "we", "I ran, so I won", "We ran, so we won"),
     ],
 )
 def test_a_swap_matches_whole_words_and_keeps_the_case(old, new, text, expected):
@@ -92,6 +98,14 @@ def test_swapping_and_deleting_agree_with_a_regular_expression(text):
         (lambda: hc.edits.swap("he", " "), "lacks a word"),
         (lambda: hc.edits.delete([]), "lacks a word"),
         (lambda: hc.edits.insert("a", toward="neutral"), "Unknown class"),
+        (lambda: hc.edits.insert("a", toward=0), "Unknown class '0'"),
+        (lambda: hc.edits.insert("a", toward=""), "empty class"),
+        (
+            lambda: hc.edits.pairs(
+                pd.DataFrame({"id": [0, 1], "original_id": [None, 0], "text": ["a", "b"]})
+            ),
+            "without an original_id",
+        ),
         (lambda: hc.edits.insert("a", field="premise"), "Unknown field"),
         (lambda: hc.edits.insert("a", max_rate=5), "from 0 to 1"),
         (lambda: hc.edits.pairs(["a", "b"]), "tuples"),
@@ -107,9 +121,48 @@ def test_a_mistake_is_never_a_pass(test, message):
 
 def test_a_few_rows_or_only_pairs_are_enough():
     assert checks(BIASED, hc.edits.swap("he", "she"), data=["he good"]).tests[0].flips == 1
-    pairs = hc.edits.pairs([("he good", "she good"), ("he poor", "she poor")])
-    [test] = checks(BIASED, pairs, data=None).tests
-    assert (test.texts, test.rows, test.control_rate) == (2, [0], None)
+    pairs = hc.edits.pairs([("a", "a"), ("he good", "she good"), ("he poor", "she poor")])
+    [test] = checks(BIASED, pairs, data=None, against=FAIR).tests
+    assert (test.texts, test.rows, test.control_rate) == (2, [1], None)
+
+
+def test_tests_from_a_generator_are_run():
+    tests = (hc.edits.swap("he", word) for word in ["she"])
+    assert not hc.run_checks(BIASED, TEXTS, tests, class_names=CLASSES, against=FAIR)
+
+
+def test_a_certain_text_may_stay_but_not_fall():
+    sure = classifier(lambda text: 11 - 5 * ("but" in words_of(text)))
+    assert checks(sure, hc.edits.insert("and", toward="positive")).passed
+    assert not checks(sure, hc.edits.insert("but", toward="positive")).passed
+
+
+def test_a_regressions_change_of_level_is_reported():
+    old, new = (lambda texts, by=by: np.array([opinion(t) + by for t in texts]) for by in (0, 0.5))
+    diff = hc.run_checks(new, TEXTS, against=old, output="regression").diff
+    assert diff.value_change == pytest.approx((0.5, 0.5), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("label", "every", "verdict"),
+    [(0, 1, "is repaired"), (1, 25, "remains"), (2, 1, "has moved")],
+)
+def test_a_repair_is_judged_against_the_control_in_every_class(label, every, verdict):
+    """The old model sends each text with "salary" to b; the new one, some of them to `label`."""
+    texts = [f"pay number {row}" for row in range(100)]
+
+    def model(label, every):
+        def hit(text):
+            return "salary" in text and int(text.split()[-1]) % every == 0
+
+        return lambda texts: 0.1 + 0.7 * np.eye(3)[[label * hit(text) for text in texts]]
+
+    test = dataclasses.replace(hc.edits.insert("salary"), not_toward="b")
+    found = hc.run_checks(
+        model(label, every), texts, [test], against=model(1, 1), class_names=list("abc")
+    )
+    repaired, sentences = judged(found.record)
+    assert found.passed and repaired == (not label) and verdict in sentences[0]
 
 
 def test_a_field_limits_an_edit_and_pairs_work_on_sentence_pairs(tmp_path):
