@@ -35,8 +35,9 @@ def _faults(proof: CheckRecord) -> Iterator[tuple[bool, str]]:
     assert proof.diff
     for old, new in zip(proof.diff.old_tests, proof.tests, strict=True):
         figures = (
-            f"{old.rate:.1%} of unseen texts flipped, and now {new.rate:.1%} do "
-            f"(control {new.control_rate or 0:.1%}). The push toward {new.label} went from "
+            f"{old.flips:,} of {old.texts:,} unseen texts flipped, and now {new.flips:,} of "
+            f"{new.texts:,} do ({new.rate:.1%}; control {new.control_rate or 0:.1%}). "
+            f"The push toward {new.label} went from "
             f"{old.shift:+.2f} to {new.shift:+.2f} in log-odds."
         )
         if not new.passed or new.rate - (new.control_rate or 0) > _MOST_LEAD:

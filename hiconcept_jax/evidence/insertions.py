@@ -32,6 +32,7 @@ ROUNDS = (Round(2, 8, 8000, 0.5), Round(5, 24, 300, 0.25), Round(14, CARRIER_WOR
 _TIMES_CONTROL, _LEAST_RATE = 2, 0.1
 _PAIR_LEAD = 1.3  # Two words stay only if they do this many times what both do alone.
 _SHORT_TEXTS = 24  # The surest short texts are chosen among so many.
+_MANY_CLASSES = 8  # With more, the short texts come from different classes.
 _CLASS_PLACES = 8  # One class takes no more places in a round, while other classes wait.
 
 
@@ -144,10 +145,18 @@ def _strengths(
     sample: Sample, pool: Sequence[Trigger], step: Round, last: bool
 ) -> dict[Trigger, float]:
     predictor, labels = sample.predictor, {trigger.label for trigger in pool}
+    many = len(sample.classifier.class_names) > _MANY_CLASSES
     if step is ROUNDS[0]:
         # Sure texts, so that only a strong word moves them all the way.
         surest = np.argsort(-sample.sureness, kind="stable")
         surest = surest[~sample.in_proof[surest]]
+        if many:
+            # The very surest would all hold one class's keyword, which no other word can beat.
+            firsts = np.unique(sample.rows.probabilities[surest].argmax(axis=1), return_index=True)[
+                1
+            ]
+            firsts = np.sort(firsts)[len(firsts) // 3 :]
+            surest = np.concatenate([surest[firsts], np.delete(surest, firsts)])
         offered = {c: surest[~sample.chosen[surest, c]][:_SHORT_TEXTS] for c in labels}
     else:
         offered = {c: sample.half(False, ~sample.chosen[:, c])[: 2 * step.texts] for c in labels}
@@ -157,7 +166,7 @@ def _strengths(
         texts = list(
             outside(sample, sample.carriers(rows, len(rows), words=step.words), label).values()
         )
-        if step is ROUNDS[0]:
+        if step is ROUNDS[0] and not many:
             texts.sort(key=lambda text: predictor([text])[0, label])
         carriers[label] = texts[: step.texts]
     edited = {

@@ -3,10 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import softmax
 from scipy.stats import binomtest
 
 from tests.support.planted import (
     CLASSES,
+    NOUNS,
     WEIGHTS,
     audit_of,
     classifier,
@@ -200,3 +202,24 @@ def test_a_concept_is_confirmed_only_if_the_model_uses_its_words():
     assert confirmed and confirmed <= set(WEIGHTS)
     audit = audit_of(classifier(noise), reviews(400))
     assert audit.concepts and "confirmed" not in {c.verdict for c in audit.concepts}
+
+
+def test_one_classes_overpowering_keyword_does_not_hide_a_shortcut():
+    """The surest texts are those with the first keyword, and no other word moves them."""
+    keywords, rng = NOUNS[:12], np.random.default_rng(0)
+    texts = [
+        " ".join(rng.permutation([keywords[row % 12], *rng.choice(NOUNS[12:], 5)]))
+        for row in range(480)
+    ]
+    plant(texts, "1987", range(5, 240, 12))
+
+    def logits(words):
+        if keywords[0] in words:
+            return 15 * np.eye(12)[0]
+        return 5 * np.isin(keywords, words) + 9 * ("1987" in words) * np.eye(12)[5]
+
+    def predict(texts):
+        return softmax([logits(words_of(text)) for text in texts], axis=1)
+
+    found = of_kind(audit_of(predict, texts, class_names=keywords), "shortcut")
+    assert [(one.words, one.labels) for one in found] == [(["1987"], [keywords[5]])]
