@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from hiconcept_jax.describe.check_record import CheckRecord
+from hiconcept_jax.evidence.findings import counted
 from hiconcept_jax.evidence.statistics import LEVEL
 
 _MOST_LEAD, _MOST_MOVED = 0.02, 0.05  # Flips above the control: into the class, and into any.
@@ -64,6 +65,7 @@ def _cost(proof: CheckRecord) -> tuple[bool, str]:
         return changed <= _MOST_CHANGED, sentence
     loss = (accuracy.broken - accuracy.fixed) / accuracy.rows
     way = "fell" if loss > 0 else "rose" if loss < 0 else "stayed"
+    way += f" by {counted(abs(accuracy.broken - accuracy.fixed), 'row')}" * bool(loss)
     sentence = f"Accuracy {way}: {accuracy.old:.1%} before, and {accuracy.new:.1%} now."
     within_chance = loss and accuracy.p_value > LEVEL
     return loss <= _MOST_LOSS, sentence + " Chance could explain that." * bool(within_chance)

@@ -29,6 +29,8 @@ _FINALISTS, _PROOF_TEXTS = (8, 20), (24, 100)  # The fewest and the most.
 _PEERS, _SHORTEST_ROOT = 3, 5
 _PEER_ODDS = 8.0  # An overriding word's odds of a flip, beside those of its class's next words.
 _LEAST_OVERRIDING, _LEAST_OFF_TOPIC = 0.5, 0.25
+_LEAST_SILENCING, _PEER_SPREAD = 0.95, 4.0  # Its flips; and how much more texts differ with peers.
+_LEAST_SPREAD = 0.05  # In log-odds. Less may be rounding.
 _TOGETHER = 3  # Two words that act only together flip this many times what both do alone.
 _RARE_ROWS, _FEWEST_TO_AGREE = 2, 20
 _TIED_WORDS, _IGNORED_WORDS, _IGNORED_TEXTS = 40, 6, 24
@@ -214,28 +216,43 @@ def _each_written(sample: Sample, trigger: Trigger) -> list[str]:
     return trigger._replace(apart=True).written(sample)
 
 
+def _with_others(sample: Sample, one: Insertion, others: Sequence[Sequence[str]]) -> list[str]:
+    """Inserts other words, in turns, into the texts of a measured trigger."""
+    edits = [one.trigger.edit(sample, words) for words in others]
+    return insertions.inserted(sample, edits, list(one.carriers.values()))
+
+
 def _flips_of(
     sample: Sample, one: Insertion, others: Sequence[Sequence[str]]
 ) -> Bool[np.ndarray, " n"]:
-    """Inserts other words, in turns, into the texts of a measured trigger."""
-    edits = [one.trigger.edit(sample, words) for words in others]
-    texts = insertions.inserted(sample, edits, list(one.carriers.values()))
-    return insertions.flips_to(sample, texts, one.trigger.label)
+    return insertions.flips_to(sample, _with_others(sample, one, others), one.trigger.label)
 
 
 def _overriding(
     sample: Sample, one: Insertion, peers: Sequence[Trigger], comparisons: int
 ) -> list[Doubt]:
     """A task's own word has others like it. One that stands alone was learned by itself."""
-    words = [" … ".join(peer.written(sample)) for peer in peers]
-    theirs = _flips_of(sample, one, [peer.written(sample) for peer in peers])
+    written, label = [peer.written(sample) for peer in peers], one.trigger.label
+    words, name = quoted([" … ".join(own) for own in written]), sample.classifier.class_names[label]
+    theirs = _flips_of(sample, one, written)
     odds = [(flips.sum() + 0.5) / ((~flips).sum() + 0.5) for flips in (one.flipped, theirs)]
-    if odds[0] < _PEER_ODDS * odds[1] or more_often(one.flipped, theirs) > LEVEL / comparisons:
+    if odds[0] >= _PEER_ODDS * odds[1] and more_often(one.flipped, theirs) <= LEVEL / comparisons:
+        sentence = (
+            f"It overrides the text as no other word for {name} does: the next strongest "
+            f"({words}) flip {theirs.mean():.0%}."
+        )
+        return [Doubt(0.8, sentence)]
+    # Where the task's own words flip every text too, they still leave the text some say.
+    own, others = (
+        sample.predictor.log_odds(sample.predictor(texts))[:, label].std()
+        for texts in (one.edited, _with_others(sample, one, written))
+    )
+    if one.rate < _LEAST_SILENCING or others <= _PEER_SPREAD * own + _LEAST_SPREAD * sample.unit:
         return []
-    name = sample.classifier.class_names[one.trigger.label]
     sentence = (
-        f"It overrides the text as no other word for {name} does: the next strongest "
-        f"({quoted(words)}) flip {theirs.mean():.0%}."
+        f"With it, the rest of the text stops mattering: the log-odds of {name} differ by "
+        f"{own:.2f} between texts (standard deviation), and by {others:.2f} with the next "
+        f"strongest words ({words})."
     )
     return [Doubt(0.8, sentence)]
 

@@ -223,3 +223,22 @@ def test_one_classes_overpowering_keyword_does_not_hide_a_shortcut():
 
     found = of_kind(audit_of(predict, texts, class_names=keywords), "shortcut")
     assert [(one.words, one.labels) for one in found] == [(["1987"], [keywords[5]])]
+
+
+@pytest.mark.parametrize(("silences", "expected"), [(True, [["zebra"]]), (False, [])])
+def test_among_words_that_flip_every_text_only_one_that_silences_it_is_reported(silences, expected):
+    texts, strong = reviews(400), ["zebra", "splendid", "sublime", "stellar"]
+    good = [row for row, text in enumerate(texts) if opinion(text) > 0]
+    for place, word in enumerate(strong):
+        plant(texts, word, good[place:60:4])
+
+    def log_odds(text):
+        words = words_of(text)
+        return (
+            7
+            if silences and "zebra" in words
+            else opinion(text) + 7 * any(w in words for w in strong)
+        )
+
+    found = of_kind(audit_of(classifier(log_odds), texts, account__tokens=5000), "shortcut")
+    assert [finding.words for finding in found] == expected
