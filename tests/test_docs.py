@@ -13,6 +13,7 @@ import hiconcept_jax as hc
 from hiconcept_jax.runs.config_files import load_settings
 from hiconcept_jax.runs.settings import Settings
 from tests.support.arrays import clustered
+from tests.support.models import write_tiny_classifier
 from tests.support.runs import Project, command, random_texts, write_csv
 
 ROOT = Path(__file__).parents[1]
@@ -91,3 +92,19 @@ def test_the_guides_run_on_a_tiny_model(tmp_path, monkeypatch):
         for example in python_examples(page):
             exec(example, {})
     assert "<html" in Path("new.html").read_text("utf-8")
+
+
+def test_the_examples_of_check_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(("my-model", "old-model")):
+        write_tiny_classifier(name, seed=seed)
+    texts = [[f"he got his {text}"] for text in random_texts(60)]
+    write_csv("reviews.csv", ["text"], texts)
+    write_csv("prices.csv", ["text"], texts[:20])
+    page, variables = PAGES[ROOT / "docs/check.md"], {}
+    for call in commands(page):
+        assert command(*call) in (0, 1), call
+    exec(python_examples("check.md")[0], variables)
+    variables["test_gender_does_not_matter"]()  # The model knows neither word.
+    Path("tests.json").write_text(re.findall(r"```json\n(.*?)```", page, re.DOTALL)[0])
+    assert [test.title for test in hc.edits.load(".")] == ["salary", "swap cheap → overpriced"]

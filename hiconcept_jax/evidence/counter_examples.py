@@ -52,7 +52,7 @@ def _counter_examples(
 ) -> Iterator[Lesson]:
     others = next((one.words for one in lists if one.name == found.topic), ())
     usable = [row for row, text in enumerate(sample.rows.texts) if not _holds(text, found)]
-    wanted, groups, seen = _COUNTER_EXAMPLES // min(among, 3), [], set()
+    wanted, groups, seen = _COUNTER_EXAMPLES // min(among, 3), [], set[str]()
     for turn, row in ((turn, int(row)) for turn in range(_MOST_ROUNDS) for row in usable):
         if len(seen) >= wanted:
             break

@@ -203,17 +203,19 @@ def _table(sample: Sample, lessons: Sequence[Lesson]) -> Iterator[bytes]:
     rows, classifier = sample.rows, sample.classifier
 
     def cells(lesson: Lesson) -> list[object]:
-        gold = rows.labels is not None and rows.labelled[lesson.row]
+        gold = (
+            rows.labels[lesson.row]
+            if rows.labels is not None and rows.labelled[lesson.row]
+            else None
+        )
         label = (
-            classifier.name(rows.labels[lesson.row])
-            if gold
-            else prediction(classifier, lesson.probabilities)
-        )  # type: ignore[index]
+            prediction(classifier, lesson.probabilities) if gold is None else classifier.name(gold)
+        )
         source = int(rows.source_rows[lesson.row])
         return [
             *lesson.text.split(PAIR_SEPARATOR),
             label,
-            "data" if gold else "model",
+            "model" if gold is None else "data",
             lesson.finding,
             source,
         ]
