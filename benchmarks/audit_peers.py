@@ -1,6 +1,7 @@
 """Runs Giskard's scan or cleanlab on the cases that planting.py builds.
 
     pip install torch transformers "giskard>=2,<3" "cleanlab[datalab]" "pandas<3" "pyarrow<22"
+    pip install importlib_metadata setuptools  # Giskard imports them, and does not ask for them.
     python benchmarks/audit_peers.py giskard --cases=runs/planted --results=runs/peers.jsonl
     python benchmarks/audit_peers.py cleanlab --cases=runs/planted --results=runs/peers.jsonl
 
