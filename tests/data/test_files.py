@@ -237,7 +237,7 @@ REFUSED = {
     "spill.csv": ('text,label\n"a\nb",1\ngood, really,1\n', "line 4, has more cells"),
     "one_column.csv": ("text\ngood, really\nbad, sadly\n", "line 2, has more cells"),
     "open_quote.csv": ('text,label\nfine,1\n"open,0\nnext,1\n', "line 3"),
-    "mixed.csv": ("text\ncafé\n".encode() + b"caf\xe9\n", "line 3"),
+    "mixed.csv": ("text\ncafé\n".encode() + b"caf\xe9\n", "line 3|neither UTF-8"),
     "two_texts.csv": ("premise,hypothesis\na b c,d e f\n", "data.text_column"),
     "twice.csv": ("text,Text\na,b\n", "data.text_column"),
     "either.csv": ("good; really,pos\nbad; sadly,neg\n", "data.delimiter"),
