@@ -51,9 +51,9 @@ def test_another_seed_reuses_the_account(project, monkeypatch):
 def test_extraction_skips_the_accounts_rows_and_stores_the_same(project, monkeypatch):
     counts, run_batches = [], forward.run_batches
 
-    def counting(classifier, inputs, layer):
+    def counting(classifier, inputs, layer, *rest):
         counts.append(len(inputs.lengths))
-        return run_batches(classifier, inputs, layer)
+        return run_batches(classifier, inputs, layer, *rest)
 
     shutil.rmtree(project.folder / "cache")
     assert project.train("plain", account__tokens=0) == 0
