@@ -198,6 +198,8 @@ class TextTests:
         tester = WordTester(
             self.predictor, self._texts, self._lexicon, replaces, carriers, self._seed
         )
+        # In one call, since a few texts at a time would leave most of each batch empty.
+        self.predictor([text for own in sets for text in tester.removal_texts(own)[1]])
         return [(tester.removal(own), tester.insertion(own)) for own in self._progress(sets)]
 
     def _effects(

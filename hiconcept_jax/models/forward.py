@@ -37,7 +37,6 @@ def run_batches(
 ) -> Iterator[Shard]:
     phi, psi = classifier.phi(layer), classifier.psi(layer)
     may_pack = classifier.reads_packed and layer == LAST_LAYER
-    shape_cost = 0 if often else classifier.shape_cost  # Many calls share a shape's compiling.
 
     def compute(tokens: Batch) -> tuple[Array, ...]:
         with full_precision():
@@ -47,7 +46,7 @@ def run_batches(
     for rows, (values, mask, probabilities, finite) in classifier.batches.run(
         "the forward pass" if layer == LAST_LAYER else f"the forward pass at layer {layer}",
         np.arange(len(inputs.lengths)),
-        functools.partial(plan, inputs, may_pack, often, shape_cost=shape_cost),
+        functools.partial(plan, inputs, may_pack, often, shape_cost=classifier.shape_cost),
         compute,
     ):
         require_finite(finite)
@@ -99,18 +98,39 @@ def plan(
     """Cuts the rows, by default all, into batches of about `positions` tokens for each device."""
     rows = np.arange(len(inputs.lengths)) if rows is None else rows
     positions = positions or batch_positions()
+    may_pack = may_pack and positions >= packing.ROW_LENGTH
+    if often:
+        return _plan_of_many(inputs, rows, positions, may_pack, shape_cost)
     padded = list(_padded(inputs, rows, positions, shape_cost))
-    if not (may_pack and positions >= packing.ROW_LENGTH and (often or len(padded) > 1)):
+    if not (may_pack and len(padded) > 1):
         return padded
     short = inputs.lengths[rows] <= packing.ROW_LENGTH
     packed = [
         *_padded(inputs, rows[~short], positions, shape_cost),
-        # Small batches leave little of the last one empty.
-        *_packed(inputs, rows[short], positions // (_SMALLER_IF_OFTEN if often else 1)),
+        *_packed(inputs, rows[short], positions),
     ]
     # Most jobs compile a padded shape anyway, so packing must pay for one more.
-    pays = _cost(packed, shape_cost) + shape_cost < _cost(padded, shape_cost)
-    return packed if often or pays else padded
+    return packed if _cost(packed, shape_cost) + shape_cost < _cost(padded, shape_cost) else padded
+
+
+def _plan_of_many(
+    inputs: Inputs, rows: Int[np.ndarray, " n"], positions: int, may_pack: bool, shape_cost: int
+) -> list[Step]:
+    """Plans one of many calls, in shapes that they share."""
+    if not may_pack:
+        return list(_padded(inputs, rows, positions, 0))
+    lengths = inputs.lengths[rows]
+    # Small batches leave little of the last one empty.
+    small = max(positions // _SMALLER_IF_OFTEN, packing.ROW_LENGTH)
+    long = list(_padded(inputs, rows[lengths > packing.ROW_LENGTH], positions, 0))
+    packed = list(_packed(inputs, rows[lengths <= packing.ROW_LENGTH], small))
+    # A text that takes over half a row shares it with none like it, and may waste less if padded.
+    halves = lengths <= packing.ROW_LENGTH // 2
+    lone = rows[~halves & (lengths <= packing.ROW_LENGTH)]
+    padded = list(padded_steps(inputs.batch, inputs.lengths, lone, small, True, shape_cost))
+    pairs = list(_packed(inputs, rows[halves], small))
+    pays = _cost(padded, shape_cost) + _cost(pairs, 0) < _cost(packed, 0)
+    return long + (padded + pairs if pays else packed)
 
 
 def _cost(steps: list[Step], shape_cost: int) -> int:

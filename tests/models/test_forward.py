@@ -36,3 +36,22 @@ def test_packed_and_padded_texts_give_the_whole_models_output(tmp_path, monkeypa
     logits = classifier.logits(inputs.batch(np.arange(len(texts)), 256))
     assert len(packed) > 1 and inputs.lengths.max() > packing.ROW_LENGTH
     np.testing.assert_allclose(found, classifier.output.probabilities(logits), atol=1e-5)
+
+
+def test_edited_texts_of_over_half_a_row_are_padded_where_that_spares_work(tmp_path, monkeypatch):
+    folder = write_tiny_classifier(tmp_path / "model", max_position_embeddings=256)
+    classifier = load_classifier(ModelSettings(str(folder)), tmp_path)
+    words = " ".join(random_texts(400)).split()
+    texts = [" ".join(words[i : i + (70 + i % 3 if i % 8 else 5)]) for i in range(120)]
+    inputs = classifier.prepare(texts)
+    assert 64 < inputs.lengths.max() <= 80
+
+    def shapes(shape_cost):
+        return {step.shape[1] for step in forward.plan(inputs, True, True, shape_cost=shape_cost)}
+
+    assert shapes(1000) == {80, packing.ROW_LENGTH}
+    assert shapes(100_000) == {packing.ROW_LENGTH}, "compiling would cost more than it spares"
+    packed = forward.activations_of(classifier, -1, texts, often=True).probabilities
+    monkeypatch.setattr(type(classifier), "shape_cost", 1000)
+    found = forward.activations_of(classifier, -1, texts, often=True).probabilities
+    np.testing.assert_allclose(found, packed, atol=1e-5)
