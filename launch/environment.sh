@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by the other scripts. `use_environment` activates the checkout's virtual
+# Sourced by the other scripts. `use_environment EXTRAS` activates the checkout's virtual
 # environment, making it on first use and refreshing it when the requirements change.
 #   HICONCEPT_VENV         where it lives (default: .venv in the checkout)
 #   PYTHON                 the interpreter to make it with (default: the first that is new enough)
@@ -37,9 +37,20 @@ find_accelerator() {
   fi
 }
 
+# Runs a command with its output in a log, which is shown only if it fails.
+quietly() {
+  local log="$venv/install.log"
+  mkdir -p "$venv"
+  if ! "$@" >"$log" 2>&1; then
+    cat "$log" >&2
+    echo "Installing failed. The log above is also in $log." >&2
+    exit 2
+  fi
+}
+
 use_environment() {
   export PIP_DISABLE_PIP_VERSION_CHECK=1
-  local python wanted extras=demo,test stamp="$venv/requirements.stamp"
+  local python wanted extras="$1" stamp="$venv/requirements-$1.stamp"
   local accelerator="${HICONCEPT_ACCELERATOR:-$(find_accelerator)}"
   case "$accelerator" in
     cuda | cuda12 | tpu) extras+=",$accelerator" ;;
@@ -49,17 +60,19 @@ use_environment() {
       exit 2
       ;;
   esac
-  if [[ ! -x "$venv/bin/python" || ! -e "$venv/bin/pip" ]]; then
-    python="$(find_python)" || exit 2
-    echo "Making the environment in $venv. This takes a few minutes, once." >&2
-    rm -f "$stamp"
-    "$python" -m venv "$venv" >&2
-  fi
+  [[ -x "$venv/bin/python" && -e "$venv/bin/pip" ]] || python="$(find_python)" || exit 2
   # The path is part of the stamp because an editable install points at its checkout.
   wanted="$root $extras $(cat "$root/pyproject.toml" "$root/setup.py" | cksum)"
-  if [[ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]]; then
-    "$venv/bin/python" -m pip install --editable "${root}[$extras]" >&2
+  if [[ -n "${python:-}" || "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]]; then
+    echo "Installing into $venv. This takes a minute or two, once." >&2
+    if [[ -n "${python:-}" ]]; then
+      rm -f "$venv"/*.stamp
+      quietly "$python" -m venv "$venv"
+    fi
+    # Few of the modules are ever imported, and Python compiles those when it first needs them.
+    quietly "$venv/bin/python" -m pip install --no-compile --editable "${root}[$extras]"
     echo "$wanted" >"$stamp"
   fi
+  unset PYTHONDONTWRITEBYTECODE # It would compile them again at every start.
   export VIRTUAL_ENV="$venv" PATH="$venv/bin:$PATH"
 }

@@ -6,7 +6,7 @@ set -euo pipefail
 
 # shellcheck source=launch/environment.sh
 source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
-use_environment
+use_environment demo
 
 if [[ $# -eq 0 || "$1" == -* ]]; then
   set -- train "$@"

@@ -5,7 +5,7 @@ set -euo pipefail
 
 # shellcheck source=launch/environment.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../launch/environment.sh"
-use_environment
+use_environment demo,test
 
 cd "$root"
 exec python -m pytest "$@"

@@ -47,9 +47,17 @@ def test_the_local_script_installs_the_build_for_the_gpu(
     (tmp_path / "lib/python3.12/site-packages" / installed).mkdir(parents=True)
     environment = {"PATH": path, "HICONCEPT_VENV": str(tmp_path), "HICONCEPT_ACCELERATOR": given}
     first, second = (launch("local.sh", *FLAGS, **environment).stderr for _ in range(2))
-    assert first.strip().endswith(f"[demo,test{extra and ','}{extra}]") and not second
+    assert first.startswith("Installing into") and first.count("\n") == 1 and not second
+    assert (tmp_path / "install.log").read_text().endswith(f"[demo{extra and ','}{extra}]\n")
     project = tomllib.loads((LAUNCH.parent / "pyproject.toml").read_text("utf-8"))["project"]
     assert extra in {"", *project["optional-dependencies"]}
+
+
+def test_a_failed_install_shows_its_log_and_is_tried_again(tmp_path):
+    path = stand_ins(tmp_path / "bin", python="echo no such package; exit 1", pip="", hiconcept="")
+    for _ in range(2):
+        done = launch("local.sh", *FLAGS, PATH=path, HICONCEPT_VENV=str(tmp_path))
+        assert done.returncode == 2 and "no such package" in done.stderr
 
 
 def test_slurm_asks_for_a_task_for_each_gpu_and_an_array():
