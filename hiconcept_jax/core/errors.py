@@ -4,16 +4,24 @@ import difflib
 import math
 import os
 import re
+import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hiconcept_jax.core.printing import printable
+
 if TYPE_CHECKING:
     import numpy as np
+
+_LONGEST_REASON = 1500
 
 
 class UserError(ValueError):
     """Bad input. The message names the cause and the fix; commands exit with status 2."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())  # A traceback shows it in a terminal too.
 
 
 def require(condition: object, message: str) -> None:
@@ -36,10 +44,15 @@ def require_choice(what: str, value: str, choices: Iterable[str]) -> None:
 
 
 def unknown_choice(what: str, value: str, choices: Iterable[str]) -> UserError:
-    choices = list(choices)
+    choices = list(dict.fromkeys(choices))
     close = difflib.get_close_matches(value, choices, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     return UserError(f"Unknown {what} {value!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def reason_of(error: BaseException) -> str:
+    """Returns a library's message as one line. Its advice often stands after the first."""
+    return textwrap.shorten(str(error), _LONGEST_REASON, placeholder=" …")
 
 
 def local_path(what: str, path: str | os.PathLike[str]) -> Path:

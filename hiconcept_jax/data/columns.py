@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hiconcept_jax.core.errors import require, unknown_choice
+from hiconcept_jax.core.errors import UserError, require, unknown_choice
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.data.table import Table, fold, is_blank, is_number
 
@@ -57,8 +57,28 @@ def find_column(table: Table, name: str, setting: str) -> int:
     found = found or [i for i, other in enumerate(table.names) if fold(other) == fold(name)]
     if not found:
         raise unknown_choice(setting, name, filter(None, table.names))
-    require(len(found) == 1, f"{table.origin} has {len(found)} columns named {name!r}. Rename one.")
+    return _one_of(table, found, f"{name!r} fits several columns of {table.origin}. Set {setting}")
+
+
+def _one_of(table: Table, found: list[int], advice: str, offered: Sequence[str] = ()) -> int:
+    """Returns the one column that was found, or else advises on the choice."""
+    _require_own_names(table, found)
+    names = dict.fromkeys(filter(None, offered or [table.names[i] for i in found]))
+    require(len(found) == 1, f"{advice} to one of: {', '.join(names)}.")
     return found[0]
+
+
+def _require_own_names(table: Table, among: list[int]) -> None:
+    """No setting can choose between columns of one name."""
+    names = [table.names[i] for i in among]
+    for name in names:
+        places = [str(i + 1) for i in among if table.names[i] == name]
+        require(
+            len(places) == 1,
+            f"Columns {' and '.join(places)} of {table.origin} "
+            + (f"share the name {name!r}" if name else "have no name")
+            + ". Give each a name of its own in the header.",
+        )
 
 
 def text_column(table: Table, settings: DataSettings) -> int:
@@ -74,12 +94,19 @@ def text_column(table: Table, settings: DataSettings) -> int:
     found = [i for i in usual if i in words or fold(table.names[i]) == "text"]
     varied = [i for i in words if not is_categorical(table.columns[i])]
     found = found or prose or varied or words or usual
-    require(
-        len(found) == 1,
+    if len(found) == 1 and (prose or varied) and _mostly(table.columns[found[0]], is_number):
+        raise UserError(
+            f"The column {table.names[found[0]]!r} of {table.origin} holds numbers, and "
+            f"{table.names[(prose or varied)[0]]!r} holds words. Set data.text_column to the one "
+            "that the model reads."
+        )
+    return _one_of(
+        table,
+        found,
         f"Can't tell which column of {table.origin} holds the texts. Set data.text_column "
-        f"(and data.pair_column, for sentence pairs) to one of: {', '.join(table.names)}.",
+        "(and data.pair_column, for sentence pairs)",
+        table.names,
     )
-    return found[0]
 
 
 def label_column(table: Table, settings: DataSettings, text_index: int) -> int | None:
@@ -91,15 +118,13 @@ def label_column(table: Table, settings: DataSettings, text_index: int) -> int |
         found = _usual(table, LABEL_NAMES, free)
     else:
         found = [i for i in free if is_categorical(table.columns[i])]
-    require(
-        len(found) <= 1,
-        f"Can't tell which column of {table.origin} holds the labels. Set data.label_column to "
-        f"none or to one of: {', '.join(table.names[i] for i in found)}.",
-    )
-    if free and not found:
+    if found:
+        doubt = f"Can't tell which column of {table.origin} holds the labels."
+        return _one_of(table, found, f"{doubt} Set data.label_column to none or")
+    if free:
         others = ", ".join(table.names[i] for i in free)
         logger.warning("Using no labels. If one of (%s) has them, set data.label_column.", others)
-    return found[0] if found else None
+    return None
 
 
 def is_categorical(cells: Sequence[Any]) -> bool:

@@ -61,9 +61,8 @@ def shuffle_and_split(
         if text:
             filled.append(row)
             keys.append(_key(text))
-    if len(filled) < len(texts):
-        logger.warning("Skipped %d rows with an empty text.", len(texts) - len(filled))
     usable = np.array(filled, np.int64)
+    _warn_of_empty(usable, len(texts))
     _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
     # Unlike Generator, RandomState promises the same order in every version of NumPy.
     shuffle = np.random.RandomState(settings.split_seed % 2**32).permutation(len(firsts))
@@ -93,13 +92,18 @@ def every_row(texts: Sequence[str], settings: DataSettings) -> Dealt:
     """Takes the rows that have a text as test rows, in their order, however few they are."""
     usable = np.flatnonzero([bool(text) for text in texts])
     require(len(usable), "Every text is empty. Check data.text_column.")
-    if len(usable) < len(texts):
-        logger.warning("Skipped %d rows with an empty text.", len(texts) - len(usable))
+    _warn_of_empty(usable, len(texts))
     rows = usable
     if 0 < settings.max_rows < len(usable):  # A file is often sorted by its label.
         drawn = np.random.RandomState(settings.split_seed % 2**32).permutation(usable)
         rows = np.sort(drawn[: settings.max_rows])
     return Dealt(usable, rows, np.full(len(rows), SPLITS.index("test"), np.int32))
+
+
+def _warn_of_empty(usable: Int[np.ndarray, " U"], count: int) -> None:
+    if len(empty := np.setdiff1d(np.arange(count), usable, assume_unique=True)):
+        message = "Skipped %d rows with an empty text. The first is data row %d, counted from 0."
+        logger.warning(message, len(empty), empty[0])
 
 
 def _in_one_split(

@@ -1,5 +1,6 @@
 """Turns a table's label cells into gold labels."""
 
+import logging
 import re
 import sys
 from collections.abc import Sequence
@@ -10,13 +11,22 @@ from jaxtyping import Int
 
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.outputs import Output
-from hiconcept_jax.data.class_matching import MISSING, TRUTH, classes_in, label_key, match_classes
+from hiconcept_jax.data.class_matching import (
+    MISSING,
+    TRUTH,
+    classes_in,
+    label_key,
+    match_classes,
+    parse_label_map,
+)
 from hiconcept_jax.data.columns import find_column, label_column
 from hiconcept_jax.data.examples import UNLABELLED
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.data.table import Lazy, Table, fold, is_blank
 
 FLAGS = {"0": 0, "1": 1} | TRUTH | dict.fromkeys(MISSING, UNLABELLED)
+
+logger = logging.getLogger(__name__)
 
 
 class Labels(NamedTuple):
@@ -37,6 +47,9 @@ def read_labels(
     index = label_column(table, settings, text_index)
     if index is None:
         return Labels(None, classes)
+    if _is_withheld(table.columns[index], classes, settings.label_map):
+        logger.warning("Every label in %s is -1, which means unlabelled.", table.origin)
+        return Labels(None, classes, [index])
     declared = table.label_names.get(table.names[index], [])
     if output is Output.MULTI_LABEL:
         return Labels(
@@ -53,6 +66,13 @@ def read_labels(
     _require_variety(len(present))
     matched = match_classes(set(keys), gold_classes, declared, settings.label_map)
     return Labels(np.array([matched[key] for key in keys], np.int32)[:, None], classes, [index])
+
+
+def _is_withheld(cells: Sequence[Any], classes: Sequence[str], label_map: str) -> bool:
+    """A Hub data set's test split has -1 for each label. Beside other labels, -1 may be a class."""
+    meant = {*map(label_key, classes), *parse_label_map(label_map)}
+    filled = (key for key in map(label_key, cells) if key not in MISSING - meant)
+    return "-1" not in meant and next(filled, "") == "-1" and all(key == "-1" for key in filled)
 
 
 def require_several_classes(labels: Int[np.ndarray, "N G"]) -> None:

@@ -4,8 +4,10 @@ import gzip
 import io
 import json
 import os
+import re
 import tempfile
 import threading
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -89,6 +91,38 @@ def test_every_way_of_saving_gives_the_same_rows(tmp_path, name):
     path = write(tmp_path, name, SAME_DATA[name])
     assert columns(path)[-2:] == [TEXTS, LABELS]
     assert read_texts(path) == TEXTS
+
+
+def test_a_text_that_was_saved_as_a_formula_is_reported_with_its_row(tmp_path, caplog):
+    path = tmp_path / "a.xlsx"
+    pd.DataFrame({"text": ["fine", "=== Title ===", "poor"], "label": [1, 0, 0]}).to_excel(
+        path, index=False, engine="openpyxl"
+    )
+    assert read_texts(path) == ["fine", "", "poor"]
+    assert "row 3, column A: '=== Title ==='" in caplog.text and "formula" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("cell", "text", "warns"),
+    [
+        ("><f>== Title ===</f><v>0</v>", "0", True),
+        (' t="e"><f>== Title ===</f><v>#NAME?</v>', "#NAME?", True),
+        (' t="str"><f>LOWER(A2)</f><v>fine</v>', "fine", False),
+        (' t="str"><f>IF(B2,"",A2)</f><v></v>', "", False),
+        ("><f>B2-1</f><v>0</v>", "0", False),
+    ],
+)
+def test_a_formula_gives_its_saved_value(tmp_path, caplog, cell, text, warns):
+    book, saved, path = openpyxl.Workbook(), io.BytesIO(), tmp_path / "a.xlsx"
+    for row in [("text", "label"), ("Fine", 1), ("=X", 0)]:
+        book.active.append(row)
+    book.save(saved)
+    with zipfile.ZipFile(saved) as source, zipfile.ZipFile(path, "w") as target:
+        for name in source.namelist():
+            content = source.read(name).decode()
+            target.writestr(name, re.sub("><f>X</f>.*?(?=</c>)", cell, content))
+    assert read_texts(path) == ["Fine", text]
+    assert ("row 3, column A" in caplog.text) == warns
 
 
 def test_workbook_with_a_title_and_a_sheet_of_notes(tmp_path):

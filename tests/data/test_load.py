@@ -147,6 +147,61 @@ def test_bad_input(load, rows, settings, message):
         load(rows, **settings)
 
 
+def test_numbers_under_the_name_text_are_not_taken_for_the_texts(load):
+    rows = [{"text": 1000 + i, "body": f"a fine film, part {i}", "label": i % 2} for i in range(60)]
+    with pytest.raises(UserError, match=r"'text' .* holds numbers, and 'body' holds words"):
+        load(rows)
+    assert load(rows, text_column="body").texts[0].startswith("a fine")
+    assert load(rows, text_column="text").texts[0].isdecimal()
+    assert (
+        load([{"text": 1000 + i, "label": "positive" if i % 2 else "negative"} for i in range(60)])
+        .texts[0]
+        .isdecimal()
+    )
+
+
+@pytest.mark.parametrize(
+    ("header", "settings", "message"),
+    [
+        ("text,text,label", {}, "Columns 1 and 2 .* share the name 'text'. Give each a name"),
+        ("text,text,label", {"text_column": "text"}, "Columns 1 and 2"),
+        ("text,text,label", {"text_column": "body"}, "Choose from: text, label"),
+        ("text,label,label", {}, "Columns 2 and 3 .* share the name 'label'"),
+        (",,label", {}, "Columns 1 and 2 .* have no name"),
+        ("Text,text,label", {}, "to one of: Text, text, label"),
+    ],
+)
+def test_advice_on_columns_of_one_name_can_be_followed(tmp_path, header, settings, message):
+    path = tmp_path / "a.csv"
+    path.write_text("\n".join([header, *(f"a fine {i},a poor {i},{i % 2}" for i in range(60))]))
+    with pytest.raises(UserError, match=message):
+        load_examples(DataSettings(source=str(path), **settings), SENTIMENT, Output.SOFTMAX)
+
+
+@pytest.mark.parametrize("output", [Output.SOFTMAX, Output.MULTI_LABEL])
+def test_labels_that_are_all_minus_one_are_none(monkeypatch, output):
+    dataset = datasets.Dataset.from_list(cycle([-1]))
+    monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: dataset)
+    examples = load_examples(DataSettings(source="someone/reviews"), SENTIMENT, output)
+    assert examples.labels is None and not examples.columns
+
+
+def test_minus_one_can_still_be_a_class(load):
+    assert in_source_order(load(cycle([-1, 1]), ("-1", "1")))[:2] == [[0], [1]]
+    with pytest.raises(UserError, match="single class"):
+        load(cycle([-1]), label_map="-1=NEGATIVE")
+
+
+def test_a_data_set_that_needs_a_config_lists_them(monkeypatch):
+    class Several(datasets.GeneratorBasedBuilder):
+        BUILDER_CONFIGS = tuple(datasets.BuilderConfig(f"language_{i}") for i in range(40))
+        _info = _split_generators = _generate_examples = None
+
+    monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: Several())
+    with pytest.raises(UserError, match=r"data\.hub_config.*'language_0'.*'language_39'\]$"):
+        load_examples(DataSettings(source="someone/reviews"), SENTIMENT, Output.SOFTMAX)
+
+
 @pytest.mark.parametrize("route", ["hub", "folder", "parquet"])
 def test_class_labels_keep_their_names(tmp_path, monkeypatch, route):
     dataset = datasets.Dataset.from_list(cycle([0, 1, -1]))

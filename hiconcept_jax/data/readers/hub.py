@@ -8,7 +8,7 @@ import os
 import re
 from pathlib import Path
 
-from hiconcept_jax.core.errors import UserError, require
+from hiconcept_jax.core.errors import UserError, reason_of, require
 from hiconcept_jax.data.readers.arrow import arrow_table
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.data.table import GrowingColumn, Spill, Table
@@ -43,7 +43,8 @@ def read_hub(settings: DataSettings) -> Table:
         if source == IMDB and split == "train" and settings.hub_config in ("", "plain_text"):
             logger.debug("Loading %s failed.", IMDB, exc_info=True)
             return _packaged_imdb()
-        reason = str(error).strip().partition("\n")[0][:300]
+        # Its example is for its own function, and not for our settings.
+        reason = reason_of(error).partition(" Example of usage:")[0]
         raise UserError(
             f"{source} is no local file, and loading it from the Hub failed. Check the id, "
             "data.hub_config, data.hub_split and the network, or download the data and pass the "
