@@ -4,6 +4,9 @@ import dataclasses
 import json
 import logging
 import os
+import textwrap
+import time
+import urllib.error
 import urllib.request
 from collections.abc import Callable, Sequence
 
@@ -17,6 +20,9 @@ _QUESTION = (
 )
 _MOST_TOKENS, _MOST_CHARACTERS, _MOST_BYTES = 24, 60, 1 << 20
 _TIMEOUT_SECONDS = 60
+_BAD_REQUEST, _BUSY = (400, 422), (429, 502, 503, 504)
+_WAITS = (2, 8, 30)  # Seconds before each further try, unless the server asks for others.
+_MOST_UNANSWERED = 3  # In a row. A server that is down must not cost a timeout for each concept.
 
 logger = logging.getLogger(__name__)
 
@@ -52,40 +58,69 @@ def name_concepts(naming: NamingSettings, keywords: Sequence[Sequence[str]]) -> 
     if not (naming.model or naming.endpoint):
         return names
     try:
-        chat = _remote(naming) if naming.endpoint else _local(naming)
-        for index, words in enumerate(keywords):
-            if words:
-                question = _QUESTION.format(keywords=", ".join(words))
-                names[index] = _tidy(chat([{"role": "user", "content": question}]))
+        chat = _Endpoint(naming) if naming.endpoint else _local(naming)
     except Exception as error:  # Names are an extra: nothing here may cost the user a run.
-        reason = str(error).strip().partition("\n")[0][:200]
-        if key := _key():
-            reason = reason.replace(key, "…")
-        logger.warning(
-            "Some concepts stay unnamed (%s: %s). Check naming.model and naming.endpoint.",
-            *(type(error).__name__, reason),
-        )
+        logger.warning("The concepts stay unnamed (%s). Check naming.model.", _reason(error))
+        return names
+    unanswered = 0
+    for index, words in enumerate(keywords):
+        if not words:
+            continue
+        question = _QUESTION.format(keywords=", ".join(words))
+        try:
+            names[index], unanswered = _tidy(chat([{"role": "user", "content": question}])), 0
+        except Exception as error:
+            logger.warning("No name for %s (%s).", ", ".join(words[:3]), _reason(error))
+            unanswered = unanswered + 1 if isinstance(error, OSError) else 0
+            if unanswered == _MOST_UNANSWERED:
+                logger.warning("Asking for no more names. Check naming.model and naming.endpoint.")
+                break
     return names
 
 
-def _remote(naming: NamingSettings) -> Chat:
-    """Returns a function that asks the endpoint.
+def _reason(error: Exception) -> str:
+    reason = f"{type(error).__name__}: {error}"
+    return textwrap.shorten(reason.replace(_key(), "…") if _key() else reason, 300)
+
+
+class _Endpoint:
+    """Asks a server.
 
     `huggingface_hub.InferenceClient` won't do: it sends the user's Hub token where there is no
     key, adds "/v1" to other base URLs, and refuses even a local endpoint under HF_HUB_OFFLINE.
     """
-    url = naming.endpoint.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
 
-    def chat(messages: list[dict[str, str]]) -> str:
-        body = {"model": naming.model, "messages": messages, "temperature": 0}
-        headers = {"Content-Type": "application/json"}
-        request = urllib.request.Request(url, json.dumps(body).encode(), headers)
+    def __init__(self, naming: NamingSettings) -> None:
+        base = naming.endpoint.rstrip("/").removesuffix("/chat/completions")
+        self._url = f"{base}/chat/completions"
+        self._options = {"model": naming.model, "temperature": 0}
+
+    def __call__(self, messages: list[dict[str, str]]) -> str:
+        waits = iter(_WAITS)
+        while True:
+            try:
+                return self._ask(messages)
+            except urllib.error.HTTPError as error:
+                said = error.read(_MOST_BYTES).decode(errors="replace")
+                if error.code in _BAD_REQUEST and "temperature" in self._options:
+                    del self._options["temperature"]  # Some models allow only their default.
+                elif error.code in _BUSY and (wait := next(waits, None)) is not None:
+                    asked = error.headers.get("Retry-After", "")
+                    time.sleep(min(int(asked), _TIMEOUT_SECONDS) if asked.isdecimal() else wait)
+                else:
+                    raise OSError(f"{error}. {said}") from error
+
+    def _ask(self, messages: list[dict[str, str]]) -> str:
+        body = json.dumps(self._options | {"messages": messages}).encode()
+        request = urllib.request.Request(self._url, body, {"Content-Type": "application/json"})
         if key := _key():  # A redirect must not carry the key to another host.
             request.add_unredirected_header("Authorization", f"Bearer {key}")
         with urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
-            return json.loads(response.read(_MOST_BYTES))["choices"][0]["message"]["content"]
-
-    return chat
+            choice = json.loads(response.read(_MOST_BYTES))["choices"][0]
+        if not (content := choice["message"].get("content")):
+            why = choice["message"].get("refusal") or f"finish_reason {choice.get('finish_reason')}"
+            raise ValueError(f"the reply has no content: {why}")
+        return content
 
 
 def _local(naming: NamingSettings) -> Chat:
