@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
@@ -14,6 +15,7 @@ from hiconcept_jax.concepts.settings import PAPER_COUNT, ConceptSettings
 from hiconcept_jax.concepts.training import Task
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.arrays import ArrayActivations, as_batch, as_head, as_set
+from hiconcept_jax.core.compiling import on_host
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.descent import Monitor
 from hiconcept_jax.core.errors import require, require_choice
@@ -25,6 +27,7 @@ logger = logging.getLogger(__name__)
 _NEED_VALIDATION_ROWS = ("min_recovering_accuracy", "min_explained_variance", "dead_below")
 
 
+@on_host("fit")
 def fit(
     key: PRNGKeyArray,
     activations: ArrayActivations,
@@ -75,6 +78,7 @@ def fit(
     return fit_concepts(key, Task(rows, psi, chosen, Monitor()))
 
 
+@on_host("score")
 def score(
     concepts: ConceptModel,
     head: Callable[..., Array],
@@ -105,13 +109,15 @@ def removal_effects(
     """Eq. 4: the probabilities without each concept, minus those with all of them.
 
     A negative entry means that the concept supports that class. Works under jit, vmap and grad.
+    A row with a NaN or an infinity gets NaN.
     """
     batch = as_batch(activations)
     _require_width(concepts, batch.values.shape[-1])
     psi = as_head(head, activations, output)
     with scoring.full_precision():
         probabilities = removal_probabilities(concepts, psi, batch)
-    return probabilities[1:] - probabilities[0]
+    finite = jnp.isfinite(batch.values).all(axis=-1).all(axis=-1, where=batch.mask)
+    return jnp.where(finite[:, None], probabilities[1:] - probabilities[0], jnp.nan)
 
 
 def _require_width(concepts: ConceptModel, width: int) -> None:

@@ -6,6 +6,7 @@ import sys
 from hiconcept_jax.cli.command import CONFIG_HELP, SOURCE_FLAGS, Call, Command
 from hiconcept_jax.cli.process import start_jax
 from hiconcept_jax.core.errors import require
+from hiconcept_jax.core.printing import say
 
 
 def _audit(call: Call) -> None:
@@ -32,8 +33,8 @@ def _audit(call: Call) -> None:
     mendable = [found.id for found in record.findings if found.edit]
     if mendable and workload.classifier.output is not Output.REGRESSION:
         flags = f"--workdir={shlex.quote(str(folder))} --findings={mendable[0]} --out=repaired"
-        print(f"To train a shortcut or a sensitivity away: hiconcept repair {flags}")
-    print(f"Saved in {folder}. Open {folder / PAGE}")
+        say(f"To train a shortcut or a sensitivity away: hiconcept repair {flags}")
+    say(f"Saved in {folder}. Open {folder / PAGE}")
 
 
 main = Command(

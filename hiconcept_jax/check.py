@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from hiconcept_jax.cli.command import CONFIG_HELP, SOURCE_FLAGS, Call, Command
 from hiconcept_jax.cli.process import start_jax
 from hiconcept_jax.core.errors import UserError, local_path, require
+from hiconcept_jax.core.printing import print_json
 
 if TYPE_CHECKING:
     from hiconcept_jax.evidence.edit_tests import EditTest
@@ -40,7 +41,7 @@ def _check(call: Call) -> int:
         if path:
             path.parent.mkdir(parents=True, exist_ok=True)
             files.write_bytes(path, render().encode(errors="replace"))
-    print(checks.to_json()) if flags.json else print_check(checks.record)
+    print_json(checks.to_json()) if flags.json else print_check(checks.record)
     return int(not checks.passed)
 
 

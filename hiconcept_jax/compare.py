@@ -5,6 +5,7 @@ import sys
 from hiconcept_jax.cli.command import CONFIG_HELP, SOURCE_FLAGS, Call, Command
 from hiconcept_jax.cli.process import start_jax
 from hiconcept_jax.core.errors import require
+from hiconcept_jax.core.printing import say
 from hiconcept_jax.runs.config_files import as_released, plan_cells, predates_defaults
 
 
@@ -17,7 +18,7 @@ def _compare(call: Call) -> None:
     from hiconcept_jax.stages.comparing import compare
 
     failures = compare(settings, cells, folder)
-    print((folder / "results.md").read_text(encoding="utf-8"))
+    say((folder / "results.md").read_text(encoding="utf-8"))
     require(
         not failures,
         f"{failures} of {len(cells)} cells failed, as listed above. The others are saved in "

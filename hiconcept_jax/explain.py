@@ -10,6 +10,7 @@ from hiconcept_jax.attribution.phrases.methods import PHRASE_METHODS
 from hiconcept_jax.cli.command import CONFIG_HELP, Call, Command
 from hiconcept_jax.cli.process import start_jax
 from hiconcept_jax.core.errors import UserError, require, require_choice
+from hiconcept_jax.core.printing import print_json
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.runs.settings import file_layout
 
@@ -99,7 +100,7 @@ def _deliver(
 
 def _print_json(explanations: Iterable[Any]) -> None:
     for explanation in explanations:
-        print(explanation.to_json(), flush=True)
+        print_json(explanation.to_json())
 
 
 def _read_input(call: Call, given: DataSettings, own: DataSettings) -> list[str]:

@@ -4,6 +4,7 @@ import sys
 
 from hiconcept_jax.cli.command import CONFIG_HELP, SOURCE_FLAGS, Call, Command
 from hiconcept_jax.cli.process import start_jax
+from hiconcept_jax.core.printing import say
 
 
 def _finetune(call: Call) -> None:
@@ -12,7 +13,7 @@ def _finetune(call: Call) -> None:
     start_jax(settings)
     from hiconcept_jax.stages.finetuning import finetune, summary
 
-    print(summary(folder, finetune(settings, folder)))
+    say(summary(folder, finetune(settings, folder)))
 
 
 main = Command(

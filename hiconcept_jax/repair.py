@@ -5,6 +5,7 @@ import sys
 from hiconcept_jax.cli.command import Call, Command
 from hiconcept_jax.cli.process import start_jax
 from hiconcept_jax.core.errors import local_path
+from hiconcept_jax.core.printing import say
 
 
 def _repair(call: Call) -> int:
@@ -16,17 +17,16 @@ def _repair(call: Call) -> int:
     ids = [name.strip() for name in (call.flags.findings or "").split(",") if name.strip()]
     start_jax(call.run_settings())
     from hiconcept_jax.report.check_output import print_check
-    from hiconcept_jax.report.terminal import printable
     from hiconcept_jax.runs.directory import PAGE
     from hiconcept_jax.stages.repairing import repair
 
     record = repair(folder, ids, out, call.overrides)
     assert record.proof
     print_check(record.proof)
-    print("", *map(printable, record.verdict), sep="\n")
+    say("\n".join(["", *record.verdict]))
     if not record.repaired:
-        print("This repair is not proven. Try another finetune.epochs or finetune.learning_rate.")
-    print(f"The new model is in {out}. Open {out / PAGE}")
+        say("This repair is not proven. Try another finetune.epochs or finetune.learning_rate.")
+    say(f"The new model is in {out}. Open {out / PAGE}")
     return int(not record.repaired)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from hiconcept_jax.cli.command import Call, Command
 from hiconcept_jax.cli.process import start_jax
 from hiconcept_jax.core.errors import require
+from hiconcept_jax.core.printing import say
 
 
 def _study(call: Call) -> None:
@@ -22,14 +23,14 @@ def _study(call: Call) -> None:
 
     if flags.answers:
         print_study(score_answers(folder, _paths(flags.answers)))
-        print(f"Saved in {folder / RESULTS}")
+        say(f"Saved in {folder / RESULTS}")
         return
     if run := next(filter(Path.is_dir, _paths(flags.conditions)), None):
         start_jax(saved_settings(run))
     count, seed = _whole("questions", flags.questions or "40", 2), _whole("seed", flags.seed or "0")
     page = build_study(_paths(flags.conditions), folder, count, seed)
-    print(f"Send {page} to your participants, and number them 1, 2, 3 and so on.")
-    print(f"Keep {folder / KEY} to yourself: it holds the model's predictions.")
+    say(f"Send {page} to your participants, and number them 1, 2, 3 and so on.")
+    say(f"Keep {folder / KEY} to yourself: it holds the model's predictions.")
 
 
 def _paths(listed: str) -> list[Path]:

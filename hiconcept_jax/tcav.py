@@ -4,6 +4,7 @@ import sys
 
 from hiconcept_jax.cli.command import CONFIG_HELP, SOURCE_FLAGS, Call, Command
 from hiconcept_jax.cli.process import start_jax
+from hiconcept_jax.core.printing import print_json
 
 
 def _tcav(call: Call) -> None:
@@ -16,7 +17,10 @@ def _tcav(call: Call) -> None:
     from hiconcept_jax.storage import files
 
     record = score_concept(settings, open_classifier(settings, settings.cache), holding, lacking)
-    print(files.json_text(files.fields_of(record))) if call.flags.json else print_tcav(record)
+    if call.flags.json:
+        print_json(files.json_text(files.fields_of(record)))
+    else:
+        print_tcav(record)
 
 
 main = Command(

@@ -7,6 +7,7 @@ from pathlib import Path
 from hiconcept_jax.cli.command import CONFIG_HELP, SOURCE_FLAGS, Call, Command
 from hiconcept_jax.cli.process import start_jax
 from hiconcept_jax.core.errors import UserError
+from hiconcept_jax.core.printing import say
 from hiconcept_jax.runs.config_files import as_released, load_settings
 
 
@@ -30,7 +31,7 @@ def _train(call: Call) -> None:
             if old.exists():
                 settings, folder = then, old
     print_run(train(settings, workload, folder)[1].report)
-    print(f"Saved in {folder}. Open {folder / 'report.html'}")
+    say(f"Saved in {folder}. Open {folder / 'report.html'}")
 
 
 main = Command(

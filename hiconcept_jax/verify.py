@@ -4,6 +4,7 @@ import sys
 
 from hiconcept_jax.cli.command import Call, Command
 from hiconcept_jax.cli.process import start_jax
+from hiconcept_jax.core.printing import say
 
 
 def _verify(call: Call) -> None:
@@ -20,7 +21,7 @@ def _verify(call: Call) -> None:
 
     found, live = verify(folder, call.overrides, lists, call.flags.examples, call.flags.pairs)
     print_verification(found, live, read_header(folder).output)
-    print(f"Saved in {folder / 'verify.json'}, and in the report.")
+    say(f"Saved in {folder / 'verify.json'}, and in the report.")
 
 
 main = Command(

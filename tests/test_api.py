@@ -68,6 +68,32 @@ def test_bad_input_is_named(call, message):
         call()
 
 
+@pytest.mark.parametrize("transform", [jax.jit, jax.vmap, jax.grad])
+def test_fit_and_score_say_what_can_be_traced(transform):
+    for function in (
+        lambda values: hc.fit(KEY, values, HEAD),
+        lambda values: hc.score(random_bottleneck(), HEAD, values),
+    ):
+        with pytest.raises(hc.UserError, match="can be traced: removal_effects"):
+            transform(function)(VALUES[None])
+    with pytest.raises(hc.UserError, match=r"must use jax\.numpy"):
+        hc.fit(KEY, VALUES, lambda values: np.asarray(values)[:, :3])
+
+
+@pytest.mark.filterwarnings("ignore:Explicitly requested dtype")
+def test_a_head_with_64_bit_weights_gives_the_same_fit():
+    def fit():
+        weight = jnp.asarray(np.float64(HEAD.weight))
+        head, values = lambda x: jnp.tanh(x @ weight), np.float64(VALUES)
+        concepts = hc.fit(jax.random.key(0), values, head, count=4, steps=20)
+        return concepts.directions, hc.removal_effects(concepts, head, values[:3])
+
+    with jax.enable_x64(True):
+        wide = jax.device_get(fit())
+    for found, expected in zip(wide, fit(), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
 def test_the_root_logger_is_left_to_the_application(tmp_path):
     program = """
 import logging, pathlib, sys

@@ -120,7 +120,7 @@ def concept_relevance(
         if layer != LAST_LAYER:
             with full_precision():
                 values, _ = classifier.phi(layer)(inputs.batch(np.array([row]), lengths[row]))
-                codes = np.asarray(concepts.encode(values))[0, : len(offsets)]
+                codes = np.asarray(concepts.codes(values))[0, : len(offsets)]
             found[row] = code_relevance(text, offsets, codes[:, own])
         elif rule.tokens is None:
             found[row] = _scaled(occlusion(classifier, concepts, text, offsets)[:, own])
@@ -203,7 +203,7 @@ def occlusion(
     deleted = [unread, *(unread + group.tolist() for group in groups)]
     edits = [replace_words(kept, [inside[i] for i in gone]) for gone in deleted]
     vectors = pooled_vectors(classifier, edits)
-    scores = cosines(concepts, vectors) * np.where(concepts.encode(vectors[0]) < 0, -1, 1)
+    scores = cosines(concepts, vectors) * np.where(concepts.codes(vectors[0]) < 0, -1, 1)
     for group, score in zip(groups, scores[1:], strict=True):
         relevance[group] = np.maximum(scores[0] - score, 0)
     return relevance

@@ -20,7 +20,7 @@ def signed_directions(
     concepts: ConceptModel, pooled: Float[Array, " D"], ids: Int[Array, " k"]
 ) -> Float[Array, "k D"]:
     """The concepts' axes, turned round where a code is negative, as PCA's can be."""
-    sign = jnp.where(concepts.encode(pooled)[ids] < 0, -1, 1)
+    sign = jnp.where(concepts.codes(pooled)[ids] < 0, -1, 1)
     return concepts.axes[ids] * sign[:, None]
 
 

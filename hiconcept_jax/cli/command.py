@@ -18,6 +18,7 @@ from hiconcept_jax.core.errors import (
     require,
     unknown_choice,
 )
+from hiconcept_jax.core.printing import printable
 from hiconcept_jax.runs.config_files import presets, settings_for
 from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.stages import termination
@@ -171,7 +172,7 @@ _FIXES = {
 
 
 def _fail(message: str, status: int) -> int:
-    print(f"error: {message}", file=sys.stderr)
+    print(printable(f"error: {message}"), file=sys.stderr)
     return status
 
 
@@ -186,4 +187,4 @@ def _log_to_standard_error() -> None:
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+        return "warning: " * (record.levelno >= logging.WARNING) + printable(record.getMessage())

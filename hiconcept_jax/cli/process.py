@@ -39,6 +39,7 @@ def start_jax(settings: Settings) -> None:
     if importlib.util.find_spec("torch"):
         # JAX would take 75% of the GPU now, before it is known whether the adapter needs it.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax.config.update("jax_enable_x64", False)  # JAX_ENABLE_X64 is meant for other programs.
     _warn_of_two_cudas()
     if settings.hosts.join and not jax.distributed.is_initialized():
         _join_hosts(settings.hosts)

@@ -30,8 +30,8 @@ _STEP_SHARE, _RATE_SHARE = 1 / 4, 1 / 3
 class ClassifSAE(TopK):
     """Its concepts are the first K latents. The others compete for the top k, and are dropped."""
 
-    def encode(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
-        return TopK.encode(self, values)[..., : self.count]
+    def codes(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
+        return TopK.codes(self, values)[..., : self.count]
 
 
 class _Learned(NamedTuple):
@@ -61,7 +61,7 @@ class _Objective:
         (values, mask), (model, classifier) = batch.activations, learned
         values, count = (values - moments.mean) / moments.deviation, len(classifier.weight)
         model = dataclasses.replace(model, directions=unit(model.directions))
-        codes = model.encode(values)
+        codes = model.codes(values)
         own = codes[..., :count]
         decoded_from = codes
         if not self.concepts_reconstruct:

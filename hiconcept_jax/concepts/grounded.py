@@ -34,7 +34,7 @@ class Grounded(Dictionary):
 
     keeps_residual: ClassVar[bool] = True
 
-    def encode(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
+    def codes(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
         centred = values - self.mean
         along = centred @ self.detectors.T
         nearest = jax.nn.one_hot(along.argmax(axis=-1), self.count, dtype=bool)

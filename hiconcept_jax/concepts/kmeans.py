@@ -14,7 +14,7 @@ from hiconcept_jax.core.compiling import seed_from
 
 @nnx.dataclass
 class Clusters(Dictionary):
-    def encode(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
+    def codes(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
         closeness = (values - self.mean) @ self.directions.T - jnp.sum(self.directions**2, 1) / 2
         return jax.nn.one_hot(closeness.argmax(axis=-1), self.count)
 

@@ -85,8 +85,8 @@ class Stretched(ConceptModel):
     def stretched(self, vectors: Float[Array, "*rows D"]) -> Float[Array, "*rows D"]:
         return self.stretch.vectors(vectors)
 
-    def encode(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
-        return self.inner.encode(self.stretch.points(values))
+    def codes(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
+        return self.inner.codes(self.stretch.points(values))
 
     def features(self, codes: Float[Array, "*rows K"]) -> Float[Array, "*rows H"]:
         return self.inner.features(codes)

@@ -23,5 +23,5 @@ class Dictionary(ConceptModel):
 class Projection(Dictionary):
     encoder: Float[Array, "D K"] = nnx.data()
 
-    def encode(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
+    def codes(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
         return (values - self.mean) @ self.encoder

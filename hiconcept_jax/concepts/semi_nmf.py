@@ -21,7 +21,7 @@ class SemiNMF(Dictionary):
     def readout(self) -> Affine:  # type: ignore[override]
         return Affine(self.directions)
 
-    def encode(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
+    def codes(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
         return nonnegative_codes(values, self.directions)
 
 

@@ -41,7 +41,7 @@ class TCVAE(ConceptModel):
         x = self.encoder[-1](x)
         return x[..., : self.count], jnp.clip(x[..., self.count :], -8, 4)
 
-    def encode(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
+    def codes(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
         return self.posterior(values)[0]
 
     def features(self, codes: Float[Array, "*rows K"]) -> Float[Array, "*rows H"]:
@@ -100,5 +100,5 @@ def fit(key: PRNGKeyArray, task: training.Task) -> TCVAE:
     model = dataclasses.replace(model, **layers)
     # A latent has no direction of its own, so take the one along which it covaries.
     sample = jnp.asarray(train.sample(4096, seed=0))
-    codes = model.encode(sample)
+    codes = model.codes(sample)
     return dataclasses.replace(model, directions=unit((codes - codes.mean(0)).T @ (sample - mean)))

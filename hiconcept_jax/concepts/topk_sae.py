@@ -20,7 +20,7 @@ class TopK(Dictionary):
     encoder: Affine = nnx.data()
     active: int = nnx.static()
 
-    def encode(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
+    def codes(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
         scores = self.encoder(values - self.mean)
         least = jax.lax.top_k(scores, self.active)[0][..., -1:]
         return jnp.where(scores >= least, jax.nn.relu(scores), 0)
@@ -30,7 +30,7 @@ def _loss(model: TopK, fixed: Any, batch: training.TrainingBatch, key: PRNGKeyAr
     mean, deviation = fixed
     values = (batch.activations.values - mean) / deviation
     model = dataclasses.replace(model, directions=unit(model.directions))
-    return {"autoencoding": jnp.mean((model.decode(model.encode(values)) - values) ** 2)}
+    return {"autoencoding": jnp.mean((model.decode(model.codes(values)) - values) ** 2)}
 
 
 def fit(key: PRNGKeyArray, task: training.Task) -> TopK:

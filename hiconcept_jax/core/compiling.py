@@ -1,13 +1,16 @@
-"""`jax.jit` with the compiler's options that suit a short job on a CPU."""
+"""How programs are traced and compiled: in 32 bits, with options that suit a short job."""
 
+import contextlib
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 from jax.extend import core
 from jaxtyping import PRNGKeyArray
+
+from hiconcept_jax.core.errors import UserError
 
 # They halve the compile time of JAX 0.10. A model runs as fast, and a long fit a tenth slower.
 _QUICK_OPTIONS = {
@@ -16,6 +19,12 @@ _QUICK_OPTIONS = {
     "xla_llvm_disable_expensive_passes": True,
     "xla_backend_optimization_level": 2,
 }
+
+_NEEDS_VALUES = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+)
 
 with jax.core.eval_context():  # A first import may come from inside a traced function.
     _UNTRACED = core.get_opaque_trace_state()
@@ -32,10 +41,37 @@ def quick_jit(function: Callable[..., Any], **jit_options: Any) -> Callable[...,
     @functools.wraps(function)
     def call(*arguments: Any, **named: Any) -> Any:
         # JAX takes compiler options for a whole program only, not for a part of one.
-        is_whole = core.get_opaque_trace_state() == _UNTRACED
-        return (whole() if is_whole else part)(*arguments, **named)
+        if is_traced():
+            return part(*arguments, **named)
+        with jax.enable_x64(False):
+            return whole()(*arguments, **named)
 
     return call
+
+
+def is_traced() -> bool:
+    """Says whether the caller runs under jit, vmap or grad."""
+    return core.get_opaque_trace_state() != _UNTRACED
+
+
+@contextlib.contextmanager
+def on_host(name: str) -> Iterator[None]:
+    """Marks a public function whose loops run in Python. It computes in 32 bits.
+
+    In JAX's 64-bit mode, new arrays and random draws would otherwise differ.
+    """
+    try:
+        with jax.enable_x64(False):
+            yield
+    except _NEEDS_VALUES as error:
+        raise UserError(
+            f"{name} needs real arrays, so it can't run under jit, vmap or grad. Call it outside "
+            "them. What can be traced: removal_effects, a concept model's encode and decode, a "
+            "LinearHead, and the functions of hc.losses."
+            if is_traced()
+            else f"{name} traces the head, so that must use jax.numpy, and not NumPy, PyTorch or "
+            "an `if` on its input."
+        ) from error
 
 
 @functools.cache

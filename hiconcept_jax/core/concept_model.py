@@ -36,6 +36,11 @@ class ConceptModel(nnx.Module):
         return unit(self.stretched(self.directions))
 
     def encode(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
+        """Returns each row's codes. A row with a NaN or an infinity gets NaN, and not "absent"."""
+        return jnp.where(jnp.isfinite(values).all(-1, keepdims=True), self.codes(values), jnp.nan)
+
+    def codes(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
+        """The method's own encoder, for values that are known to be finite."""
         raise NotImplementedError
 
     def features(self, codes: Float[Array, "*rows K"]) -> Float[Array, "*rows H"]:

@@ -69,7 +69,7 @@ class LinearHead(Head):
         weight = jnp.asarray(weight, jnp.float32)
         require(weight.ndim == 2, f"weight must have the shape [D, C], not {weight.shape}.")
         columns = weight.shape[1]
-        bias = jnp.zeros(columns) if bias is None else jnp.asarray(bias, jnp.float32)
+        bias = jnp.zeros(columns, jnp.float32) if bias is None else jnp.asarray(bias, jnp.float32)
         require(
             bias.shape == (columns,),
             f"weight {weight.shape} needs a bias of shape ({columns},), not {bias.shape}. "

@@ -24,7 +24,7 @@ def masked_logits(
     concepts: ConceptModel, head: Head, batch: Activations, keep: Float[Array, "M #B K"]
 ) -> Float[Array, "M B L"]:
     """ψ's logits under each of M masks. A mask is 1 for the concepts that stay."""
-    codes = concepts.encode(batch.values)
+    codes = concepts.codes(batch.values)
     psi = head.after(concepts.readout)
 
     def logits(masked: Float[Array, "B P K"]) -> Float[Array, "B L"]:
@@ -61,7 +61,7 @@ def removal_probabilities(
         return masked_probabilities(
             concepts, head, batch, jnp.asarray(removal_masks(concepts.count))
         )
-    features = concepts.features_without(concepts.encode(batch.values))
+    features = concepts.features_without(concepts.codes(batch.values))
     psi, chunk = head.after(concepts.readout), _CHUNK_ELEMENTS // batch.values.size
     ids = jnp.arange(-1, concepts.count)
     logits = map_in_chunks(lambda gone: psi(features(gone), batch.mask), ids, chunk)

@@ -215,7 +215,7 @@ def classify(head: Head, batch: Activations) -> tuple[Float[Array, "B C"], Bool[
 @quick_jit
 def _codes(concepts: ConceptModel, batch: Activations) -> Float[Array, "B P K"]:
     with full_precision():
-        return jnp.where(batch.mask[..., None], concepts.encode(batch.values), 0)
+        return jnp.where(batch.mask[..., None], concepts.codes(batch.values), 0)
 
 
 @quick_jit

@@ -1,5 +1,6 @@
 """A forward-simulation study (section 5.5): how well people guess a model's predictions."""
 
+import collections
 import dataclasses
 import itertools
 import random
@@ -7,7 +8,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from hiconcept_jax.evidence.statistics import share_interval
+from hiconcept_jax.evidence.statistics import grouped_share_interval
 
 
 class Answer(NamedTuple):
@@ -106,11 +107,14 @@ def _score_condition(
 ) -> ConditionScore:
     choices, truth = [a.choice for a in answers], [predicted[a.item] for a in answers]
     right = sum(a == b for a, b in zip(choices, truth, strict=True))
+    by_person = collections.defaultdict(list)
+    for answer in answers:
+        by_person[answer.participant].append(answer.choice == predicted[answer.item])
     return ConditionScore(
         name=name,
         answers=len(answers),
         accuracy=right / len(answers) if answers else None,
-        accuracy_interval=share_interval(right, len(answers)) if answers else None,
+        accuracy_interval=grouped_share_interval(list(by_person.values())),
         confidence=_mean([a.confidence for a in answers]),
         seconds=_mean([a.seconds for a in answers]),
         kappa_with_model=cohen_kappa(choices, truth),

@@ -183,6 +183,27 @@ def share_interval(count: int, total: int) -> tuple[float, float]:
     return float(low), float(high)
 
 
+def grouped_share_interval(groups: Sequence[Sequence[bool]]) -> tuple[float, float] | None:
+    """Returns a 95% interval for a share whose cases go together in groups. It needs two groups.
+
+    It is Clopper and Pearson's, for as many independent cases as would vary as much (Korn and
+    Graubard 1998). Where all cases agree, each group counts as one.
+    """
+    from scipy.stats import beta, t
+
+    if (count := len(groups)) < 2:
+        return None
+    hits, sizes = np.array([(sum(group), len(group)) for group in groups]).T
+    share, total = hits.sum() / sizes.sum(), sizes.sum()
+    variance = count / (count - 1) * np.sum((hits - share * sizes) ** 2) / total**2
+    cases = min(total, share * (1 - share) / max(variance, 1e-12))
+    cases *= (t.ppf(0.975, total - 1) / t.ppf(0.975, count - 1)) ** 2
+    cases = cases or count
+    right, wrong = cases * share, cases * (1 - share)
+    low = beta.ppf(0.025, right, wrong + 1) if right else 0
+    return float(low), float(beta.ppf(0.975, right + 1, wrong) if wrong else 1)
+
+
 def mean_interval(values: Float[np.ndarray, " N"]) -> tuple[float, float]:
     """Returns Student's 95% interval for a mean. A single value is its own interval."""
     from scipy.stats import sem, t

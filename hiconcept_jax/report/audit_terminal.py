@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from hiconcept_jax.core.printing import printable
 from hiconcept_jax.describe.audit_record import AuditRecord
 from hiconcept_jax.evidence.findings import Finding, counted
 from hiconcept_jax.report.audit_wording import KINDS, rate, span
-from hiconcept_jax.report.terminal import console, plain_table, printable
+from hiconcept_jax.report.terminal import console, plain_table
 
 _NOT_TESTED = "Not tested"
 

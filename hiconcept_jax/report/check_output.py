@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 from rich.text import Text
 
 from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.core.printing import printable
 from hiconcept_jax.describe.check_record import CheckRecord
 from hiconcept_jax.evidence.edit_tests import EditResult
 from hiconcept_jax.evidence.findings import counted
@@ -15,7 +16,7 @@ from hiconcept_jax.evidence.statistics import LEVEL
 from hiconcept_jax.report.audit_page import changes
 from hiconcept_jax.report.audit_wording import rate, span
 from hiconcept_jax.report.pages import render_page
-from hiconcept_jax.report.terminal import console, printable
+from hiconcept_jax.report.terminal import console
 from hiconcept_jax.text.excerpts import clip
 
 _MOVES, _CLASSES, _WORDS = 4, 5, 6

@@ -4,9 +4,10 @@ from rich.table import Table
 from rich.text import Text
 
 from hiconcept_jax.attribution.phrases.game import Span
+from hiconcept_jax.core.printing import printable
 from hiconcept_jax.describe.text_account import TextAccount
 from hiconcept_jax.report.explanation import ExplanationView, SideBySide, WordExplanationView
-from hiconcept_jax.report.terminal import console, plain_table, printable
+from hiconcept_jax.report.terminal import console, plain_table
 from hiconcept_jax.report.waterfall import shaded, steps
 
 _HIGHLIGHTS = ((0.7, "bold black on #ffaf00"), (0.4, "black on #ffd75f"), (0.2, "black on #ffffaf"))
@@ -74,7 +75,7 @@ def print_waterfall(account: TextAccount) -> None:
     screen.print(table)
     screen.print(printable(f"+ speaks for {account.toward}, and - for {account.against}."))
     for note in account.notes:
-        screen.print(Text(note, "yellow"))
+        screen.print(Text(printable(note), "yellow"))
     screen.print()
 
 

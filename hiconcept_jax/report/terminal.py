@@ -1,6 +1,5 @@
 """The results of `train`, `verify` and `study` as tables in the terminal."""
 
-import re
 import sys
 from collections.abc import Sequence
 
@@ -10,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.core.printing import printable
 from hiconcept_jax.describe.account import Account, WordConcept
 from hiconcept_jax.describe.concept_effects import ConceptRecord
 from hiconcept_jax.describe.evaluation import RunMetrics
@@ -19,8 +19,6 @@ from hiconcept_jax.evidence.verification import Verification, WordTest
 from hiconcept_jax.report.run_page import RunReport
 
 _KEYWORDS_SHOWN, _WORD_CONCEPTS_SHOWN = 7, 10
-# Control characters could move the cursor, and direction overrides could reorder the line.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def console() -> Console:
@@ -31,10 +29,6 @@ def console() -> Console:
 
 def plain_table(*headings: str) -> Table:
     return Table(*headings, box=box.SIMPLE_HEAD, pad_edge=False)
-
-
-def printable(text: str) -> str:
-    return _UNSAFE.sub("\ufffd", text.replace("\r\n", "\n"))
 
 
 def print_run(report: RunReport) -> None:
@@ -143,12 +137,15 @@ _COLUMNS = {
 def print_study(results: StudyResults) -> None:
     screen = console()
     table = plain_table("Condition")
-    for heading, _ in _COLUMNS.values():
+    headings = [heading for heading, _ in _COLUMNS.values()]
+    for heading in (*headings[:2], "95% interval", *headings[2:]):
         table.add_column(heading, justify="right")
     for row in results.conditions:
         values = [(getattr(row, name), form) for name, (_, form) in _COLUMNS.items()]
         cells = ["-" if value is None else format(value, form) for value, form in values]
-        table.add_row(Text(row.name, overflow="fold"), *cells)
+        interval = row.accuracy_interval
+        cells.insert(2, "{:.0%} to {:.0%}".format(*interval) if interval else "-")
+        table.add_row(Text(printable(row.name), overflow="fold"), *cells)
     screen.print(table)
     screen.print(f"Participants: {results.participants} ({len(results.unfinished)} unfinished).")
 

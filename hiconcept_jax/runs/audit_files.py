@@ -24,6 +24,7 @@ from hiconcept_jax.runs.directory import (
     claim,
     prediction_lines,
     read_header,
+    require_finished,
 )
 from hiconcept_jax.storage import files
 from hiconcept_jax.text.rewrites import Edit
@@ -95,9 +96,6 @@ def read_audit(folder: Path) -> tuple[AuditRecord, WordConcepts]:
         read_header(folder).command == "audit",
         f"{folder} holds a run of train, and no audit. Open it with load_run.",
     )
-    require(
-        (folder / AUDIT).is_file(),
-        f"The audit in {folder} is unfinished. Run audit again to complete it.",
-    )
+    require_finished(folder)
     record = files.read_record(folder / AUDIT, AuditRecord)
     return record, files.read_record(folder / WORD_CONCEPTS, WordConcepts)

@@ -86,6 +86,16 @@ def read_header(folder: Path) -> RunHeader:
     return files.read_record(path, RunHeader)
 
 
+def require_finished(folder: Path) -> None:
+    """Each command writes one file last, which says that all the others are whole."""
+    command = read_header(folder).command
+    name, marker = ("audit", AUDIT) if command == "audit" else ("run", _METRICS)
+    require(
+        (folder / marker).is_file(),
+        f"The {name} in {folder} is unfinished. Run {command} again to complete it.",
+    )
+
+
 def saved_settings(folder: Path) -> Settings:
     """Returns a run's settings, pinned to the model's commit, and without its machine's own."""
     header = read_header(folder)
@@ -188,8 +198,8 @@ def write_results(folder: Path, results: RunResults, examples: Examples, reading
         files.remove(folder / ACCOUNT, folder / WORD_CONCEPTS)
     if report.patches:
         files.write_bytes(folder / _PATCHES, report.patches)
-    files.write_record(folder / _METRICS, report.metrics)
-    write_page(folder)
+    files.write_bytes(folder / PAGE, render_report(read_report(folder, report.metrics)))
+    files.write_record(folder / _METRICS, report.metrics)  # Last: see `require_finished`.
 
 
 def write_page(folder: Path) -> Path:
@@ -198,11 +208,12 @@ def write_page(folder: Path) -> Path:
     return folder / PAGE
 
 
-def read_report(folder: Path) -> RunReport:
+def read_report(folder: Path, metrics: RunMetrics | None = None) -> RunReport:
+    """`metrics` stands in for that file while it is not yet written."""
     header, patches, verified = read_header(folder), folder / _PATCHES, folder / VERIFICATION
     return RunReport(
         heading=heading_of(stored_settings(header.settings), header.class_names, header.output),
-        metrics=files.read_record(folder / _METRICS, RunMetrics),
+        metrics=metrics or files.read_record(folder / _METRICS, RunMetrics),
         concepts=files.read_record(folder / CONCEPTS, ConceptRecords),
         content=files.read_record(folder / _CONTENT, ReportContent),
         phases=files.read_record(folder / _LOSSES, _Losses).phases,

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from hiconcept_jax.attribution.relevance import word_relevance
+from hiconcept_jax.core.compiling import on_host
 from hiconcept_jax.core.errors import local_path, require
+from hiconcept_jax.core.printing import printable
 from hiconcept_jax.describe.audit_record import AuditedConcept, AuditRecord
 from hiconcept_jax.describe.text_account import account_for_texts, margin_classes
 from hiconcept_jax.describe.word_concepts import WordConcepts
@@ -17,7 +19,6 @@ from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.loading.dispatch import GivenModel
 from hiconcept_jax.report.explanation import AccountView
 from hiconcept_jax.report.pages import framed
-from hiconcept_jax.report.terminal import printable
 from hiconcept_jax.runs.audit_files import copy_audit, read_audit, save_audit
 from hiconcept_jax.runs.config_files import settings_for
 from hiconcept_jax.runs.directory import PAGE, saved_settings
@@ -97,6 +98,7 @@ class Audit:
         return framed(self._page())
 
 
+@on_host("run_audit")
 def run_audit(
     model: Any,
     data: Any,

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hiconcept_jax.core.compiling import on_host
 from hiconcept_jax.core.errors import require
 from hiconcept_jax.data.load import read_texts, texts_in
 from hiconcept_jax.data.settings import DataSettings
@@ -26,6 +27,7 @@ _EXAMPLES = 500  # Of each side.
 _SCORED_TOKENS = 30_000
 
 
+@on_host("run_tcav")
 def run_tcav(
     model: Any,
     data: Any,

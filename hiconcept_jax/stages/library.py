@@ -12,6 +12,7 @@ from hiconcept_jax.attribution.phrases.masking import Concept, MaskedText
 from hiconcept_jax.attribution.phrases.methods import require_applicable
 from hiconcept_jax.attribution.relevance import word_relevance
 from hiconcept_jax.concepts.methods import stored_classes
+from hiconcept_jax.core.compiling import on_host
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.errors import local_path, require, require_choice
 from hiconcept_jax.data.load import texts_in
@@ -115,6 +116,7 @@ def texts_to_explain(texts: Any, own: DataSettings) -> Iterator[list[str]]:
         yield texts[start : start + _TEXTS_AT_ONCE]
 
 
+@on_host("run_concepts")
 def run_concepts(
     model: Any,
     data: Any,
@@ -172,8 +174,8 @@ def load_run(
         f"{folder} holds an audit, which has no fitted concepts. Open it with load_audit.",
     )
     require(
-        (folder / CONCEPTS).is_file() and (folder / FITTED).is_dir(),
-        f"The run in {folder} is unfinished. Run train again to complete it.",
+        (folder / FITTED).is_dir(),
+        f"The run in {folder} is unfinished: it lacks {FITTED}. Run train again to complete it.",
     )
     settings, classifier, _ = reopen(folder, overrides, model, tokenizer)
     classifier.require(Ability.SPLIT, "A run of fitted concepts")

@@ -14,7 +14,13 @@ from hiconcept_jax.models.forward import activations_of
 from hiconcept_jax.models.loading.dispatch import GivenModel
 from hiconcept_jax.models.loading.live import LiveModel
 from hiconcept_jax.models.settings import LAST_LAYER
-from hiconcept_jax.runs.directory import RunHeader, read_header, read_predictions, saved_settings
+from hiconcept_jax.runs.directory import (
+    RunHeader,
+    read_header,
+    read_predictions,
+    require_finished,
+    saved_settings,
+)
 from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.stages.opening import open_given
 from hiconcept_jax.storage.array_files import is_array_file
@@ -37,6 +43,7 @@ def reopen(
     folder: Path, overrides: Mapping[str, Any] | None, model: Any = None, tokenizer: Any = None
 ) -> Reopened:
     """`model` is for one that has moved, or that lives only in memory."""
+    require_finished(folder)
     header, saved, overrides = read_header(folder), saved_settings(folder), dict(overrides or {})
     for key in overrides:
         require_choice("setting for a finished run", key, _CHANGEABLE)

@@ -127,9 +127,8 @@ def _audited_rows(folder: Path, settings: Settings, classifier: Classifier) -> E
 def _require_free(out: Path, job: dict[str, Any]) -> RepairRecord | None:
     """Returns what this job has written so far. Any other model, the original too, is refused."""
     if not (out / RECORD).is_file():
-        taken = (
-            {p.name for p in out.iterdir()} - {".lock", COUNTER_EXAMPLES} if out.exists() else ()
-        )
+        own = {out / ".lock", out / COUNTER_EXAMPLES, *out.glob(f"{RECORD}.*.partial")}
+        taken = set(out.iterdir()) - own if out.exists() else ()
         require(
             not taken, f"{out} is not empty, and repair overwrites nothing. Choose another --out."
         )

@@ -21,7 +21,7 @@ from hiconcept_jax.evidence.simulation import (
 )
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.report.pages import render_page
-from hiconcept_jax.runs.directory import saved_settings
+from hiconcept_jax.runs.directory import require_finished, saved_settings
 from hiconcept_jax.storage import files
 from hiconcept_jax.text.excerpts import Segment, clip, readable, segments
 from hiconcept_jax.text.words import split_words
@@ -157,6 +157,7 @@ def held_out_predictions(run: Path) -> dict[str, str]:
     from hiconcept_jax.stages.extraction import extract
     from hiconcept_jax.stages.opening import open_workload
 
+    require_finished(run)
     # As in `load_run`: the run may be someone else's, so its trust does not carry over.
     settings = saved_settings(run).replace({"model.trust_remote_code": False})
     workload = open_workload(settings)

@@ -5,6 +5,7 @@ import dataclasses
 import errno
 import logging
 import os
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -105,6 +106,17 @@ def _steps(folder: Path) -> list[int]:
     return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
 
 
+@contextlib.contextmanager
+def _plain(path: Path) -> Iterator[Path]:
+    """Yields the path, or a link to it: Orbax takes "run[1]" for a pattern, and loses the data."""
+    if "[" not in str(path := path.absolute()):
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        (link := Path(folder, "link")).symlink_to(path.parent)
+        yield link / path.name
+
+
 @_root_logger_kept()
 def _save(path: Path, arrays: list[Any], metadata: dict[str, Any]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -112,7 +124,8 @@ def _save(path: Path, arrays: list[Any], metadata: dict[str, Any]) -> None:
     leaves = {str(i): sharding.to_host(array) for i, array in enumerate(arrays)}
     metadata = {"format_version": files.FORMAT_VERSION, **metadata}
     try:
-        ocp.save(path.absolute(), leaves, overwrite=True, custom_metadata=metadata)
+        with _plain(path) as place:
+            ocp.save(place, leaves, overwrite=True, custom_metadata=metadata)
     except ValueError as error:  # TensorStore reports a full disk as one.
         if os.strerror(errno.ENOSPC) not in str(error):
             raise
@@ -122,8 +135,9 @@ def _save(path: Path, arrays: list[Any], metadata: dict[str, Any]) -> None:
 @_root_logger_kept()
 def _load(path: Path) -> tuple[list[np.ndarray], Any]:
     try:
-        metadata = ocp.metadata(path.absolute()).custom_metadata
-        leaves: Any = ocp.load(path.absolute())
+        with _plain(path) as place:
+            metadata = ocp.metadata(place).custom_metadata
+            leaves: Any = ocp.load(place)
         arrays = [np.asarray(leaves[str(i)]) for i in range(len(leaves))]
     except Exception as error:  # Orbax and TensorStore raise many kinds for a damaged file.
         reason = str(error).partition("\n")[0][:200]

@@ -29,6 +29,7 @@ class Journal:
         self._unsaved: list[int] = []
         self._saved_at = time.monotonic()
         folder.mkdir(parents=True, exist_ok=True)
+        files.remove(*folder.glob("*.partial"))  # Of a killed job.
         for path in sorted(folder.glob("*.npz")):
             try:
                 saved = read_arrays(str(path), required=("keys", "answers"))

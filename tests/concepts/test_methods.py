@@ -57,6 +57,38 @@ def test_contract(method, kind, tmp_path):
     )
 
 
+@pytest.mark.parametrize("kind", [pooled, tokens, image])
+@pytest.mark.parametrize("method", METHODS)
+def test_contract_in_64_bit_mode(method, kind):
+    expected, (activations, head) = fitted(method, kind), kind()
+    scores = hc.score(expected, head, activations)
+    with jax.enable_x64(True):
+        concepts = fitted.__wrapped__(method, kind)
+        assert hc.score(concepts, head, activations) == scores
+        np.testing.assert_array_equal(concepts.directions, expected.directions)
+
+
+@pytest.mark.parametrize("wide", [False, True])
+@pytest.mark.parametrize("method", METHODS)
+def test_a_row_that_is_not_finite_gives_nan_and_harms_no_other(method, wide):
+    concepts, values = fitted(method), VALUES[:4].astype(np.float64)
+    values[1, 0], values[2, 5] = np.nan, np.inf
+
+    def results(values):
+        return concepts.encode(values), hc.removal_effects(concepts, HEAD, values).swapaxes(0, 1)
+
+    with jax.enable_x64(wide):
+        damaged, clean = (jax.jit(results)(rows) for rows in (values, VALUES[:4].astype(float)))
+    for found, expected in zip(*jax.device_get((damaged, clean)), strict=True):
+        assert np.isnan(found[1:3]).all() and np.isfinite(expected).all()
+        np.testing.assert_allclose(found[[0, 3]], expected[[0, 3]], atol=1e-6)
+
+
+def test_nan_in_the_padding_is_no_damage():
+    activations, head = tokens()
+    assert np.isfinite(hc.removal_effects(fitted("hiconcept", tokens), head, activations)).all()
+
+
 def test_pca_matches_scikit_learn_and_its_removal_is_erasure():
     concepts, oracle = fitted("pca"), PCA(6).fit(VALUES)
     np.testing.assert_allclose(

@@ -4,7 +4,7 @@ import pytest
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.evidence import mistakes, redundancy
 from hiconcept_jax.evidence.simulation import cohen_kappa
-from hiconcept_jax.evidence.statistics import share_interval
+from hiconcept_jax.evidence.statistics import grouped_share_interval, share_interval
 
 
 @pytest.mark.parametrize(
@@ -80,3 +80,22 @@ def test_duplicates_and_restated_classes():
     presence = np.stack([first, second > 0, first + 0.1 * second, 0 * first], axis=1)
     assert redundancy.duplicates(presence, [2, 1, 0, 3]) == {0: 2}
     assert redundancy.restated_classes(presence, np.stack([second < 0, second > 0], 1)) == {1: 1}
+
+
+@pytest.mark.parametrize("spread", [0.0, 0.2])
+def test_the_interval_over_people_covers_the_true_share(spread):
+    rng, covered, naive, widths = np.random.default_rng(0), 0, 0, []
+    for _ in range(300):
+        skills = 0.7 + spread * rng.uniform(-1.5, 1.5, (8, 1))
+        right = rng.random((8, 40)) < skills
+        low, high = grouped_share_interval(right.tolist())
+        covered, widths = covered + (low <= 0.7 <= high), [*widths, high - low]
+        low, high = share_interval(int(right.sum()), right.size)
+        naive += low <= 0.7 <= high
+    assert covered >= 0.93 * 300 and np.mean(widths) < 0.15 + spread
+    assert (naive < 0.8 * 300) == bool(spread)
+
+
+def test_people_who_all_agree_count_once_each_and_one_person_has_no_interval():
+    assert grouped_share_interval([[True] * 40] * 5) == pytest.approx((0.025 ** (1 / 5), 1))
+    assert grouped_share_interval([[True, False] * 20]) is None

@@ -1,10 +1,13 @@
 """Opening, refusing and fingerprinting models. None of this needs torch."""
 
 import functools
+import http.server
 import shutil
 import socket
 import subprocess
 import sys
+import threading
+import time
 
 import huggingface_hub
 import jax
@@ -210,3 +213,31 @@ def test_a_long_text_gets_the_tokens_of_the_whole_text(tmp_path_factory, words):
     assert found.ids[0].tolist() == expected.ids
     assert list(map(tuple, found.offsets(0).tolist())) == expected.offsets
     assert found.truncated[0] == bool(expected.overflowing)
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "advice"),
+    [(403, "GatedRepo", "Ask for access"), (403, "", "Ask for access"), (500, "", "the network")],
+)
+def test_the_hubs_refusal_is_passed_on_whole(load, monkeypatch, status, code, advice):
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(status)
+            self.send_header("X-Error-Code", code)
+            self.send_header("X-Error-Message", "You are not in the authorized list.")
+            self.end_headers()
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        download = functools.partial(
+            huggingface_hub.snapshot_download,
+            endpoint=f"http://127.0.0.1:{server.server_port}",
+            token=False,
+        )
+        monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+        monkeypatch.setattr(time, "sleep", lambda seconds: None)
+        with pytest.raises(UserError, match=advice) as raised:
+            load("someone/gated")
+        server.shutdown()
+    assert status != 403 or "not in the authorized list" in str(raised.value)

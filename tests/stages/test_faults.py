@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import errno
+import json
 import os
 import shutil
 import signal
@@ -9,15 +10,17 @@ import subprocess
 import sys
 import threading
 
+import jax
 import numpy as np
 import pytest
 
+import hiconcept_jax as hc
 from hiconcept_jax.runs.directory import saved_settings
 from hiconcept_jax.stages import training
 from hiconcept_jax.stages.extraction import extract
 from hiconcept_jax.stages.opening import open_workload
 from hiconcept_jax.storage import files
-from tests.support.runs import Project, approx_json, command, read_json
+from tests.support.runs import Project, approx_json, command, random_texts, read_json
 
 # Runs a command, and dies just before the first file or folder with the given ending gets its name.
 KILLED = """
@@ -75,6 +78,30 @@ def test_kill_9_while_storing_checkpointing_and_reporting(project):
     assert len(list(cache.glob("stores/*/shard-*"))) == 3, "the first attempt's files are gone"
 
 
+@pytest.mark.parametrize("missing", ["predictions.csv", "report.html", "metrics.json"])
+def test_a_run_that_stopped_before_its_last_file_is_unfinished(
+    project, monkeypatch, capsys, missing
+):
+    write, name = files.write_bytes, f"without_{missing}"
+
+    def stopping(path, content):
+        if path.name == missing:
+            raise KeyboardInterrupt
+        write(path, content)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "write_bytes", stopping)
+        assert project.train(name, concepts__method="pca") == 130
+    run = project.folder / name
+    for arguments in (
+        ("verify", f"--workdir={run}"),
+        ("explain", f"--workdir={run}", "--text=good"),
+        ("study", f"--workdir={run}_study", f"--conditions={run}"),
+    ):
+        assert command(*arguments) == 2
+        assert "is unfinished" in capsys.readouterr().err
+
+
 def test_kill_9_while_saving_a_classifier(project, capsys):
     flags = project.flags(finetune__epochs=2)
     killed, whole = project.folder / "tuned_killed", project.folder / "tuned"
@@ -125,6 +152,19 @@ def test_a_full_disk_or_ctrl_c(project, monkeypatch, capsys, fault, status, mess
     assert message in capsys.readouterr().err
     assert not list((project.folder / f"stopped{status}").glob("*.partial"))
     assert_finishes_as_if_undisturbed(project, f"stopped{status}")
+
+
+def test_jaxs_64_bit_mode_changes_no_result(project):
+    run, texts = project.folder / "run", random_texts(40)
+    expected = hc.load_run(run).explain(texts[0]).to_json()
+    jax.config.update("jax_enable_x64", True)
+    try:
+        found = hc.load_run(run).explain(texts[0]).to_json()
+        assert hc.load_explainer(workdir=run).explain(texts[0], "integrated_gradients").scores
+        assert_finishes_as_if_undisturbed(project, "wide")
+    finally:
+        jax.config.update("jax_enable_x64", False)
+    assert json.loads(found) == approx_json(json.loads(expected))
 
 
 def test_a_second_job_is_kept_out_of_a_workdir(project, capsys):

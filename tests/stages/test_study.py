@@ -106,6 +106,8 @@ def test_scores(study):
     assert plain["kappa_with_model"] == pytest.approx(
         cohen_kappa_score([1, 1, 0, 1], truth[1::2] * 2)
     )
+    low, high = plain["accuracy_interval"]
+    assert low < 0.01 and high > 0.99, "two people say little, whatever they answer"
     assert (plain["seconds"], assisted["seconds"]) == (2, 1)
     assert (plain["kappa_between_participants"], assisted["kappa_between_participants"]) == (0, 1)
 

@@ -61,7 +61,7 @@ class Bottleneck(ConceptModel):
     def thresholded(self, similarities: Float[Array, "*rows K"]) -> Float[Array, "*rows K"]:
         return jnp.where(similarities > self.threshold, similarities, 0)
 
-    def encode(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
+    def codes(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
         return self.thresholded(self.similarities(values))
 
     def features(self, codes: Float[Array, "*rows K"]) -> Float[Array, "*rows H"]:

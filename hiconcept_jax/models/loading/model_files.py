@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import http
 import importlib.metadata
 import json
 import logging
@@ -11,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from hiconcept_jax.core.errors import UserError, require
+from hiconcept_jax.core.errors import UserError, reason_of, require
 from hiconcept_jax.models.loading.weights import Checkpoint
 from hiconcept_jax.models.tokenizing.tokens import TokenizerDescription, describe_tokenizer
 from hiconcept_jax.storage import hashing
@@ -112,9 +113,8 @@ class ModelFiles:
                 fix = "Install what it needs, or save it again."
                 if self._tokenizer_has_code and not self._trusted:
                     fix = "If you trust its own code, set model.trust_remote_code=true."
-                reason = " ".join(str(error).split())[:300]
                 raise UserError(
-                    f"The tokenizer of {self.name} cannot be loaded ({reason}). {fix}"
+                    f"The tokenizer of {self.name} cannot be loaded ({reason_of(error)}). {fix}"
                 ) from error
 
     @property
@@ -199,7 +199,7 @@ def quiet_transformers() -> Iterator[None]:
 def _snapshot(
     name: str, revision: str | None, one_of: Sequence[str], extras: Sequence[str] = ()
 ) -> Path:
-    import huggingface_hub
+    import huggingface_hub.errors
 
     def download(cached: bool) -> Path:
         folder = huggingface_hub.snapshot_download(
@@ -216,12 +216,21 @@ def _snapshot(
     try:
         return download(cached=False)
     except Exception as error:  # The client's network errors share no narrower base class.
-        reason = str(error).strip().partition("\n")[0]
+        # A refusal can come wrapped in an error that blames the network.
+        for cause in (error, error.__cause__):
+            if isinstance(cause, huggingface_hub.errors.HfHubHTTPError) and (
+                isinstance(cause, huggingface_hub.errors.GatedRepoError)
+                or cause.response.status_code == http.HTTPStatus.FORBIDDEN
+            ):
+                raise UserError(
+                    f"The Hugging Face Hub refuses the model {name!r}, which is gated or closed to "
+                    "your token. Ask for access on its page, and then run `hf auth login`. "
+                    f"({reason_of(cause)})"
+                ) from error
         raise UserError(
             f"The model {name!r} is not a folder, and could not be fetched from the Hugging Face "
             "Hub. Check model.name, model.revision and the network; for a private model, run `hf "
-            "auth login`. "
-            f"({type(error).__name__}: {reason})"
+            f"auth login`. ({type(error).__name__}: {reason_of(error)})"
         ) from error
 
 

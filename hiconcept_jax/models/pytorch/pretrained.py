@@ -7,7 +7,7 @@ import jax
 import torch
 import transformers
 
-from hiconcept_jax.core.errors import UserError, require
+from hiconcept_jax.core.errors import UserError, reason_of, require
 from hiconcept_jax.models.loading.model_files import ModelFiles, quiet_transformers
 from hiconcept_jax.models.settings import ModelSettings
 
@@ -29,9 +29,8 @@ def load_pretrained(base: ModelFiles, adapter: ModelFiles | None, settings: Mode
             **options,
         )
     except Exception as error:  # transformers and a model's own code raise many kinds.
-        reason = str(error).strip().partition("\n")[0]
         raise UserError(
-            f"transformers cannot load {base.name} as a classifier: {reason}"
+            f"transformers cannot load {base.name} as a classifier: {reason_of(error)}"
         ) from error
     missing = {*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])}
     if adapter is not None:
