@@ -1,6 +1,5 @@
 """What each release stored opens whole, in another folder and on another machine."""
 
-import contextlib
 import json
 import shutil
 import tarfile
@@ -16,9 +15,10 @@ from hiconcept_jax.core import descent
 from hiconcept_jax.describe import coherence
 from hiconcept_jax.runs.directory import default_workdir, saved_settings
 from hiconcept_jax.runs.identity import differences, stored_settings
-from hiconcept_jax.stages import extraction, training
+from hiconcept_jax.stages import extraction, repairing, training
 from hiconcept_jax.storage.checkpoints import load_module
-from hiconcept_jax.storage.files import FORMAT_VERSION
+from hiconcept_jax.storage.files import FORMAT_VERSION, fields_of
+from hiconcept_jax.storage.journal import Journal
 from tests.compatibility.write_fixture import HERE, printed
 from tests.support.runs import command, read_json
 
@@ -26,14 +26,32 @@ from tests.support.runs import command, read_json
 MAY_CHANGE = {"format_version", *coherence.NAMES}
 
 
-@pytest.fixture(scope="module", params=range(1, FORMAT_VERSION + 1))
-def expected(request, tmp_path_factory):
-    """The tests run inside the unpacked archive."""
-    folder = tmp_path_factory.mktemp("stored")
-    with tarfile.open(HERE / f"format_{request.param}.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    with contextlib.chdir(folder):
-        yield read_json("expected.json")
+def unpacked(ending):
+    """Returns a fixture that unpacks each version's archive of that kind."""
+
+    @pytest.fixture(scope="module", params=range(1, FORMAT_VERSION + 1))
+    def folder(request, tmp_path_factory):
+        target = tmp_path_factory.mktemp("stored")
+        with tarfile.open(HERE / f"format_{request.param}{ending}.tar.xz") as archive:
+            archive.extractall(target, filter="data")
+        return target
+
+    return folder
+
+
+runs, audits = unpacked(""), unpacked("_audits")
+
+
+@pytest.fixture
+def expected(runs, monkeypatch):
+    monkeypatch.chdir(runs)
+    return read_json("expected.json")
+
+
+@pytest.fixture
+def audited(audits, monkeypatch):
+    monkeypatch.chdir(audits)
+    return read_json("expected.json")
 
 
 def assert_holds(found, saved):
@@ -99,7 +117,44 @@ def test_returned_answers_are_scored(expected):
     assert read_json("study/study_results.json")["participants"] == 1
 
 
-def test_each_methods_checkpoint_gives_the_same_effects(expected):
+def test_a_moved_audit_account_and_repaired_model_answer_as_before(audited):
+    for arguments, answer in audited["explanations"]:
+        assert_holds(json.loads(printed(*arguments)), answer)
+    tests = hc.edits.load("audit")
+    found = hc.run_checks("repaired", "texts.csv", tests, against="model")
+    assert found.tests[0].rate < found.diff.old_tests[0].rate / 3
+
+
+@pytest.mark.parametrize("folder", ["audit", "labelled"])
+def test_an_audit_opens_whole(audited, folder):
+    record, stored = hc.load_audit(folder).record, read_json(f"{folder}/audit.json")
+    assert stored["findings"] and stored["concepts"]
+    assert_holds(json.loads(json.dumps(fields_of(record))), stored)
+
+
+def test_a_repeated_repair_and_run_find_their_work_done(audited, monkeypatch):
+    paths = ["repaired/repair.json", "accounted/account.json", "accounted/metrics.json"]
+    before = list(map(read_json, paths))
+    monkeypatch.delattr(repairing, "_repair")
+    monkeypatch.delattr(training, "fit")
+    assert "shortcut-1" in printed(*audited["commands"]["repaired"], "--out=repaired")
+    printed(*audited["commands"]["accounted"], "--workdir=accounted")
+    assert_holds(list(map(read_json, paths)), before)
+
+
+def test_an_unfinished_audit_goes_on_and_an_old_one_can_be_repaired(audited):
+    folder = shutil.copytree("labelled", Path("unfinished"))
+    (folder / "audit.json").unlink()
+    edits = folder / "checkpoints/edits"
+    assert Journal(None, edits, 1)._known
+    printed(*audited["commands"]["labelled"], f"--workdir={folder}")
+    assert read_json(folder / "audit.json")["wrong"] == read_json("labelled/audit.json")["wrong"]
+    printed(*audited["commands"]["repaired"], "--out=again")
+
+
+@pytest.mark.parametrize("archive", ["runs", "audits"])
+def test_each_methods_checkpoint_gives_the_same_effects(runs, audits, archive, monkeypatch):
+    monkeypatch.chdir(runs if archive == "runs" else audits)
     saved = np.load("methods.npz")
     head, folders = hc.LinearHead(saved["weight"], saved["bias"]), list(Path("methods").iterdir())
     assert len(folders) >= 10

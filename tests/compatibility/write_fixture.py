@@ -2,11 +2,13 @@
 
     python -m tests.compatibility.write_fixture
 
-Run it once for each new format version. It never replaces an archive: those are the promise.
+Run it once for each new format version. It writes the archives that are missing, and never
+replaces one: those are the promise.
 """
 
 import contextlib
 import io
+import itertools
 import json
 import shutil
 import tarfile
@@ -22,7 +24,8 @@ from hiconcept_jax.concepts.methods import METHODS
 from hiconcept_jax.storage.checkpoints import save_module
 from hiconcept_jax.storage.files import FORMAT_VERSION
 from tests.support.arrays import clustered
-from tests.support.runs import Project, command, read_json
+from tests.support.runs import Project, command, read_csv, read_json, write_csv
+from tests.support.trigger import write_faulty
 
 HERE = Path(__file__).parent
 TEXT = "the film was not very good but i loved the music"
@@ -39,6 +42,16 @@ COMMANDS = {
     "classifier": ["finetune", *BASE, "--config.finetune.architecture=transformer", *TINY],
     "study": ["study", "--conditions=pooled", "--questions=4"],
 }
+ACCOUNT = ["--config.account.count=2", "--config.account.tokens=600", "--config.cache_dir=cache"]
+LABELLED = ["--model=model", "--data=labelled.csv", *ACCOUNT]
+AUDIT_COMMANDS = {
+    "labelled": ["audit", *LABELLED, "--config.audit.budget=5000"],
+    "accounted": ["train", *LABELLED, *FIT[-3:]],
+    "repaired": [
+        *("repair", "--workdir=audit", "--findings=shortcut-1", "--model=model"),
+        *("--data=texts.csv", "--config.finetune.epochs=4"),
+    ],
+}
 
 
 def printed(*arguments):
@@ -47,7 +60,7 @@ def printed(*arguments):
     return output.getvalue()
 
 
-def write_everything():
+def write_runs():
     Project.create(Path(), rows=60, width=8)
     for folder, arguments in COMMANDS.items():
         printed(*arguments, f"--workdir={folder}")
@@ -65,7 +78,10 @@ def write_everything():
         "explanations": [(call, json.loads(printed(*call))) for call in explanations],
     }
     Path("expected.json").write_text(json.dumps(record, indent=1))
+    write_methods()
 
+
+def write_methods():
     values, head = clustered(rows=60)
     effects, tcvae._WIDTH = {}, 8  # Its usual layers would be most of the archive.
     for method in METHODS:
@@ -74,11 +90,31 @@ def write_everything():
         effects[method] = hc.removal_effects(concepts, head, values[:6])
     np.savez("methods.npz", values=values[:6], weight=head.weight, bias=head.bias, **effects)
 
+
+def write_audits():
+    """An audit, a repair, and a run with an account and a choice among fits."""
+    write_faulty(Path())
+    texts = [row["text"] for row in read_csv("texts.csv")[:100]]
+    labels = itertools.cycle(["negative", "positive"])
+    write_csv("labelled.csv", ["text", "label"], zip(texts, labels, strict=False))
+    for folder, arguments in AUDIT_COMMANDS.items():
+        printed(*arguments, f"--out={folder}" if folder == "repaired" else f"--workdir={folder}")
+    explain = ["explain", f"--text={TEXT}", "--json", "--model=model"]
+    calls = [[*explain, f"--workdir={folder}"] for folder in ("audit", "labelled", "accounted")]
+    record = {
+        "commands": AUDIT_COMMANDS,
+        "explanations": [(call, json.loads(printed(*call))) for call in calls],
+    }
+    Path("expected.json").write_text(json.dumps(record, indent=1))
+    write_methods()
+
+
+def tidy():
     for name in ("compiled", "tokenizers", "file_hashes"):  # Rebuilt whenever they are missing.
         shutil.rmtree(Path("cache", name), ignore_errors=True)
     for path in [*Path().glob("table/*.png"), *Path().rglob(".lock")]:
         path.unlink()
-    for path in [*Path().glob("*/settings.json"), *Path().rglob("commit_success.txt")]:
+    for path in [*Path().glob("*/*.json"), *Path().rglob("commit_success.txt")]:
         path.write_text(path.read_text().replace(str(Path.cwd()), "/elsewhere"))
 
 
@@ -87,9 +123,12 @@ def anonymous(member):
 
 
 if __name__ == "__main__":
-    archive = HERE.absolute() / f"format_{FORMAT_VERSION}.tar.xz"
-    assert not archive.exists(), f"{archive} exists. Raise FORMAT_VERSION for a new format."
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        write_everything()
-        with tarfile.open(archive, "x:xz") as file:
-            file.add(".", filter=anonymous)
+    for ending, write in (("", write_runs), ("_audits", write_audits)):
+        if (archive := HERE.absolute() / f"format_{FORMAT_VERSION}{ending}.tar.xz").exists():
+            print(f"{archive.name} stays as it is. Raise FORMAT_VERSION for a new format.")
+            continue
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            write()
+            tidy()
+            with tarfile.open(archive, "x:xz") as file:
+                file.add(".", filter=anonymous)
