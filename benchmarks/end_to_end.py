@@ -13,10 +13,10 @@ import collections
 import csv
 import os
 import re
-import subprocess
 import sys
 import tempfile
-import time
+
+import watched
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
@@ -43,9 +43,10 @@ def peer(data: str) -> None:
 
 def seconds(*command: str) -> float:
     environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
-    began = time.perf_counter()
-    subprocess.run(command, check=True, env=environment)
-    return time.perf_counter() - began
+    used = watched.run(*command, env=environment)
+    if used.status:
+        sys.exit(used.status)
+    return used.seconds
 
 
 def main() -> None:

@@ -4,11 +4,12 @@ python benchmarks/highlights.py --workdir=runs/ag_news --texts=40
 
 On test texts of a pooled run, it takes each text's strongest live concept, deletes a share of
 the words that the classifier read, and reports the fall of that concept's cosine. It
-measures every rule that the classifier allows, and each one's difference from the linearized rule.
+measures every rule that the classifier allows, and in brackets the linearized rule's lead over it.
 """
 
 import argparse
 import csv
+import json
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,7 @@ RULES = {
 
 
 def mean_and_error(values: np.ndarray) -> str:
-    return f"{values.mean():.3f} ± {values.std(ddof=1) / len(values) ** 0.5:.3f}"
+    return f"{values.mean():.2f} ± {values.std(ddof=1) / len(values) ** 0.5:.2f}"
 
 
 def main() -> None:
@@ -41,6 +42,7 @@ def main() -> None:
     parser.add_argument("--share", type=float, default=0.15, help="Of the words, to delete.")
     parser.add_argument("--longest", type=int, default=96, help="Skips texts with more tokens.")
     parser.add_argument("--rules", nargs="+", choices=list(RULES), default=list(RULES))
+    parser.add_argument("--results", type=Path, help="A JSON file to write the figures to.")
     options = parser.parse_args()
     run = hc.load_run(options.workdir)
     classifier, concepts = run.classifier, run.concepts
@@ -58,12 +60,12 @@ def main() -> None:
     rng = np.random.default_rng(0)
     rankings = {"random": [rng.random((len(split_words(text)), 1)) for text in texts]}
     for name, (rule, needs) in RULES.items():
-        if name in options.rules and classifier.can(needs):
+        if name in ("linearized", *options.rules) and classifier.can(needs):
             rankings[name] = concept_words.concept_relevance(
                 classifier, LAST_LAYER, concepts, texts, ids[:, None].tolist(), rule
             )
 
-    print(f"{len(texts)} texts, mean score {before[rows, ids].mean():.3f}")
+    results = {"Texts": str(len(texts)), "Cosine before": f"{before[rows, ids].mean():.2f}"}
     falls = {}
     for name, ranking in rankings.items():
         edited = []
@@ -73,10 +75,11 @@ def main() -> None:
             edited.append(replace_words(text, [words[i] for i in best]))
         falls[name] = (before - cosines(concepts, pooled_vectors(classifier, edited)))[rows, ids]
     for name, own in falls.items():
-        line = f"{name:>10}: falls by {mean_and_error(own)} (standard error)"
-        if name != "linearized" and "linearized" in falls:
-            line += f"; less linearized, text by text: {mean_and_error(own - falls['linearized'])}"
-        print(line)
+        lead = "" if name in ("random", "linearized") else mean_and_error(falls["linearized"] - own)
+        results[name] = mean_and_error(own) + f" ({lead})" * bool(lead)
+    print(json.dumps(results, indent=1, ensure_ascii=False))
+    if options.results:
+        options.results.write_text(json.dumps(results))
 
 
 if __name__ == "__main__":

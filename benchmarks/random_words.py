@@ -7,6 +7,7 @@ are real ones, which should be confirmed. Nothing is written to the run.
 """
 
 import argparse
+import json
 import string
 from pathlib import Path
 
@@ -26,6 +27,7 @@ def main() -> None:
     parser.add_argument("--words", default="")
     parser.add_argument("--strings", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--results", type=Path, help="A JSON file to write the figures to.")
     flags = parser.parse_args()
     run = load_run(flags.workdir)
     extracted = extract(workload_of(run.settings, run.classifier), run.settings.cache)
@@ -39,8 +41,15 @@ def main() -> None:
     rng = np.random.default_rng(flags.seed)
     letters = rng.choice(list(string.ascii_lowercase), (flags.strings, 9))
     false = [confirmed(["".join(row)]) for row in letters]
-    real = [confirmed(group.split(",")) for group in flags.words.split(";") if group]
-    print(f"Confirmed: {sum(false)} of {len(false)} strings, {sum(real)} of {len(real)} real lists")
+    real = {group: confirmed(group.split(",")) for group in flags.words.split(";") if group}
+    results = {
+        "Strings confirmed": f"{sum(false)} of {len(false)}",
+        "Real lists confirmed": "; ".join(group for group in real if real[group]),
+        "Not confirmed": "; ".join(group for group in real if not real[group]),
+    }
+    print(json.dumps(results, indent=1))
+    if flags.results:
+        flags.results.write_text(json.dumps(results))
 
 
 if __name__ == "__main__":

@@ -226,6 +226,16 @@ def by_name(heading: str, path: Path) -> str:
     )
 
 
+def one_row_each(heading: str, results: Mapping[str, Path]) -> str:
+    """From --results files that each hold one row's cells by name."""
+    rows = {name: json.loads(path.read_bytes()) for name, path in results.items()}
+    columns = list(dict.fromkeys(column for cells in rows.values() for column in cells))
+    return markdown(
+        [heading, *columns],
+        ([name, *(cells.get(column) or "–" for column in columns)] for name, cells in rows.items()),
+    )
+
+
 def _spread(values: pd.Series, digits: int = 3) -> str:
     values = values.dropna()
     digits += 2 * (abs(values.mean()) < 2 * 10**-digits)  # So that it does not round to nothing.

@@ -23,12 +23,14 @@ HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs/results.md"
 MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+DEBERTA = "cross-encoder/nli-deberta-v3-xsmall"
 SMALL_BERT = "google/bert_uncased_L-2_H-128_A-2"
 PRESETS = (
     *("imdb", "imdb_transformer", "imdb_t5", "imdb_llama", "imdb_lstm", "imdb_cnn"),
     *("imdb_small_bert", "ag_news", "ag_news_transformer", "ag_news_t5", "ag_news_llama"),
     *("ag_news_t5_finetuned", "toy"),
 )
+NO_ACCOUNT = "--config.account.tokens=0"  # It has its own tables.
 PLANTED_SEEDS = {kind: range(10) for kind in tables.FAULTS} | {"word": range(10, 20)}
 
 
@@ -80,13 +82,18 @@ class Work:
         shutil.copy(self.folder / comparison / name, PAGE.parent / "images" / name)
         return f"![{description}](images/{name})"
 
+    def preset(self, name: str) -> Path:
+        return self.command("train", name, f"train/{name}", NO_ACCOUNT, *self.source(name))
+
     def presets(self) -> str:
-        no_account = "--config.account.tokens=0"  # It has its own tables.
-        runs = {
-            name: self.command("train", name, f"train/{name}", no_account, *self.source(name))
-            for name in PRESETS
-        }
-        return tables.presets(runs)
+        return tables.presets({name: self.preset(name) for name in PRESETS})
+
+    def on_cebab(self, config: str, name: str, rows: int, *flags: str) -> Path:
+        settings = f"data.max_rows={rows} data.text_column=description data.label_column=none"
+        source = f"--data={self.data / 'cebab/train_observational.json'}"
+        return self.command(
+            "train", config, name, source, NO_ACCOUNT, *_overrides(settings), *flags
+        )
 
     def models(self) -> pd.DataFrame:
         return pd.concat([self.compare("imdb_models"), self.on_ag_news("ag_news_models")])
@@ -124,7 +131,7 @@ class Work:
             "AG-News": ["--config=ag_news", f"--model={news}", *self.source("ag_news")],
             "Banking77": [f"--model={self.banking_bert()}", f"--data={self.banking}"],
             "DeBERTa on SNLI": [
-                *("--model=cross-encoder/nli-deberta-v3-xsmall", "--calls=60", "--steps=10"),
+                *(f"--model={DEBERTA}", "--calls=60", "--steps=10"),
                 *(f"--data={self.data / 'counterfactual_snli/train_dev.csv'}", "--set"),
                 *("data.text_column=premise", "data.pair_column=hypothesis", "data.max_rows=1000"),
             ],
@@ -166,27 +173,74 @@ class Work:
         self.on_planted("audits", "audit.py", "planted", kinds=kinds)
         return tables.repairs(self.on_planted("repairs", "repair.py", kinds=kinds))
 
-    def verified(self) -> dict[str, Path]:
-        cebab = _overrides(
-            "concepts.count=32 concepts.dead_below=0.001 data.max_rows=1000 "
-            "data.text_column=description data.label_column=none"
+    def cebab_words(self) -> Path:
+        flags = _overrides("concepts.count=32 concepts.dead_below=0.001")
+        return self.on_cebab("imdb_words", "words_CEBaB", 1000, *flags)
+
+    def false_alarms(self) -> str:
+        flags = f"--model={self.banking_bert()}", f"--data={self.banking}", NO_ACCOUNT
+        banking = self.command(
+            "train",
+            "custom",
+            "banking_pca",
+            *flags,
+            *_overrides("concepts.method=pca scores.shapley_masks=0"),
         )
-        cebab.append(f"--data={self.data / 'cebab/train_observational.json'}")
-        fewer = _overrides("verify.texts=200 verify.carriers=20 verify.candidates=0")
         cases = {
-            "IMDB": ([], [f"--pairs={self.data / 'counterfactual_imdb/dev_paired.tsv'}"]),
-            "CEBaB": (cebab, [f"--pairs={self.data / 'cebab/dev.json'}", *fewer]),
+            "SST-2 DistilBERT, CEBaB": (
+                self.cebab_words(),
+                "terrible;delicious;boring,dull;rude;amazing",
+            ),
+            "Two-layer BERT, AG-News": (
+                self.preset("ag_news"),
+                "iraq;microsoft;football;stocks,profit;nasa;olympic",
+            ),
+            "Two-layer BERT, Banking77": (banking, "salary;pin;atm;stolen,lost;refund;exchange"),
         }
-        runs = {}
-        for name, (to_train, to_verify) in cases.items():
-            runs[name] = run = self.command("train", "imdb_words", f"words_{name}", *to_train)
-            self.once(
-                f"verify_{name}", "-m", "hiconcept_jax.verify", f"--workdir={run}", *to_verify
+        script = HERE / "random_words.py", "--results={}"
+        found = {
+            name: self.once(
+                f"strings/{run.name}.json", *script, f"--workdir={run}", f"--words={words}"
             )
+            for name, (run, words) in cases.items()
+        }
+        return tables.one_row_each("Model and data", found)
+
+    def highlights(self) -> str:
+        t5 = self.on_cebab("imdb_t5", "cebab_t5", 150)
+        deberta = self.on_cebab("custom", "cebab_deberta", 300, f"--model={DEBERTA}")
+        cases = {
+            "`imdb`": (self.preset("imdb"), "--texts=24 --rules lrp rollout"),
+            "`ag_news`": (self.preset("ag_news"), "--texts=100"),
+            "`imdb_cnn`": (self.preset("imdb_cnn"), "--texts=60 --longest=128"),
+            "Flan-T5-small on CEBaB": (t5, "--texts=30 --rules rollout"),
+            "DeBERTa (PyTorch) on CEBaB": (deberta, "--texts=40 --longest=40"),
+        }
+        script = HERE / "highlights.py", "--results={}"
+        found = {
+            name: self.once(
+                f"highlights/{run.name}.json", *script, f"--workdir={run}", *flags.split()
+            )
+            for name, (run, flags) in cases.items()
+        }
+        return tables.one_row_each("Run", found)
+
+    def verified(self) -> dict[str, Path]:
+        runs = {"IMDB": self.command("train", "imdb_words", "words_IMDB", NO_ACCOUNT)}
+        runs["CEBaB"] = self.cebab_words()
+        fewer = _overrides("verify.texts=200 verify.carriers=20")
+        flags = {
+            "IMDB": [f"--pairs={self.data / 'counterfactual_imdb/dev_paired.tsv'}"],
+            "CEBaB": [f"--pairs={self.data / 'cebab/dev.json'}", *fewer],
+        }
+        for name, run in runs.items():
+            unused = _overrides("verify.candidates=0 verify.seeds=0")
+            command = "-m", "hiconcept_jax.verify", f"--workdir={run}"
+            self.once(f"verify_{name}", *command, *flags[name], *unused)
         return runs
 
     def icace(self) -> str:
-        flags = f"--workdir={self.verified()['CEBaB']}", f"--cebab={self.data / 'cebab'}"
+        flags = f"--workdir={self.cebab_words()}", f"--cebab={self.data / 'cebab'}"
         errors = self.once("icace.json", HERE / "cebab.py", *flags, "--results={}")
         return tables.by_name("Explainer", errors)
 
@@ -236,6 +290,8 @@ TABLES: dict[str, Callable[[Work], str]] = {
     "verified": lambda work: tables.verified(work.verified()),
     "icace": Work.icace,
     "words": Work.words,
+    "false_alarms": Work.false_alarms,
+    "highlights": Work.highlights,
     "phrases": lambda work: tables.phrases(work.compare("phrases")),
 }
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -23,6 +24,9 @@ settings.load_profile("quick")
 def pytest_configure(config):
     """Compiling is most of the tests' time, so all processes of a run share their programs."""
     os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # The models are tiny.
+    os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")  # pytest's stacks are deep.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # Waiting threads spin, on another worker's core.
+    gc.set_threshold(100_000)  # Tracing makes many objects, and each full collection sees them all.
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)

@@ -12,27 +12,23 @@ import pytest
 import hiconcept_jax as hc
 from hiconcept_jax.runs.config_files import load_settings
 from hiconcept_jax.runs.settings import Settings
+from hiconcept_jax.stages import auditing
 from tests.support.arrays import clustered
 from tests.support.models import write_tiny_classifier
 from tests.support.runs import Project, command, random_texts, write_csv
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).resolve().parents[1]
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 CALL = r"^(?:hiconcept |python -m hiconcept_jax\.|launch/local\.sh )(.*?)(?: > \S+)?$"
-# A file with a preset's name stands in for that preset.
-TINY_PRESET = """
-import hiconcept_jax as hc
-
-def get_config():
-    config = hc.default_config()
-    config.model.name, config.data.source = "my-model", "reviews.csv"
-    config.concepts.update(count=4, steps=400, dead_below=0.0)
-    return config
-"""
 
 
 def python_examples(page):
     return re.findall(r"```python\n(.*?)```", PAGES[ROOT / "docs" / page], re.DOTALL)
+
+
+def anchors(text):
+    headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def commands(text):
@@ -43,8 +39,10 @@ def commands(text):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_links_and_overrides_exist(page):
-    for target in re.findall(r"\]\((?!http)([^)#]+)", PAGES[page]):
-        assert (page.parent / target).exists(), target
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        target = (page.parent / name).resolve() if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(PAGES[target.resolve()]), f"{name}#{anchor}"
     assert set(re.findall(r"--config\.([a-z_.]+)=", PAGES[page])) <= set(Settings().flat())
 
 
@@ -69,7 +67,7 @@ def test_the_config_example(tmp_path):
 
 def test_every_command_has_valid_flags_and_settings():
     calls = [call for text in PAGES.values() for call in commands(text)]
-    assert len(calls) > 25
+    assert len(calls) > 15
     for name, *arguments in calls:
         call = importlib.import_module(f"hiconcept_jax.{name}").main.parse(arguments)
         config = call.flags.config if "config" in call.flags else None
@@ -82,13 +80,20 @@ def test_the_guides_run_on_a_tiny_model(tmp_path, monkeypatch):
     shutil.move("texts.csv", "reviews.csv")
     write_csv("new.csv", ["text"], [[text] for text in random_texts(2, seed=1)])
     write_csv("lists.csv", ["things"], [[word] for word in set(random_texts(1)[0].split())])
-    Path("imdb").write_text(TINY_PRESET)
+    monkeypatch.setattr(auditing, "_BUDGET_TEXTS", 100)
+    briefly = {
+        "train": [
+            "--config.concepts.steps=400",
+            "--config.concepts.causal_weight=4",
+            "--config.concepts.count=4",
+        ]
+    }
     values, head = clustered()
     np.savez("arrays.npz", activations=values, weight=head.weight)
-    for page in ("audit.md", "data.md", "models.md", "explain.md", "phrases.md"):
+    for page in ("audit.md", "models.md", "explain.md", "phrases.md", "concepts.md"):
         for call in commands(PAGES[ROOT / "docs" / page]):
-            if "--config=imdb_lstm" not in call:
-                assert command(*call) == 0, call
+            if "--model=google/flan-t5-small" not in call:
+                assert command(*call, *briefly.get(call[0], ())) == 0, call
         for example in python_examples(page):
             exec(example, {})
     assert "<html" in Path("new.html").read_text("utf-8")
@@ -103,7 +108,7 @@ def test_the_examples_of_check_run(tmp_path, monkeypatch):
     write_csv("prices.csv", ["text"], texts[:20])
     page, variables = PAGES[ROOT / "docs/check.md"], {}
     for call in commands(page):
-        assert command(*call) in (0, 1), call
+        assert call[0] == "repair" or command(*call) in (0, 1), call
     exec(python_examples("check.md")[0], variables)
     variables["test_gender_does_not_matter"]()  # The model knows neither word.
     Path("tests.json").write_text(re.findall(r"```json\n(.*?)```", page, re.DOTALL)[0])

@@ -16,7 +16,7 @@ from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.text.words import term
 
 NO_CONCEPT = -1
-# These were chosen on validation rows. docs/account.md gives the method.
+# These were chosen on validation rows. docs/method.md gives the method.
 _LEADING_TERMS, _ROUNDS = 250, 3
 _PUSH_WEIGHT = 0.8  # Beside the state's 1. It parts "best" from "worst", whose states are alike.
 _LEAST_COSINE = 0.15

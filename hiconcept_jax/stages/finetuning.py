@@ -1,4 +1,4 @@
-"""Trains a classifier into a folder that is then a valid `model.name`. See docs/finetune.md."""
+"""Trains a classifier into a folder that is then a valid `model.name`. See docs/experiments.md."""
 
 import dataclasses
 import functools

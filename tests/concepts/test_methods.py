@@ -2,6 +2,7 @@
 
 import functools
 import math
+from unittest import mock
 
 import jax
 import numpy as np
@@ -39,7 +40,8 @@ def image():
 
 @functools.cache
 def fitted(method, kind=pooled):
-    return hc.fit(KEY, *kind(), method, count=6, steps=600, tcvae_beta=1.0, learning_rate=1e-2)
+    with mock.patch("hiconcept_jax.concepts.tcvae._WIDTH", 32):
+        return hc.fit(KEY, *kind(), method, count=6, steps=600, tcvae_beta=1.0, learning_rate=1e-2)
 
 
 @pytest.mark.parametrize("kind", [pooled, tokens, image])
