@@ -33,7 +33,7 @@ def main() -> None:
     parser.add_argument("method", choices=PEERS)
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--text", default=TWENTY_WORDS)
-    parser.add_argument("--repeats", type=int, default=3, help="The uncached peer runs once.")
+    parser.add_argument("--repeats", type=int, default=3, help="HEDGE's peer runs once.")
     options = parser.parse_args()
     explainer = hc.load_explainer("custom", {"model.name": options.model})
     model = AutoModelForSequenceClassification.from_pretrained(options.model).eval()
@@ -74,13 +74,15 @@ def hedge_peers(model: Any, text: MaskedText, found: Any, repeats: int) -> Any:
 
     value(frozenset())
     ours = [(span.start, span.end) for span in found.spans]
-    peers = {"a call per distinct mask": functools.cache(value), "a call per mask": value}
-    for name, function in peers.items():
-        calls = 0
-        seconds, tree = timed(functools.partial(plain_hedge, function, text.count))
-        same = "the same tree" if set(tree) == set(ours) else "A DIFFERENT TREE"
-        order = "the same" if tree == ours else "another"
-        yield f"PyTorch, {name}", seconds, f"{calls} calls, {same}, cut in {order} order"
+    calls = 0
+    seconds, tree = timed(functools.partial(plain_hedge, functools.cache(value), text.count))
+    same = "the same tree" if set(tree) == set(ours) else "A DIFFERENT TREE"
+    order = "the same" if tree == ours else "another"
+    yield (
+        "PyTorch, a call per distinct mask",
+        seconds,
+        f"{calls} calls, {same}, cut in {order} order",
+    )
 
 
 def plain_hedge(value: Callable[[frozenset[int]], float], count: int) -> list[tuple[int, int]]:

@@ -72,12 +72,13 @@ def test_bad_input_is_named(call, message):
 def test_fit_and_score_say_what_can_be_traced(transform):
     for function in (
         lambda values: hc.fit(KEY, values, HEAD),
+        lambda values: hc.metrics.accuracy(values, values),
         lambda values: hc.score(random_bottleneck(), HEAD, values),
     ):
         with pytest.raises(hc.UserError, match="can be traced: removal_effects"):
             transform(function)(VALUES[None])
     with pytest.raises(hc.UserError, match=r"must use jax\.numpy"):
-        hc.fit(KEY, VALUES, lambda values: np.asarray(values)[:, :3])
+        hc.removal_effects(random_bottleneck(), lambda values: np.asarray(values)[:, :3], VALUES)
 
 
 @pytest.mark.filterwarnings("ignore:Explicitly requested dtype")

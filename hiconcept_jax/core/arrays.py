@@ -11,6 +11,7 @@ from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from hiconcept_jax.core.activations import Activations, ActivationSet
+from hiconcept_jax.core.compiling import NEEDS_VALUES
 from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.core.heads import Head, LinearHead, output_kind
 from hiconcept_jax.core.outputs import Output
@@ -68,9 +69,15 @@ def as_head(head: Callable[..., Array], activations: ArrayActivations, output: s
         positions=positions,
         output=Output.SOFTMAX,
     )
-    logits = jax.eval_shape(
-        lambda: wrapped(jnp.zeros((1, positions, width)), jnp.ones((1, positions), bool))
-    )
+    try:
+        logits = jax.eval_shape(
+            lambda: wrapped(jnp.zeros((1, positions, width)), jnp.ones((1, positions), bool))
+        )
+    except NEEDS_VALUES as error:
+        raise UserError(
+            "The head is traced, so it must use jax.numpy, and not NumPy, PyTorch or an `if` on "
+            "its input."
+        ) from error
     return dataclasses.replace(wrapped, output=output_kind(output, logits.shape[1]))
 
 

@@ -20,7 +20,7 @@ _QUICK_OPTIONS = {
     "xla_backend_optimization_level": 2,
 }
 
-_NEEDS_VALUES = (
+NEEDS_VALUES = (
     jax.errors.ConcretizationTypeError,
     jax.errors.TracerArrayConversionError,
     jax.errors.TracerIntegerConversionError,
@@ -63,14 +63,13 @@ def on_host(name: str) -> Iterator[None]:
     try:
         with jax.enable_x64(False):
             yield
-    except _NEEDS_VALUES as error:
+    except NEEDS_VALUES as error:
+        if not is_traced():
+            raise
         raise UserError(
             f"{name} needs real arrays, so it can't run under jit, vmap or grad. Call it outside "
             "them. What can be traced: removal_effects, a concept model's encode and decode, a "
             "LinearHead, and the functions of hc.losses."
-            if is_traced()
-            else f"{name} traces the head, so that must use jax.numpy, and not NumPy, PyTorch or "
-            "an `if` on its input."
         ) from error
 
 

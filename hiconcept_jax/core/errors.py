@@ -4,7 +4,6 @@ import difflib
 import math
 import os
 import re
-import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -52,7 +51,7 @@ def unknown_choice(what: str, value: str, choices: Iterable[str]) -> UserError:
 
 def reason_of(error: BaseException) -> str:
     """Returns a library's message as one line. Its advice often stands after the first."""
-    return textwrap.shorten(str(error), _LONGEST_REASON, placeholder=" …")
+    return " ".join(str(error).split())[:_LONGEST_REASON]
 
 
 def local_path(what: str, path: str | os.PathLike[str]) -> Path:

@@ -6,17 +6,20 @@ Predictions and labels are [N], or [N, G] with a column for each label of a mult
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from hiconcept_jax.core.compiling import on_host
 from hiconcept_jax.core.errors import require
 
 Predictions = Int[np.ndarray, "N *G"] | Int[Array, "N *G"]
 
 
+@on_host("accuracy")
 def accuracy(reference: Predictions, predicted: Predictions) -> float:
     """The share of equal decisions. Against the classifier's own, it is the recovering accuracy."""
     _require_alike(reference, predicted)
     return float(np.mean(np.asarray(reference) == np.asarray(predicted)))
 
 
+@on_host("precision_recall_f1")
 def precision_recall_f1(
     reference: Predictions, predicted: Predictions, multi_label: bool = False
 ) -> tuple[float, float, float]:
@@ -37,6 +40,7 @@ def precision_recall_f1(
     return precision, recall, f1
 
 
+@on_host("completeness")
 def completeness(
     concept_accuracy: float, classifier_accuracy: float, chance: float
 ) -> float | None:
@@ -61,6 +65,7 @@ def cace(
     return abs(removed - intact).mean(axis=(1, 2))
 
 
+@on_host("delta_accuracy")
 def delta_accuracy(
     reference: Predictions, intact: Predictions, removed: Int[np.ndarray, "K N *G"]
 ) -> Float[np.ndarray, " K"]:
@@ -69,6 +74,7 @@ def delta_accuracy(
     return np.array([abs(before - accuracy(reference, after)) for after in removed])
 
 
+@on_host("explained_variance")
 def explained_variance(squared_error: float, squared_deviation: float) -> float:
     """R², from the summed squares of the errors and of the activations about their mean."""
     if squared_deviation == 0:

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hiconcept_jax.core.errors import UserError, require, unknown_choice
+from hiconcept_jax.core.errors import require, unknown_choice
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.data.table import Table, fold, is_blank, is_number
 
@@ -94,12 +94,8 @@ def text_column(table: Table, settings: DataSettings) -> int:
     found = [i for i in usual if i in words or fold(table.names[i]) == "text"]
     varied = [i for i in words if not is_categorical(table.columns[i])]
     found = found or prose or varied or words or usual
-    if len(found) == 1 and (prose or varied) and _mostly(table.columns[found[0]], is_number):
-        raise UserError(
-            f"The column {table.names[found[0]]!r} of {table.origin} holds numbers, and "
-            f"{table.names[(prose or varied)[0]]!r} holds words. Set data.text_column to the one "
-            "that the model reads."
-        )
+    if len(found) == 1 and (wordy := prose or varied) and found[0] not in wordy:
+        _doubt_text_column(table, found[0], wordy[0], bool(prose))
     return _one_of(
         table,
         found,
@@ -107,6 +103,19 @@ def text_column(table: Table, settings: DataSettings) -> int:
         "(and data.pair_column, for sentence pairs)",
         table.names,
     )
+
+
+def _doubt_text_column(table: Table, chosen: int, other: int, other_is_prose: bool) -> None:
+    """A column named "text" may hold ids. Short texts are possible, so those only get a warning."""
+    cells, (name, other_name) = table.columns[chosen], (table.names[i] for i in (chosen, other))
+    holds = "numbers" if _mostly(cells, is_number) else "nothing" * all(map(is_blank, cells))
+    message = (
+        f"The column {name!r} of {table.origin} holds {holds or 'no sentences'}, and "
+        f"{other_name!r} holds words. Set data.text_column to the one that the model reads."
+    )
+    require(not holds, message)
+    if other_is_prose:
+        logger.warning(message)
 
 
 def label_column(table: Table, settings: DataSettings, text_index: int) -> int | None:

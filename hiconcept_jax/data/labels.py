@@ -43,12 +43,13 @@ def read_labels(
         return Labels(None, classes)
     if output is Output.MULTI_LABEL and (names := _flag_columns(table, settings, classes)):
         found = [find_column(table, name, "class column") for name in names]
+        if _is_withheld(table, found, (), ""):
+            return Labels(None, classes, found)
         return Labels(_flags([table.columns[i] for i in found], names), classes or names, found)
     index = label_column(table, settings, text_index)
     if index is None:
         return Labels(None, classes)
-    if _is_withheld(table.columns[index], classes, settings.label_map):
-        logger.warning("Every label in %s is -1, which means unlabelled.", table.origin)
+    if _is_withheld(table, [index], classes, settings.label_map):
         return Labels(None, classes, [index])
     declared = table.label_names.get(table.names[index], [])
     if output is Output.MULTI_LABEL:
@@ -68,11 +69,17 @@ def read_labels(
     return Labels(np.array([matched[key] for key in keys], np.int32)[:, None], classes, [index])
 
 
-def _is_withheld(cells: Sequence[Any], classes: Sequence[str], label_map: str) -> bool:
+def _is_withheld(
+    table: Table, columns: Sequence[int], classes: Sequence[str], label_map: str
+) -> bool:
     """A Hub data set's test split has -1 for each label. Beside other labels, -1 may be a class."""
     meant = {*map(label_key, classes), *parse_label_map(label_map)}
-    filled = (key for key in map(label_key, cells) if key not in MISSING - meant)
-    return "-1" not in meant and next(filled, "") == "-1" and all(key == "-1" for key in filled)
+    keys = (label_key(cell) for index in columns for cell in table.columns[index])
+    filled = (key for key in keys if key in meant or key not in MISSING)
+    if "-1" in meant or next(filled, "") != "-1" or any(key != "-1" for key in filled):
+        return False
+    logger.warning("Every label in %s is -1, which means unlabelled.", table.origin)
+    return True
 
 
 def require_several_classes(labels: Int[np.ndarray, "N G"]) -> None:

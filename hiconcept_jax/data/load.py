@@ -203,7 +203,8 @@ def pairs_by_row(source: Any, settings: DataSettings) -> list[tuple[str, str]]:
     settings = columns.with_usual_pair(table, settings)
 
     def find(names: Iterable[str]) -> int | None:
-        return next((places[name] for name in names if name in places), None)
+        found = (table.names[places[name]] for name in names if name in places)
+        return next((columns.find_column(table, name, "column") for name in found), None)
 
     original, edited, group = find(_ORIGINAL), find(_EDITED), find(_GROUP)
     fields = [fold(name) for name in (settings.text_column, settings.pair_column)]
@@ -212,7 +213,7 @@ def pairs_by_row(source: Any, settings: DataSettings) -> list[tuple[str, str]]:
     elif all(name in places for name in fields) and any(
         f"edited {name}" in places for name in fields
     ):
-        first, second = (places.get(f"edited {name}", places[name]) for name in fields)
+        first, second = (find([f"edited {name}", name]) or 0 for name in fields)
         originals = table_texts(table, places[fields[0]], settings.pair_column)
         pairs = list(zip(originals, table_texts(table, first, table.names[second]), strict=True))
     else:

@@ -4,7 +4,6 @@ import dataclasses
 import json
 import logging
 import os
-import textwrap
 import time
 import urllib.error
 import urllib.request
@@ -80,7 +79,7 @@ def name_concepts(naming: NamingSettings, keywords: Sequence[Sequence[str]]) -> 
 
 def _reason(error: Exception) -> str:
     reason = f"{type(error).__name__}: {error}"
-    return textwrap.shorten(reason.replace(_key(), "…") if _key() else reason, 300)
+    return " ".join((reason.replace(_key(), "…") if _key() else reason).split())[:300]
 
 
 class _Endpoint:
@@ -96,22 +95,24 @@ class _Endpoint:
         self._options = {"model": naming.model, "temperature": 0}
 
     def __call__(self, messages: list[dict[str, str]]) -> str:
-        waits = iter(_WAITS)
+        waits, options = iter(_WAITS), dict(self._options)
         while True:
             try:
-                return self._ask(messages)
+                reply = self._ask(options | {"messages": messages})
+                self._options = options  # What has worked is kept.
+                return reply
             except urllib.error.HTTPError as error:
                 said = error.read(_MOST_BYTES).decode(errors="replace")
-                if error.code in _BAD_REQUEST and "temperature" in self._options:
-                    del self._options["temperature"]  # Some models allow only their default.
+                if error.code in _BAD_REQUEST and "temperature" in options:
+                    del options["temperature"]  # Some models allow only their default.
                 elif error.code in _BUSY and (wait := next(waits, None)) is not None:
                     asked = error.headers.get("Retry-After", "")
                     time.sleep(min(int(asked), _TIMEOUT_SECONDS) if asked.isdecimal() else wait)
                 else:
                     raise OSError(f"{error}. {said}") from error
 
-    def _ask(self, messages: list[dict[str, str]]) -> str:
-        body = json.dumps(self._options | {"messages": messages}).encode()
+    def _ask(self, fields: dict[str, object]) -> str:
+        body = json.dumps(fields).encode()
         request = urllib.request.Request(self._url, body, {"Content-Type": "application/json"})
         if key := _key():  # A redirect must not carry the key to another host.
             request.add_unredirected_header("Authorization", f"Bearer {key}")

@@ -1,5 +1,6 @@
 """Intervals, paired tests against controls, and the verdicts that follow from them."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -186,22 +187,26 @@ def share_interval(count: int, total: int) -> tuple[float, float]:
 def grouped_share_interval(groups: Sequence[Sequence[bool]]) -> tuple[float, float] | None:
     """Returns a 95% interval for a share whose cases go together in groups. It needs two groups.
 
-    It is Clopper and Pearson's, for as many independent cases as would vary as much (Korn and
-    Graubard 1998). Where all cases agree, each group counts as one.
+    It is the middle of the posterior in a beta-binomial model, with Jeffreys' prior on the share.
+    A resampling of groups would be far too narrow with few of them, or with few misses.
     """
-    from scipy.stats import beta, t
+    from scipy.stats import beta, betabinom
 
-    if (count := len(groups)) < 2:
+    if len(groups) < 2:
         return None
-    hits, sizes = np.array([(sum(group), len(group)) for group in groups]).T
-    share, total = hits.sum() / sizes.sum(), sizes.sum()
-    variance = count / (count - 1) * np.sum((hits - share * sizes) ** 2) / total**2
-    cases = min(total, share * (1 - share) / max(variance, 1e-12))
-    cases *= (t.ppf(0.975, total - 1) / t.ppf(0.975, count - 1)) ** 2
-    cases = cases or count
-    right, wrong = cases * share, cases * (1 - share)
-    low = beta.ppf(0.025, right, wrong + 1) if right else 0
-    return float(low), float(beta.ppf(0.975, right + 1, wrong) if wrong else 1)
+    shares = beta.ppf((np.arange(2000) + 0.5) / 2000, 0.5, 0.5)[:, None]
+    # The correlation between two cases of one group. Its prior has a median of 0.12.
+    correlations = beta.ppf((np.arange(30) + 0.5) / 30, 0.5, 2)
+    weights = 1 / correlations - 1
+    counts = collections.Counter((sum(group), len(group)) for group in groups)
+    logs = sum(
+        count * betabinom.logpmf(hits, size, shares * weights, (1 - shares) * weights)
+        for (hits, size), count in counts.items()
+    )
+    below = np.exp(logs - np.max(logs)).sum(axis=1).cumsum()
+    low, high = shares[np.searchsorted(below / below[-1], [0.025, 0.975]), 0].tolist()
+    seen = sum(map(sum, groups)) / sum(map(len, groups))
+    return min(low, seen), max(high, seen)
 
 
 def mean_interval(values: Float[np.ndarray, " N"]) -> tuple[float, float]:

@@ -44,6 +44,7 @@ ACCOUNT, WORD_CONCEPTS = "account.json", "word_concepts.json"
 AUDIT, TESTS, LABEL_ERRORS = "audit.json", "tests.json", "label_errors.csv"
 PREDICTIONS = "predictions.csv"
 _METRICS, _CONTENT, _LOSSES = "metrics.json", "report.json", "losses.json"
+_EARLIER_METRICS = "metrics.earlier.json"  # Stands while a finished run is written again.
 _REMOVALS, _PATCHES = "removals.npz", "patches.png"
 _RESULTS = (
     _METRICS,
@@ -181,6 +182,8 @@ def heading_of(settings: Settings, class_names: Sequence[str], output: Output) -
 
 def write_results(folder: Path, results: RunResults, examples: Examples, reading: Reading) -> None:
     report, removals = results.report, io.BytesIO()
+    marker = folder / _METRICS
+    files.once(lambda: marker.exists() and marker.replace(folder / _EARLIER_METRICS))
     files.write_record(folder / _LOSSES, _Losses(report.phases))
     files.write_record(folder / CONCEPTS, report.concepts)
     files.write_record(folder / _CONTENT, report.content)
@@ -199,7 +202,14 @@ def write_results(folder: Path, results: RunResults, examples: Examples, reading
     if report.patches:
         files.write_bytes(folder / _PATCHES, report.patches)
     files.write_bytes(folder / PAGE, render_report(read_report(folder, report.metrics)))
-    files.write_record(folder / _METRICS, report.metrics)  # Last: see `require_finished`.
+    files.write_record(marker, report.metrics)  # Last: see `require_finished`.
+    files.remove(folder / _EARLIER_METRICS)
+
+
+def last_metrics(folder: Path) -> RunMetrics:
+    """Returns those of the last time that the run was whole."""
+    earlier = folder / _EARLIER_METRICS
+    return files.read_record(earlier if earlier.exists() else folder / _METRICS, RunMetrics)
 
 
 def write_page(folder: Path) -> Path:

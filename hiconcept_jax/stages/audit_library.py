@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from hiconcept_jax.attribution.relevance import word_relevance
-from hiconcept_jax.core.compiling import on_host
 from hiconcept_jax.core.errors import local_path, require
 from hiconcept_jax.core.printing import printable
 from hiconcept_jax.describe.audit_record import AuditedConcept, AuditRecord
@@ -98,7 +97,6 @@ class Audit:
         return framed(self._page())
 
 
-@on_host("run_audit")
 def run_audit(
     model: Any,
     data: Any,

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hiconcept_jax.core.compiling import on_host
 from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.data.examples import Examples
@@ -76,7 +75,6 @@ class Checks:
         return framed(render_check(self.record))
 
 
-@on_host("run_checks")
 def run_checks(
     model: Any,
     data: Any = None,

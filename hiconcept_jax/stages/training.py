@@ -39,6 +39,7 @@ from hiconcept_jax.runs.directory import (
     RunResults,
     claim,
     heading_of,
+    last_metrics,
     read_report,
     settings_to_resume,
     write_results,
@@ -77,14 +78,16 @@ def train(
         accounted, ready = account_for(workload, settings.account, cache)
         extracted = extract(workload, cache, settings.concepts.needs_gradients, ready)
         warnings = extracted.check_predictions()
-        if not (fitted := folder and _finished_fit(folder)):
+        saved = _finished_fit(folder) if folder else None
+        if not (fitted := saved):
             fitted = fit(extracted, settings, folder and folder / CHECKPOINTS)
             logger.info("Fitted %d concepts in %.1f s", fitted.concepts.count, fitted.seconds)
         results = describe(
             extracted, fitted, accounted, settings, warnings + announce(fitted.warnings)
         )
         if folder:
-            checkpoints.save_module(folder / FITTED, fitted.concepts)
+            if not saved:
+                checkpoints.save_module(folder / FITTED, fitted.concepts)
             write_results(folder, results, extracted.examples, extracted.reading)
     return fitted.concepts, results
 
@@ -208,7 +211,7 @@ def _made_of(
 def _finished_fit(folder: Path) -> Fitted | None:
     """Returns a finished run's own concepts, which stay even if their method has changed."""
     try:
-        report = read_report(folder)
+        report = read_report(folder, last_metrics(folder))
         concepts = checkpoints.load_module(folder / FITTED, stored_classes())
     except (FileNotFoundError, DamagedCheckpoint):
         return None

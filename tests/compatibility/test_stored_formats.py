@@ -33,7 +33,8 @@ def unpacked(ending):
     def folder(request, tmp_path_factory):
         target = tmp_path_factory.mktemp("stored")
         with tarfile.open(HERE / f"format_{request.param}{ending}.tar.xz") as archive:
-            archive.extractall(target, filter="data")
+            archive.extraction_filter = getattr(tarfile, "data_filter", None)  # From Python 3.11.4.
+            archive.extractall(target)
         return target
 
     return folder
@@ -120,7 +121,7 @@ def test_returned_answers_are_scored(expected):
 def test_a_moved_audit_account_and_repaired_model_answer_as_before(audited):
     for arguments, answer in audited["explanations"]:
         assert_holds(json.loads(printed(*arguments)), answer)
-    tests = hc.edits.load("audit")
+    tests = hc.edits.load("repaired")
     found = hc.run_checks("repaired", "texts.csv", tests, against="model")
     assert found.tests[0].rate < found.diff.old_tests[0].rate / 3
 

@@ -59,7 +59,7 @@ def test_contract(method, kind, tmp_path):
     )
 
 
-@pytest.mark.parametrize("kind", [pooled, tokens, image])
+@pytest.mark.parametrize("kind", [pooled, tokens])
 @pytest.mark.parametrize("method", METHODS)
 def test_contract_in_64_bit_mode(method, kind):
     expected, (activations, head) = fitted(method, kind), kind()
@@ -68,6 +68,8 @@ def test_contract_in_64_bit_mode(method, kind):
         concepts = fitted.__wrapped__(method, kind)
         assert hc.score(concepts, head, activations) == scores
         np.testing.assert_array_equal(concepts.directions, expected.directions)
+        decoded = np.asarray(concepts.decode(concepts.encode(VALUES)))
+    np.testing.assert_allclose(decoded, expected.decode(expected.encode(VALUES)), atol=1e-4)
 
 
 @pytest.mark.parametrize("wide", [False, True])

@@ -109,7 +109,9 @@ def test_a_text_that_was_saved_as_a_formula_is_reported_with_its_row(tmp_path, c
         (' t="e"><f>== Title ===</f><v>#NAME?</v>', "#NAME?", True),
         (' t="str"><f>LOWER(A2)</f><v>fine</v>', "fine", False),
         (' t="str"><f>IF(B2,"",A2)</f><v></v>', "", False),
-        ("><f>B2-1</f><v>0</v>", "0", False),
+        ("><f>) loved my PS4</f><v>0</v>", "0", True),
+        (' t="b"><f>FALSE</f><v>0</v>', "False", False),
+        ('><f t="shared" si="0" ref="A3:A4">SUM(B2:#REF!)</f><v>0</v>', "0", False),
     ],
 )
 def test_a_formula_gives_its_saved_value(tmp_path, caplog, cell, text, warns):
@@ -123,6 +125,17 @@ def test_a_formula_gives_its_saved_value(tmp_path, caplog, cell, text, warns):
             target.writestr(name, re.sub("><f>X</f>.*?(?=</c>)", cell, content))
     assert read_texts(path) == ["Fine", text]
     assert ("row 3, column A" in caplog.text) == warns
+
+
+def test_a_pairs_file_with_two_columns_of_one_name_is_refused(tmp_path):
+    path = write(tmp_path, "a.csv", "original,edited,edited\n" + "a b,a c,a d\n" * 5)
+    with pytest.raises(UserError, match=r"Columns 2 and 3 .* share the name 'edited'"):
+        read_pairs(path)
+
+
+def test_the_first_line_as_the_header_is_the_one_after_excels_sep_line(tmp_path):
+    path = write(tmp_path, "a.csv", "sep=;\nfruit;pets\npear;cat\n")
+    assert read_table(path, DataSettings(header_line=1)).names == ["fruit", "pets"]
 
 
 def test_workbook_with_a_title_and_a_sheet_of_notes(tmp_path):

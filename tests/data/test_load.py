@@ -160,6 +160,15 @@ def test_numbers_under_the_name_text_are_not_taken_for_the_texts(load):
     )
 
 
+def test_ids_or_nothing_under_the_name_text_are_pointed_out(load, caplog):
+    with pytest.raises(UserError, match="holds nothing, and 'body'"):
+        load([{"text": "", "body": f"a fine film, part {i}"} for i in range(60)])
+    load([{"text": f"a fine film, part {i}", "body": f"a poor one, {i}"} for i in range(60)])
+    assert "data.text_column" not in caplog.text
+    load([{"text": f"doc_{i}", "body": f"a fine film, part {i}"} for i in range(60)])
+    assert "holds no sentences, and 'body'" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("header", "settings", "message"),
     [
@@ -184,6 +193,11 @@ def test_labels_that_are_all_minus_one_are_none(monkeypatch, output):
     monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: dataset)
     examples = load_examples(DataSettings(source="someone/reviews"), SENTIMENT, output)
     assert examples.labels is None and not examples.columns
+
+
+def test_flag_columns_that_are_all_minus_one_are_none(load):
+    rows = [{"text": f"text {i}", "toxic": -1, "rude": -1} for i in range(60)]
+    assert load(rows, ("toxic", "rude"), Output.MULTI_LABEL).labels is None
 
 
 def test_minus_one_can_still_be_a_class(load):

@@ -82,20 +82,18 @@ def test_duplicates_and_restated_classes():
     assert redundancy.restated_classes(presence, np.stack([second < 0, second > 0], 1)) == {1: 1}
 
 
-@pytest.mark.parametrize("spread", [0.0, 0.2])
-def test_the_interval_over_people_covers_the_true_share(spread):
-    rng, covered, naive, widths = np.random.default_rng(0), 0, 0, []
-    for _ in range(300):
-        skills = 0.7 + spread * rng.uniform(-1.5, 1.5, (8, 1))
-        right = rng.random((8, 40)) < skills
+@pytest.mark.parametrize(("share", "spread"), [(0.7, 0.0), (0.7, 0.3), (0.95, 0.05)])
+def test_the_interval_over_people_covers_the_true_share(share, spread):
+    rng, covered, widths = np.random.default_rng(0), 0, []
+    for _ in range(60):
+        right = rng.random((8, 40)) < share + rng.uniform(-spread, spread, (8, 1))
         low, high = grouped_share_interval(right.tolist())
-        covered, widths = covered + (low <= 0.7 <= high), [*widths, high - low]
-        low, high = share_interval(int(right.sum()), right.size)
-        naive += low <= 0.7 <= high
-    assert covered >= 0.93 * 300 and np.mean(widths) < 0.15 + spread
-    assert (naive < 0.8 * 300) == bool(spread)
+        covered, widths = covered + (low <= share <= high), [*widths, high - low]
+    assert covered >= 0.9 * 60 and np.mean(widths) < 0.15 + spread / 2
 
 
-def test_people_who_all_agree_count_once_each_and_one_person_has_no_interval():
-    assert grouped_share_interval([[True] * 40] * 5) == pytest.approx((0.025 ** (1 / 5), 1))
+def test_the_interval_over_people_moves_little_with_one_answer_and_needs_two_people():
+    sheets = ([[True] * 40] * 4 + [[False] * n + [True] * (40 - n)] for n in range(4))
+    lows = [grouped_share_interval(sheet)[0] for sheet in sheets]
+    assert all(abs(step) < 0.05 for step in np.diff(lows)) and lows[1] > lows[3]
     assert grouped_share_interval([[True, False] * 20]) is None

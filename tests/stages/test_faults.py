@@ -102,6 +102,27 @@ def test_a_run_that_stopped_before_its_last_file_is_unfinished(
         assert "is unfinished" in capsys.readouterr().err
 
 
+def test_a_run_is_unfinished_while_it_is_written_again_and_keeps_its_fit(project, monkeypatch):
+    run, write = (
+        shutil.copytree(project.folder / "run", project.folder / "again"),
+        files.write_bytes,
+    )
+
+    def stopping(path, content):
+        if path.name == "account.json":
+            raise KeyboardInterrupt
+        write(path, content)
+
+    monkeypatch.delattr(training, "fit")
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "write_bytes", stopping)
+        assert project.train("again", account__count=3) == 130
+    with pytest.raises(hc.UserError, match="is unfinished"):
+        hc.load_run(run)
+    assert project.train("again", account__count=3) == 0
+    assert hc.load_run(run).word_concepts.count == 3 and not list(run.glob("*earlier*"))
+
+
 def test_kill_9_while_saving_a_classifier(project, capsys):
     flags = project.flags(finetune__epochs=2)
     killed, whole = project.folder / "tuned_killed", project.folder / "tuned"
@@ -155,16 +176,24 @@ def test_a_full_disk_or_ctrl_c(project, monkeypatch, capsys, fault, status, mess
 
 
 def test_jaxs_64_bit_mode_changes_no_result(project):
-    run, texts = project.folder / "run", random_texts(40)
-    expected = hc.load_run(run).explain(texts[0]).to_json()
+    model, texts = project.folder / "model", random_texts(150)
+    small = {"account.count": 2, "account.tokens": 600, "audit.budget": 2000}
+    small |= {"concepts.count": 4, "concepts.steps": 400, "concepts.causal_weight": 4}
+
+    def results():
+        run = hc.run_concepts(model, texts, overrides=small)
+        audit = hc.run_audit(model, texts, overrides=small)
+        checks = hc.run_checks(model, texts, [hc.edits.insert("good")])
+        found = run.explain(texts[0]), audit.explain(texts[0]), checks
+        return [json.loads(one.to_json()) for one in found]
+
+    expected = results()
     jax.config.update("jax_enable_x64", True)
     try:
-        found = hc.load_run(run).explain(texts[0]).to_json()
-        assert hc.load_explainer(workdir=run).explain(texts[0], "integrated_gradients").scores
+        assert results() == approx_json(expected)
         assert_finishes_as_if_undisturbed(project, "wide")
     finally:
         jax.config.update("jax_enable_x64", False)
-    assert json.loads(found) == approx_json(json.loads(expected))
 
 
 def test_a_second_job_is_kept_out_of_a_workdir(project, capsys):

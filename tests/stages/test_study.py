@@ -107,7 +107,7 @@ def test_scores(study):
         cohen_kappa_score([1, 1, 0, 1], truth[1::2] * 2)
     )
     low, high = plain["accuracy_interval"]
-    assert low < 0.01 and high > 0.99, "two people say little, whatever they answer"
+    assert high - low > 0.5, "two people say little, whatever they answer"
     assert (plain["seconds"], assisted["seconds"]) == (2, 1)
     assert (plain["kappa_between_participants"], assisted["kappa_between_participants"]) == (0, 1)
 

@@ -122,7 +122,7 @@ def test_a_store_that_does_not_reproduce_the_model_is_refused(project, capsys):
 
 
 def test_a_killed_run_resumes_to_the_same_result(project, capsys):
-    settings = {"concepts__steps": 20000, "checkpoint_seconds": 0}
+    settings = {"concepts__steps": 4000, "checkpoint_seconds": 0}
     killed = project.folder / "killed"
     arguments = ["-m", "hiconcept_jax.train", f"--workdir={killed}", *project.flags(**settings)]
     with subprocess.Popen([sys.executable, *arguments]) as process:

@@ -113,7 +113,9 @@ def _is_data(row: Row, rows: list[Row], expected: set[str]) -> bool:
 def _find_header(rows: list[Row], origin: str, settings: DataSettings) -> Row | None:
     if settings.header_line == 0:
         return None
-    if settings.header_line > 0:
+    if settings.header_line == 1:
+        return rows[0]  # A sep= line or an empty one may stand above it.
+    if settings.header_line > 1:
         found = [row for row in rows if row.line == settings.header_line]
         require(found, f"No row of {origin} starts in data.header_line {settings.header_line}.")
         return found[0]

@@ -1,10 +1,10 @@
 """Excel workbooks."""
 
-import functools
+import collections
+import contextlib
 import logging
-import re
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
 from hiconcept_jax.core.errors import require, require_choice
@@ -13,14 +13,12 @@ from hiconcept_jax.data.readers.limits import check_size, check_unpacked
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.data.table import Table
 
-_REFERENCE_OR_CALL = re.compile(r"[A-Z](\$?\d|\()")
-
 logger = logging.getLogger(__name__)
 
 
 class _Sheet(NamedTuple):
     rows: list[Row]
-    uncomputed: list[Any]  # The cells whose formula has no value.
+    odd: dict[str, Any]  # By their address, the values that may stand in for a text.
 
 
 def read_workbook(file: IO[bytes], origin: str, settings: DataSettings) -> Table:
@@ -33,61 +31,72 @@ def read_workbook(file: IO[bytes], origin: str, settings: DataSettings) -> Table
             any(name.startswith("xl/") for name in archive.namelist()),
             f"{origin} is a zip archive but no .xlsx workbook. Unpack it, or save it as CSV.",
         )
-    book = openpyxl.load_workbook(file, read_only=True)
-    computed = functools.cache(lambda: openpyxl.load_workbook(file, read_only=True, data_only=True))
+    book = openpyxl.load_workbook(file, read_only=True, data_only=True)
     names = [s.title for s in book.worksheets if s.sheet_state == "visible"]
     if settings.sheet:
         require_choice("data.sheet", settings.sheet, [s.title for s in book.worksheets])
         names = [settings.sheet]
-    sheets = {name: _read_sheet(book[name], computed, origin) for name in names}
+    sheets = {name: _read_sheet(book[name], origin) for name in names}
     filled = [name for name, sheet in sheets.items() if sheet.rows]
-    require(filled, f"{origin} is empty.")
     # Notes and summaries often sit beside the one sheet of texts.
     found = [name for name in filled if named_header(sheets[name].rows, settings)] or filled
-    require(len(found) == 1, f"{origin} has several sheets. Set data.sheet: {', '.join(found)}.")
-    rows, uncomputed = sheets[found[0]]
-    if uncomputed:
-        logger.warning(
-            "%s has formulas without a computed value, whose content is not read (%d in all). The "
-            "first is in row %d, column %s: %r. pandas saves a text that starts with = as a "
-            "formula: save such texts as CSV. Real formulas get values once a spreadsheet program "
-            "saves the file.",
-            *(origin, len(uncomputed), uncomputed[0].row, uncomputed[0].column_letter),
-            str(uncomputed[0].value)[:60],
-        )
-    return grid_table(rows, origin, settings)
+    require(len(found) < 2, f"{origin} has several sheets. Set data.sheet: {', '.join(found)}.")
+    for name in found or names:
+        if sheets[name].odd:
+            _warn_of_formulas(file, name, sheets[name].odd, origin)
+    require(found, f"{origin} is empty.")
+    return grid_table(sheets[found[0]].rows, origin, settings)
 
 
-def _read_sheet(sheet: Any, computed: Callable[[], Any], origin: str) -> _Sheet:
-    """The workbook's `computed` values are a second reading, which only a formula needs."""
+def _read_sheet(sheet: Any, origin: str) -> _Sheet:
     from openpyxl.utils.escape import unescape
 
     rows: list[Row] = []
-    width, uncomputed, results = 0, [], None
-    for line, cells in _numbered(sheet):
+    width, odd, wordy = 0, [], collections.Counter[int]()
+    for line, cells in enumerate(_cells(sheet), start=1):
         width = max(width, len(cells))
         check_size(origin, rows=line)
-        if any(cell.data_type == "f" for cell in cells):
-            results = results or _numbered(computed()[sheet.title])
-            written, cells = cells, next(row for number, row in results if number == line)
-            uncomputed += [a for a, b in zip(written, cells, strict=True) if _lacks_value(a, b)]
+        for cell in cells:
+            if _may_stand_in(cell):
+                odd.append(cell)
+            elif cell.value is not None and rows:
+                wordy[cell.column] += 1 if isinstance(cell.value, str) else -1
         values = ("" if cell.value is None else cell.value for cell in cells)
         if (row := Row(line, [unescape(v) if isinstance(v, str) else v for v in values])).filled:
             rows.append(row)
             check_size(origin, rows=len(rows), columns=width)
-    return _Sheet([Row(n, own + [""] * (width - len(own))) for n, own in rows], uncomputed)
+    return _Sheet(
+        [Row(line, own + [""] * (width - len(own))) for line, own in rows],
+        {cell.coordinate: cell.value for cell in odd if cell.value != 0 or wordy[cell.column] > 0},
+    )
 
 
-def _numbered(sheet: Any) -> Iterator[tuple[int, Any]]:
+def _cells(sheet: Any) -> Iterator[Any]:
     sheet.reset_dimensions()  # Some programs record a wrong size, which would cut rows off.
-    return enumerate(sheet.iter_rows(), start=1)
+    return sheet.iter_rows()
 
 
-def _lacks_value(written: Any, computed: Any) -> bool:
+def _may_stand_in(cell: Any) -> bool:
     """For a text as a formula, openpyxl saves no value, XlsxWriter a zero, and Excel an error."""
-    if written.data_type != "f" or not isinstance(written.value, str):
-        return False
-    if computed.value is None:
-        return computed.data_type == "n"  # An empty string has another type.
-    stands_in = computed.value == 0 or computed.data_type == "e"
-    return stands_in and not _REFERENCE_OR_CALL.search(written.value)
+    is_saved = hasattr(cell, "coordinate")
+    return is_saved and (cell.data_type, cell.value) in (("n", None), ("n", 0), ("e", "#NAME?"))
+
+
+def _warn_of_formulas(file: IO[bytes], name: str, odd: dict[str, Any], origin: str) -> None:
+    """Reads the sheet again, since openpyxl gives either the formulas or their values."""
+    import openpyxl
+    from openpyxl.formula.tokenizer import TokenizerError
+
+    lost = []
+    with contextlib.suppress(TokenizerError):  # It can't parse every formula that Excel can.
+        for cells in _cells(openpyxl.load_workbook(file, read_only=True)[name]):
+            lost += [cell for cell in cells if cell.data_type == "f" and cell.coordinate in odd]
+    if lost:
+        first, value = lost[0], odd[lost[0].coordinate]
+        logger.warning(
+            "%s has formulas that give no text (%d in all). The first is in row %d, column %s: %r, "
+            "which is read as %s. pandas saves a text that starts with = as a formula: save such "
+            "texts as CSV. Real formulas get values once a spreadsheet program saves the file.",
+            *(origin, len(lost), first.row, first.column_letter, str(first.value)[:60]),
+            "empty" if value is None else value,
+        )
