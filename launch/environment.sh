@@ -7,6 +7,7 @@
 
 root="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)"
 venv="${HICONCEPT_VENV:-$root/.venv}"
+stamp="$venv/requirements.stamp"
 
 find_python() {
   local candidate candidates=(python3 python3.12 python3.11 python)
@@ -48,9 +49,21 @@ quietly() {
   fi
 }
 
+# Makes the environment, without the project, unless it is there.
+make_environment() {
+  local python
+  if [[ ! -x "$venv/bin/python" || ! -e "$venv/bin/pip" ]]; then
+    python="$(find_python)" || exit 2
+    rm -f "$stamp"
+    quietly "$python" -m venv "$venv"
+  fi
+  export PIP_DISABLE_PIP_VERSION_CHECK=1 VIRTUAL_ENV="$venv" PATH="$venv/bin:$PATH"
+  # Installing compiles no module, as few are ever imported. Python keeps those that it compiles.
+  unset PYTHONDONTWRITEBYTECODE
+}
+
 use_environment() {
-  export PIP_DISABLE_PIP_VERSION_CHECK=1
-  local python wanted extras="$1" stamp="$venv/requirements-$1.stamp"
+  local wanted extras="$1"
   local accelerator="${HICONCEPT_ACCELERATOR:-$(find_accelerator)}"
   case "$accelerator" in
     cuda | cuda12 | tpu) extras+=",$accelerator" ;;
@@ -60,19 +73,14 @@ use_environment() {
       exit 2
       ;;
   esac
-  [[ -x "$venv/bin/python" && -e "$venv/bin/pip" ]] || python="$(find_python)" || exit 2
-  # The path is part of the stamp because an editable install points at its checkout.
-  wanted="$root $extras $(cat "$root/pyproject.toml" "$root/setup.py" | cksum)"
-  if [[ -n "${python:-}" || "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]]; then
+  make_environment
+  # The stamp's first line has the path, because an editable install points at its checkout.
+  # Each further line is a set of extras that was installed since.
+  wanted="$root $(cat "$root/pyproject.toml" "$root/setup.py" | cksum)"
+  [[ "$(head -n 1 "$stamp" 2>/dev/null)" == "$wanted" ]] || echo "$wanted" >"$stamp"
+  if ! grep -qx "$extras" "$stamp"; then
     echo "Installing into $venv. This takes a minute or two, once." >&2
-    if [[ -n "${python:-}" ]]; then
-      rm -f "$venv"/*.stamp
-      quietly "$python" -m venv "$venv"
-    fi
-    # Few of the modules are ever imported, and Python compiles those when it first needs them.
-    quietly "$venv/bin/python" -m pip install --no-compile --editable "${root}[$extras]"
-    echo "$wanted" >"$stamp"
+    quietly python -m pip install --no-compile --editable "${root}[$extras]"
+    echo "$extras" >>"$stamp"
   fi
-  unset PYTHONDONTWRITEBYTECODE # It would compile them again at every start.
-  export VIRTUAL_ENV="$venv" PATH="$venv/bin:$PATH"
 }

@@ -1,10 +1,13 @@
 import gc
+import importlib.metadata
 import os
 import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+QUICK_COMPILING = "--xla_cpu_use_fusion_emitters=false --xla_llvm_disable_expensive_passes=true"
 
 # The same few examples on every run, so that a failure is never luck. Compilation makes any
 # deadline meaningless. For a deeper search: tests/run.sh --hypothesis-profile=thorough
@@ -26,6 +29,8 @@ def pytest_configure(config):
     os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # The models are tiny.
     os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")  # pytest's stacks are deep.
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # Waiting threads spin, on another worker's core.
+    if importlib.metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on a dropped flag.
+        os.environ.setdefault("XLA_FLAGS", QUICK_COMPILING)
     gc.set_threshold(100_000)  # Tracing makes many objects, and each full collection sees them all.
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory()

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import tomllib
 from pathlib import Path
@@ -51,6 +52,16 @@ def test_the_local_script_installs_the_build_for_the_gpu(
     assert (tmp_path / "install.log").read_text().endswith(f"[demo{extra and ','}{extra}]\n")
     project = tomllib.loads((LAUNCH.parent / "pyproject.toml").read_text("utf-8"))["project"]
     assert extra in {"", *project["optional-dependencies"]}
+
+
+def test_an_environment_is_installed_again_only_for_another_checkout(tmp_path):
+    path = stand_ins(tmp_path / "bin", python="", pip="", hiconcept="")
+    other = shutil.copytree(LAUNCH, tmp_path / "other/launch")
+    for name in ("pyproject.toml", "setup.py"):
+        shutil.copy(LAUNCH.parent / name, other.parent)
+    scripts = ["local.sh", "../tests/run.sh", "local.sh", other / "local.sh", "local.sh"]
+    logs = [launch(script, PATH=path, HICONCEPT_VENV=str(tmp_path)).stderr for script in scripts]
+    assert ["Installing" in log for log in logs] == [True, True, False, True, True]
 
 
 def test_a_failed_install_shows_its_log_and_is_tried_again(tmp_path):
