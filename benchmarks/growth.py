@@ -1,6 +1,6 @@
 """The whole job on more and more texts: its time, and the process's own memory.
 
-    python benchmarks/growth.py [--config=imdb_small_bert] [--rows=2000,20000]
+    python benchmarks/growth.py [--config=imdb_small_bert] [--rows=2000,20000] [--command=audit]
 
 A first, unmeasured run trains the preset's classifier. Every run then starts with an empty cache.
 """
@@ -20,14 +20,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--config", default="imdb_small_bert")
     parser.add_argument("--rows", default="2000,20000")
+    parser.add_argument("--command", choices=("train", "audit"), default="train")
+    parser.add_argument("--workdir", help="A new folder in which to keep the results.")
     flags = parser.parse_args()
     model = locate_model(load_settings(flags.config, {}))
     for rows in flags.rows.split(","):
         with tempfile.TemporaryDirectory() as folder:
             used = watched.run(
-                *(sys.executable, "-m", "hiconcept_jax.train", f"--config={flags.config}"),
+                *(
+                    sys.executable,
+                    "-m",
+                    f"hiconcept_jax.{flags.command}",
+                    f"--config={flags.config}",
+                ),
                 *(f"--config.model.name={model}", f"--config.data.max_rows={rows}"),
-                *(f"--config.cache_dir={folder}/cache", f"--workdir={folder}/run"),
+                *(
+                    f"--config.cache_dir={folder}/cache",
+                    f"--workdir={flags.workdir or folder}/{rows}",
+                ),
                 stdout=subprocess.DEVNULL,
             )
         assert used.status == 0
