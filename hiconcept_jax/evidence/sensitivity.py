@@ -261,7 +261,8 @@ class _Tester:
         ):
             return f"{summary}. It flips too few predictions to matter."
         rate, unsure_rate = own.flipped.mean(), unsure.flipped.sum() / max(len(unsure.rows), 1)
-        flips = f"{rate:.0%} of all texts and " if rate else ""
+        flips = f"{rate:.0%} of texts with such a word, and " if rate else ""
+        among = "those" if rate else "the texts with such a word"
         details = [
             f"{summary}. The swap pushes the same way in {(shifts > 0).sum()} of those texts.",
             f"Of the {len(unsure.rows)} least sure texts it flips {unsure.flipped.sum()}, "
@@ -273,7 +274,7 @@ class _Tester:
         found = self._finding(
             *(change, own, controlled, [own, unsure]),
             f"{swap.subject} moves the prediction: writing {swap.phrase} pushes toward {name}, "
-            f"and flips {flips}{unsure_rate:.0%} of the texts that the model is least sure of.",
+            f"and flips {flips}{unsure_rate:.0%} of {among} that the model is least sure of.",
             details,
             "If this should not matter to your task, add training texts with such words swapped "
             "and the label kept. If it should, as a country does to a news topic, dismiss this.",

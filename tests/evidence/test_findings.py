@@ -167,6 +167,11 @@ def test_a_swap_has_the_planted_word_direction_and_size(sensitivities, topic, pl
     assert {example.predicted_edited for example in found.examples} == {"positive"}
 
 
+def test_a_swap_claims_its_rate_only_for_texts_that_hold_such_a_word(sensitivities):
+    found = sensitivities["gendered words"]  # A quarter of the texts hold one.
+    assert f"flips {found.rate:.0%} of texts with such a word" in found.title
+
+
 def test_a_saved_edit_gives_the_quoted_examples(sensitivities):
     for topic in ("gendered words", "countries", "brands", "case"):
         found = sensitivities[topic]
