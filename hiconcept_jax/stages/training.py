@@ -150,7 +150,7 @@ def describe(
     quoted = highlights.top_examples(
         wording.rows, concepts, carded, len(examples.texts), linearized=bool(accounted)
     )
-    # With more classes, a concept serves several, and weighing by one of them measured worse.
+    # With more classes, a concept serves several, and a word's push is toward one of them.
     two_classes = len(test.classifier.class_names) == 2
     pushes = accounted.concepts.pushes if accounted and two_classes else {}
     keywords = wording.keywords(concepts, highlights.boosts(quoted, concepts.count), pushes)
