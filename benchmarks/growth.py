@@ -26,20 +26,15 @@ def main() -> None:
     model = locate_model(load_settings(flags.config, {}))
     for rows in flags.rows.split(","):
         with tempfile.TemporaryDirectory() as folder:
-            used = watched.run(
-                *(
-                    sys.executable,
-                    "-m",
-                    f"hiconcept_jax.{flags.command}",
-                    f"--config={flags.config}",
-                ),
-                *(f"--config.model.name={model}", f"--config.data.max_rows={rows}"),
-                *(
-                    f"--config.cache_dir={folder}/cache",
-                    f"--workdir={flags.workdir or folder}/{rows}",
-                ),
-                stdout=subprocess.DEVNULL,
-            )
+            command = [
+                *(sys.executable, "-m", f"hiconcept_jax.{flags.command}"),
+                f"--config={flags.config}",
+                f"--config.model.name={model}",
+                f"--config.data.max_rows={rows}",
+                f"--config.cache_dir={folder}/cache",
+                f"--workdir={flags.workdir or folder}/{rows}",
+            ]
+            used = watched.run(*command, stdout=subprocess.DEVNULL)
         assert used.status == 0
         print(f"{rows} texts: {used.seconds:.0f} s, {used.gigabytes:.2f} GB", flush=True)
 
