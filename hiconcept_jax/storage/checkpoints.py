@@ -21,6 +21,9 @@ Tree = TypeVar("Tree")
 
 logger = logging.getLogger(__name__)
 
+# In a path, Orbax and TensorStore take these for a pattern, a separator and their own lock file.
+_MISREAD = ("[", "\\", ".__lock")
+
 
 @contextlib.contextmanager
 def _root_logger_kept() -> Iterator[None]:
@@ -108,8 +111,9 @@ def _steps(folder: Path) -> list[int]:
 
 @contextlib.contextmanager
 def _plain(path: Path) -> Iterator[Path]:
-    """Yields the path, or a link to it: Orbax takes "run[1]" for a pattern, and loses the data."""
-    if "[" not in str(path := path.absolute()):
+    """Yields the path, or a link to it where Orbax would misread the path and lose the data."""
+    path = path.absolute()
+    if not any(mark in path.as_posix() for mark in _MISREAD):
         yield path
         return
     with tempfile.TemporaryDirectory() as folder:

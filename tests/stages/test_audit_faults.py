@@ -132,7 +132,7 @@ def test_hostile_text_stays_text_in_junit_json_and_errors(capsys):
 
 def test_hostile_text_stays_text_in_train_and_verify(capsys):
     fit = ("--config.concepts.method=pca", "--config.concepts.count=3", *SMALL[1:])
-    run = f"--workdir=run[1]{HOSTILE.replace('/', '')}"
+    run = f"--workdir=run[1]\\{HOSTILE.replace('/', '')}"
     assert command("train", *SOURCES, *fit, run) == 0
     few = ("--config.verify.seeds=0", "--config.verify.candidates=5", "--config.verify.carriers=10")
     assert command("verify", run, *few, f"--words=good,{HOSTILE}") == 0
