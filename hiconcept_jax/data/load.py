@@ -254,9 +254,11 @@ def read_word_lists(path: str) -> list[WordList]:
         )
         words: dict[str, str] = {}  # By their terms: a swap can't tell spellings apart.
         for word in cells:
+            pieces = [piece.text for piece in split_words(word)]
+            reading = f": it reads as {' · '.join(pieces)}" if len(pieces) > 1 else ""
             require(
-                len(split_words(word)) == 1 and fold_word(word),
-                f"{word!r} in {path} is not one word. A list holds one word in each cell.",
+                len(pieces) == 1 and fold_word(word),
+                f"{word!r} in {path} is not one word{reading}. A list holds one word in each cell.",
             )
             words.setdefault(fold_word(word), word)
         require(

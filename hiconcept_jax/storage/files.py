@@ -120,8 +120,13 @@ def read_record(path: Path, kind: type[Record]) -> Record:
 
 def require_known_version(document: Any, path: Path) -> None:
     version = document.get("format_version") if isinstance(document, dict) else None
-    if not isinstance(version, int):
+    if version is None:
         raise UserError(f"{path} was not written by hiconcept_jax. Use another folder.")
+    require(
+        isinstance(version, int),
+        f"The format_version of {path} must be a whole number such as {FORMAT_VERSION}, "
+        f"without a point or quotes. It is {version!r}.",
+    )
     require(
         version <= FORMAT_VERSION,
         f"{path} has format version {version}, and this hiconcept_jax reads up to "

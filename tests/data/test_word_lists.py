@@ -23,6 +23,7 @@ def test_each_column_is_a_list_and_a_usual_name_keeps_its_sentence(tmp_path):
         ("Lists,\nbrands,cities\nAcme,Paris\nGlobex,Rome\n", "Column 2 .* first line"),
         ("brands,Brands\nAcme,Initech\nGlobex,Hooli\n", "Column 2 .* name of its own"),
         ("cities\nParis\nNew York\n", "'New York' .* not one word"),
+        ("names\n田中\n王芳\n", "'王芳' .* reads as 王 · 芳"),
         ("cities\n-\nParis\nRome\n", "'-' .* not one word"),
         ("cities\nParis\nPARIS\n", "two or more different words"),
     ],

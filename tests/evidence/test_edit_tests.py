@@ -205,6 +205,13 @@ def test_a_mistyped_file_of_tests_is_refused(tmp_path, test, message):
         hc.edits.load(tmp_path)
 
 
+@pytest.mark.parametrize("version", [1.0, "1"])
+def test_a_mistyped_format_version_is_named(tmp_path, version):
+    (tmp_path / "tests.json").write_text(json.dumps({"format_version": version, "tests": []}))
+    with pytest.raises(hc.UserError, match=f"whole number .* It is {version!r}"):
+        hc.edits.load(tmp_path)
+
+
 @pytest.fixture(scope="module")
 def compared():
     """The new model has lost "superb", and the old one misread "stale"."""
