@@ -27,6 +27,7 @@ _TIMES_OUTSIDE, _LEAST_GAP = 1.5, 0.05
 _OVERLAP = 0.5  # A slice is old news if a reported one holds this share of its errors.
 _ENDS = 0.1, 0.25  # The shares of rows at either end of a number's range that form slices.
 _MOST_VALUES = 200  # Of one column.
+_NAMED_WORDS = 5  # Of a concept, among its wrong rows.
 
 
 _TRUNCATION_ADVICE = "Raise model.max_length if the model allows it, or split long texts."
@@ -40,6 +41,7 @@ class _Slice(NamedTuple):
     subject: str  # Completes "The model is wrong in 30% of ...".
     inside: Bool[np.ndarray, " N"]
     words: tuple[str, ...] = ()
+    keys: Sequence[str] = ()  # All words of a concept, whose title names only a few.
 
 
 def find_slices(sample: Sample, tokens: float) -> Results:
@@ -144,7 +146,7 @@ def _slices(sample: Sample) -> Iterator[_Slice]:
         yield from _column_slices(clip(name), list(cells))
     for title, keys in sample.concepts.items():
         subject = f"texts with a word of the concept {quoted([title])}"
-        yield _Slice("concept", subject, sample.table.holding(keys), tuple(title.split(", ")))
+        yield _Slice("concept", subject, sample.table.holding(keys), tuple(title.split(", ")), keys)
     for place in np.flatnonzero(sample.table.counts >= _FEWEST_ROWS):
         word, field = unkeyed(key := sample.table.words[place])
         written = sample.lexicon.written(word)
@@ -177,6 +179,24 @@ def _are_numbers(values: Sequence[str]) -> bool:
     return all(map(is_number, values)) and digits != {3}
 
 
+def _by_word(
+    sample: Sample, keys: Sequence[str], errors: Bool[np.ndarray, " N"]
+) -> tuple[list[str], list[int]]:
+    """Says which of the words the wrong rows hold, and puts rows with the commonest first."""
+    rows = np.flatnonzero(errors).tolist()
+    if not keys:
+        return [], rows
+    holders = {key: sample.table.holding([key]) & errors for key in keys}
+    common = sorted(keys, key=lambda key: -holders[key].sum())[:_NAMED_WORDS]
+    named = ", ".join(
+        f"{quoted([sample.lexicon.written(word)])}{sample.place(field)} ({holders[key].sum():,})"
+        for key, (word, field) in zip(common, map(unkeyed, common), strict=True)
+        if holders[key].any()
+    )
+    rows.sort(key=lambda row: not holders[common[0]][row])
+    return [f"Of the concept's words, the {len(rows):,} wrong rows most often hold {named}."], rows
+
+
 def _finding(
     sample: Sample,
     one: _Slice,
@@ -186,6 +206,7 @@ def _finding(
 ) -> Finding:
     rate, control = float(wrong[inside].mean()), float(wrong[outside].mean())
     errors, share = one.inside & wrong, one.inside[sample.rows.labelled].mean()
+    by_word, shown = _by_word(sample, one.keys, errors)
     return Finding(
         kind="slice",
         topic=one.topic,
@@ -193,6 +214,7 @@ def _finding(
         details=[
             f"These are {share:.0%} of the rows, and hold {errors.sum() / wrong.sum():.0%} of the "
             "errors.",
+            *by_word,
             "The slice was found in one half of the rows, and measured in the other. It goes with "
             "errors, which does not show that it causes them.",
         ],
@@ -203,9 +225,7 @@ def _finding(
         texts=int(inside.sum()),
         # Its gap, and the part of all errors that closing the gap would remove.
         importance=float((rate - control) * (1 + 0.3 * share / wrong[sample.rows.labelled].mean())),
-        examples=[
-            sample.rows.example(sample.classifier, row) for row in np.flatnonzero(errors)[:EXAMPLES]
-        ],
+        examples=[sample.rows.example(sample.classifier, row) for row in shown[:EXAMPLES]],
         control_rate=control,
         control="in the other rows",
         words=list(one.words),

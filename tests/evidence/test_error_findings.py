@@ -78,6 +78,21 @@ def test_a_comma_is_taken_for_a_decimal_point_only_where_that_is_clear(write, su
     assert [subject in title for title in titles] == [True] if subject else not titles
 
 
+def test_a_concepts_slice_names_the_words_in_its_errors_and_quotes_the_commonest():
+    texts, rng = reviews(COUNT), np.random.default_rng(0)
+    added = rng.choice(["", "yak", "gnu", "zebra"], COUNT, p=[0.75, 0.07, 0.05, 0.13])
+    wrong = rng.random(COUNT) < np.where(added == "", 0.05, 0.5)
+    texts = [f"{text} {word}" for text, word in zip(texts, added, strict=True)]
+    concepts = {"yak, gnu": ["yak", "gnu", "zebra"]}
+    [found] = find_slices(with_errors(texts, wrong, concepts=concepts), 0).findings
+    zebra, yak, gnu = ((wrong & (added == word)).sum() for word in ("zebra", "yak", "gnu"))
+    assert found.details[1].endswith(
+        f"{zebra + yak + gnu} wrong rows most often hold “zebra” ({zebra}), “yak” ({yak}), "
+        f"“gnu” ({gnu})."
+    )
+    assert {example.text.split()[-1] for example in found.examples} == {"zebra"}
+
+
 def test_errors_at_random_seldom_give_a_slice():
     texts, alarms = reviews(600), 0
     for rng in map(np.random.default_rng, range(20)):
