@@ -17,6 +17,7 @@ import hiconcept_jax as hc
 from hiconcept_jax.cli.process import keep_freed_memory
 from hiconcept_jax.concepts.methods import fit_concepts
 from hiconcept_jax.concepts.settings import ConceptSettings
+from hiconcept_jax.concepts.training import Task
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.descent import Monitor
 from hiconcept_jax.storage.store import WHOLE_TEXT, Shard, Store
@@ -57,7 +58,7 @@ def main() -> None:
             rows, began = store.activations(), time.monotonic()
             peaks.append(0)
             one_epoch = ConceptSettings(steps=len(rows) // 128)
-            concepts = fit_concepts(jax.random.key(0), rows, head, one_epoch, Monitor())
+            concepts = fit_concepts(jax.random.key(0), Task(rows, head, one_epoch, Monitor()))
             fitted, test = time.monotonic(), rows.subset(np.arange(len(rows) // 5))
             scores = scoring.summarize(
                 concepts, head, test, scoring.measure(concepts, head, test), None

@@ -1,7 +1,9 @@
-"""The command that regenerates docs/results.md has a maker for each table there."""
+"""The scripts behind the docs' figures."""
 
 import importlib
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -31,3 +33,10 @@ def test_a_stronger_baseline_counts_only_if_it_is_faithful(results, rival_accura
     plain = [["a", "pca", rival_accuracy, 0.9, 0.05, 0.2, 0.1]]
     table = results.tables.leaders(*(pd.DataFrame(rows, columns=columns) for rows in (ours, plain)))
     assert table.endswith(f"| 10× | {leads} |")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
+def test_the_memory_benchmark_fits_a_store(tmp_path):
+    line = sys.executable, "benchmarks/memory.py", f"--workdir={tmp_path}", "--gigabytes=0.01"
+    printed = subprocess.run(line, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
+    assert "20,000 rows" in printed and float(printed.split()[-1]) > 0.8
