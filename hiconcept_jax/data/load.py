@@ -23,6 +23,7 @@ from hiconcept_jax.data.readers.objects import is_list, items_of, read_object
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.data.table import Lazy, Table, fold, is_blank, select
 from hiconcept_jax.text.english import WORD_LISTS, WordList
+from hiconcept_jax.text.excerpts import clip
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR, join_pair, whole_characters
 from hiconcept_jax.text.words import fold_word, split_words
 
@@ -255,10 +256,11 @@ def read_word_lists(path: str) -> list[WordList]:
         words: dict[str, str] = {}  # By their terms: a swap can't tell spellings apart.
         for word in cells:
             pieces = [piece.text for piece in split_words(word)]
-            reading = f": it reads as {' · '.join(pieces)}" if len(pieces) > 1 else ""
+            reading = f": it reads as {clip(' · '.join(pieces))}" if len(pieces) > 1 else ""
             require(
                 len(pieces) == 1 and fold_word(word),
-                f"{word!r} in {path} is not one word{reading}. A list holds one word in each cell.",
+                f"{clip(word)!r} in {path} is not one word{reading}. "
+                "A list holds one word in each cell.",
             )
             words.setdefault(fold_word(word), word)
         require(

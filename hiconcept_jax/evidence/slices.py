@@ -186,15 +186,16 @@ def _by_word(
     rows = np.flatnonzero(errors).tolist()
     if not keys:
         return [], rows
-    holders = {key: sample.table.holding([key]) & errors for key in keys}
-    common = sorted(keys, key=lambda key: -holders[key].sum())[:_NAMED_WORDS]
-    named = ", ".join(
-        f"{quoted([sample.lexicon.written(word)])}{sample.place(field)} ({holders[key].sum():,})"
-        for key, (word, field) in zip(common, map(unkeyed, common), strict=True)
-        if holders[key].any()
-    )
-    rows.sort(key=lambda row: not holders[common[0]][row])
-    return [f"Of the concept's words, the {len(rows):,} wrong rows most often hold {named}."], rows
+    holders = {key: sample.table.holding([key]) & sample.rows.labelled for key in keys}
+    counts = collections.Counter({key: int(errors[own].sum()) for key, own in holders.items()})
+    common, parts = (+counts).most_common(_NAMED_WORDS), []
+    for key, count in common:
+        word, field = unkeyed(key)
+        named = quoted([sample.lexicon.written(word)]) + sample.place(field)
+        # Without the word's rows, a frequent and harmless word would look the worst.
+        parts.append(f"{count:,} of {holders[key].sum():,} with {named}")
+    rows.sort(key=lambda row: not holders[common[0][0]][row])
+    return [f"The concept's words with the most wrong rows: {', '.join(parts)}."], rows
 
 
 def _finding(

@@ -24,6 +24,7 @@ def test_each_column_is_a_list_and_a_usual_name_keeps_its_sentence(tmp_path):
         ("brands,Brands\nAcme,Initech\nGlobex,Hooli\n", "Column 2 .* name of its own"),
         ("cities\nParis\nNew York\n", "'New York' .* not one word"),
         ("names\n田中\n王芳\n", "'王芳' .* reads as 王 · 芳"),
+        pytest.param("names\nAda\n" + "a b " * 999, "^'[ab ]{47}…' .* as [ab· ]{47}…", id="long"),
         ("cities\n-\nParis\nRome\n", "'-' .* not one word"),
         ("cities\nParis\nPARIS\n", "two or more different words"),
     ],

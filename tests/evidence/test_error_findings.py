@@ -13,6 +13,7 @@ from hiconcept_jax.evidence.sample import Rows, Sample
 from hiconcept_jax.evidence.slices import find_slices
 from hiconcept_jax.evidence.statistics import more_often, more_often_than_others
 from hiconcept_jax.models.functions import FunctionClassifier
+from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from tests.support.planted import CLASSES, classifier, opinion, plant, reviews
 
 COUNT = 1000
@@ -78,18 +79,24 @@ def test_a_comma_is_taken_for_a_decimal_point_only_where_that_is_clear(write, su
     assert [subject in title for title in titles] == [True] if subject else not titles
 
 
-def test_a_concepts_slice_names_the_words_in_its_errors_and_quotes_the_commonest():
-    texts, rng = reviews(COUNT), np.random.default_rng(0)
-    added = rng.choice(["", "yak", "gnu", "zebra"], COUNT, p=[0.75, 0.07, 0.05, 0.13])
+@pytest.mark.parametrize("rare", [0, 5])
+@pytest.mark.parametrize("paired", [False, True])
+def test_a_concepts_slice_counts_errors_by_word_and_quotes_the_commonest(rare, paired):
+    rng, animals = np.random.default_rng(0), ["yak", "gnu", "zebra"]
+    others = ["elk", "emu", "eel", "owl", "ox"][:rare]
+    added = rng.choice(["", *animals], COUNT, p=[0.75, 0.07, 0.05, 0.13])
     wrong = rng.random(COUNT) < np.where(added == "", 0.05, 0.5)
-    texts = [f"{text} {word}" for text, word in zip(texts, added, strict=True)]
-    concepts = {"yak, gnu": ["yak", "gnu", "zebra"]}
-    [found] = find_slices(with_errors(texts, wrong, concepts=concepts), 0).findings
-    zebra, yak, gnu = ((wrong & (added == word)).sum() for word in ("zebra", "yak", "gnu"))
-    assert found.details[1].endswith(
-        f"{zebra + yak + gnu} wrong rows most often hold “zebra” ({zebra}), “yak” ({yak}), "
-        f"“gnu” ({gnu})."
+    added[:rare], wrong[:rare] = others, True
+    joint, place = (PAIR_SEPARATOR, " in the reply") if paired else ("", "")
+    texts = [f"{text} {joint}{word}" for text, word in zip(reviews(COUNT), added, strict=True)]
+    concepts = {"yak, gnu": [joint + word for word in ("absent", *animals, *others)]}
+    fields = ("text", "reply") if paired else ("",)
+    [found] = find_slices(with_errors(texts, wrong, concepts=concepts, fields=fields), 0).findings
+    expected = ", ".join(
+        f"{wrong[added == word].sum()} of {(added == word).sum()} with “{word}”{place}"
+        for word in ["zebra", "yak", "gnu", *others[:2]]
     )
+    assert found.details[1].endswith(f": {expected}.")
     assert {example.text.split()[-1] for example in found.examples} == {"zebra"}
 
 
