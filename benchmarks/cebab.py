@@ -21,7 +21,7 @@ from sklearn.linear_model import Ridge
 import hiconcept_jax as hc
 from hiconcept_jax.core import scoring
 from hiconcept_jax.evidence.pair_changes import AmountModel, concept_amounts, explain_changes
-from hiconcept_jax.models.forward import activations_of
+from hiconcept_jax.networks.forward import activations_of
 
 ASPECTS = ("food", "service", "ambiance", "noise")
 LABELS = ("Positive", "Negative", "unknown")

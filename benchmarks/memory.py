@@ -20,7 +20,7 @@ from hiconcept_jax.concepts.settings import ConceptSettings
 from hiconcept_jax.concepts.training import Task
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.descent import Monitor
-from hiconcept_jax.storage.store import WHOLE_TEXT, Shard, Store
+from hiconcept_jax.networks.store import WHOLE_TEXT, Shard, Store
 
 WIDTH, SHARD_ROWS = 768, 20_000
 

@@ -21,7 +21,7 @@ import watched
 LOAD = """
 import sys
 from hiconcept_jax import UserError
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.data.load import load_examples
 from hiconcept_jax.data.settings import DataSettings
 try:

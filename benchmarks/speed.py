@@ -25,7 +25,7 @@ from hiconcept_jax.concepts.bottleneck.model import Bottleneck
 from hiconcept_jax.core import scoring, sharding
 from hiconcept_jax.core.arrays import as_set
 from hiconcept_jax.core.layers import Affine
-from hiconcept_jax.models import forward
+from hiconcept_jax.networks import forward
 from hiconcept_jax.runs.config_files import load_settings
 from hiconcept_jax.stages.extraction import extract
 from hiconcept_jax.stages.opening import open_classifier, open_workload

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hiconcept_jax.api import fit, removal_effects, score
+    from hiconcept_jax.base.errors import UserError
     from hiconcept_jax.core import losses, metrics
     from hiconcept_jax.core.activations import Activations
-    from hiconcept_jax.core.errors import UserError
     from hiconcept_jax.core.heads import LinearHead
     from hiconcept_jax.runs.config_files import default_config, preset
     from hiconcept_jax.stages.audit_library import load_audit, run_audit
@@ -41,7 +41,7 @@ __all__ = [
 _HOMES = {
     "Activations": "core.activations",
     "LinearHead": "core.heads",
-    "UserError": "core.errors",
+    "UserError": "base.errors",
     "default_config": "runs.config_files",
     "fit": "api",
     "load_audit": "stages.audit_library",

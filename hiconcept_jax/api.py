@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from hiconcept_jax.base.errors import require, require_choice
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.concepts.methods import fit_concepts
 from hiconcept_jax.concepts.settings import PAPER_COUNT, ConceptSettings
 from hiconcept_jax.concepts.training import Task
@@ -18,9 +20,7 @@ from hiconcept_jax.core.arrays import ArrayActivations, as_batch, as_head, as_se
 from hiconcept_jax.core.compiling import on_host
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.descent import Monitor
-from hiconcept_jax.core.errors import require, require_choice
 from hiconcept_jax.core.interventions import removal_probabilities
-from hiconcept_jax.core.outputs import Output
 
 logger = logging.getLogger(__name__)
 

@@ -3,10 +3,10 @@
 import shlex
 import sys
 
+from hiconcept_jax.base.errors import require
+from hiconcept_jax.base.printing import say
 from hiconcept_jax.cli.command import CONFIG_HELP, SOURCE_FLAGS, Call, Command
 from hiconcept_jax.cli.process import start_jax
-from hiconcept_jax.core.errors import require
-from hiconcept_jax.core.printing import say
 
 
 def _audit(call: Call) -> None:
@@ -15,7 +15,7 @@ def _audit(call: Call) -> None:
     It needs no labels. With them, it also finds confusions, weak slices and label errors."""
     start_jax(settings := call.settings())
     require(settings.data.source, "Set --data (data.source) to a file of texts or a Hub data set.")
-    from hiconcept_jax.core.outputs import Output
+    from hiconcept_jax.base.outputs import Output
     from hiconcept_jax.report import audit_terminal, terminal
     from hiconcept_jax.runs.directory import PAGE, default_workdir
     from hiconcept_jax.stages.auditing import Listener, audit, open_audit

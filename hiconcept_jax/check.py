@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hiconcept_jax.base.errors import UserError, local_path, require
+from hiconcept_jax.base.printing import print_json
 from hiconcept_jax.cli.command import CONFIG_HELP, SOURCE_FLAGS, Call, Command
 from hiconcept_jax.cli.process import start_jax
-from hiconcept_jax.core.errors import UserError, local_path, require
-from hiconcept_jax.core.printing import print_json
 
 if TYPE_CHECKING:
     from hiconcept_jax.evidence.edit_tests import EditTest
@@ -21,11 +21,11 @@ def _check(call: Call) -> int:
 
     Each test's flag may be repeated. With --against, none is needed."""
     start_jax(settings := call.settings())
-    from hiconcept_jax.models.loading.dispatch import GivenModel
+    from hiconcept_jax.base import files
+    from hiconcept_jax.networks.loading.dispatch import GivenModel
     from hiconcept_jax.report.check_output import print_check
     from hiconcept_jax.stages.checking import Checks, check, open_named, open_old
     from hiconcept_jax.stages.opening import locate_model
-    from hiconcept_jax.storage import files
 
     flags, tests = call.flags, list(_tests(call))
     require(

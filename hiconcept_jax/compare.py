@@ -2,10 +2,10 @@
 
 import sys
 
+from hiconcept_jax.base.errors import require
+from hiconcept_jax.base.printing import say
 from hiconcept_jax.cli.command import CONFIG_HELP, SOURCE_FLAGS, Call, Command
 from hiconcept_jax.cli.process import start_jax
-from hiconcept_jax.core.errors import require
-from hiconcept_jax.core.printing import say
 from hiconcept_jax.runs.config_files import as_released, plan_cells, predates_defaults
 
 

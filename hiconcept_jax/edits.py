@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hiconcept_jax.core.errors import require
+from hiconcept_jax.base.errors import require
 from hiconcept_jax.data.load import pairs_by_row, texts_in
 from hiconcept_jax.data.readers.objects import is_list
 from hiconcept_jax.data.settings import DataSettings

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from hiconcept_jax.attribution.phrases.methods import PHRASE_METHODS
+from hiconcept_jax.base.errors import UserError, require, require_choice
+from hiconcept_jax.base.printing import print_json
 from hiconcept_jax.cli.command import CONFIG_HELP, Call, Command
 from hiconcept_jax.cli.process import start_jax
-from hiconcept_jax.core.errors import UserError, require, require_choice
-from hiconcept_jax.core.printing import print_json
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.runs.settings import file_layout
 
@@ -87,7 +87,7 @@ def _deliver(
     render: Callable[[list[Any]], str],
     page: Path | None,
 ) -> None:
-    from hiconcept_jax.storage import files
+    from hiconcept_jax.base import files
 
     kept = []
     for explanation in found:

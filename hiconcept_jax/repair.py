@@ -2,10 +2,10 @@
 
 import sys
 
+from hiconcept_jax.base.errors import local_path
+from hiconcept_jax.base.printing import say
 from hiconcept_jax.cli.command import Call, Command
 from hiconcept_jax.cli.process import start_jax
-from hiconcept_jax.core.errors import local_path
-from hiconcept_jax.core.printing import say
 
 
 def _repair(call: Call) -> int:

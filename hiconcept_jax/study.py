@@ -3,10 +3,10 @@
 import sys
 from pathlib import Path
 
+from hiconcept_jax.base.errors import require
+from hiconcept_jax.base.printing import say
 from hiconcept_jax.cli.command import Call, Command
 from hiconcept_jax.cli.process import start_jax
-from hiconcept_jax.core.errors import require
-from hiconcept_jax.core.printing import say
 
 
 def _study(call: Call) -> None:

@@ -4,10 +4,10 @@ import contextlib
 import sys
 from pathlib import Path
 
+from hiconcept_jax.base.errors import UserError
+from hiconcept_jax.base.printing import say
 from hiconcept_jax.cli.command import CONFIG_HELP, SOURCE_FLAGS, Call, Command
 from hiconcept_jax.cli.process import start_jax
-from hiconcept_jax.core.errors import UserError
-from hiconcept_jax.core.printing import say
 from hiconcept_jax.runs.config_files import as_released, load_settings
 
 

@@ -2,9 +2,9 @@
 
 import sys
 
+from hiconcept_jax.base.printing import say
 from hiconcept_jax.cli.command import Call, Command
 from hiconcept_jax.cli.process import start_jax
-from hiconcept_jax.core.printing import say
 
 
 def _verify(call: Call) -> None:

@@ -100,7 +100,7 @@ def test_the_root_logger_is_left_to_the_application(tmp_path):
 import logging, pathlib, sys
 import numpy as np
 import hiconcept_jax as hc
-from hiconcept_jax.storage import checkpoints
+from hiconcept_jax.networks import checkpoints
 hc.fit, hc.run_concepts
 path = pathlib.Path(sys.argv[1])
 checkpoints.save_module(path, np.ones(2))

@@ -14,9 +14,9 @@ from hiconcept_jax.attribution.rollout import signed_directions, through_block, 
 from hiconcept_jax.core.compiling import quick_jit
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.layers import Affine
-from hiconcept_jax.models.families.bert import Block, Encoder
-from hiconcept_jax.models.tokenizing.tokens import Tokens
-from hiconcept_jax.models.transformer_layers import ACTIVATIONS, attention_scores, project
+from hiconcept_jax.networks.families.bert import Block, Encoder
+from hiconcept_jax.networks.tokenizing.tokens import Tokens
+from hiconcept_jax.networks.transformer_layers import ACTIVATIONS, attention_scores, project
 
 
 def linear_rule(

@@ -16,18 +16,18 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int
 
 from hiconcept_jax.attribution.queries import pooled_vectors
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core import sharding
 from hiconcept_jax.core.activations import one_position
 from hiconcept_jax.core.compiling import quick_jit
 from hiconcept_jax.core.heads import Head
-from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import classify, full_precision
 from hiconcept_jax.models.abilities import Ability
-from hiconcept_jax.models.batch_sizes import padded_steps
 from hiconcept_jax.models.classifier import Batch, Classifier
-from hiconcept_jax.models.forward import activations_of, require_finite, shard_of
 from hiconcept_jax.models.settings import LAST_LAYER
-from hiconcept_jax.storage.store import Shard
+from hiconcept_jax.networks.batch_sizes import padded_steps
+from hiconcept_jax.networks.forward import activations_of, require_finite, shard_of
+from hiconcept_jax.networks.store import Shard
 from hiconcept_jax.text.edits import replace_words
 from hiconcept_jax.text.words import Word, count_words, overlaps, split_words
 

@@ -9,9 +9,9 @@ from jaxtyping import Array, Float, Int
 from hiconcept_jax.core.compiling import quick_jit
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.layers import unit
-from hiconcept_jax.models.body import Body, Stack
-from hiconcept_jax.models.tokenizing.tokens import Tokens
-from hiconcept_jax.models.transformer_layers import States, attention_scores
+from hiconcept_jax.networks.body import Body, Stack
+from hiconcept_jax.networks.tokenizing.tokens import Tokens
+from hiconcept_jax.networks.transformer_layers import States, attention_scores
 
 Slopes = Float[Array, "k 1 P D"]  # Each concept's gradient with respect to token states.
 

@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-from hiconcept_jax.core.errors import unknown_choice
+from hiconcept_jax.base.errors import unknown_choice
 
 COMMANDS = (
     "audit",

@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 from absl import flags
 
-from hiconcept_jax.cli.process import keep_freed_memory
-from hiconcept_jax.core.errors import (
+from hiconcept_jax.base.errors import (
     UserError,
     is_out_of_memory,
     local_path,
     require,
     unknown_choice,
 )
-from hiconcept_jax.core.printing import printable
+from hiconcept_jax.base.printing import printable
+from hiconcept_jax.cli.process import keep_freed_memory
 from hiconcept_jax.runs.config_files import presets, settings_for
 from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.stages import termination

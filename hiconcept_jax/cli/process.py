@@ -7,7 +7,7 @@ import logging
 import os
 import platform
 
-from hiconcept_jax.core.errors import local_path, require
+from hiconcept_jax.base.errors import local_path, require
 from hiconcept_jax.runs.settings import HostSettings, Settings
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # mallopt's parameters.
@@ -33,7 +33,7 @@ def start_jax(settings: Settings) -> None:
     """Joins the hosts, turns on the cache of compiled programs, and names the devices."""
     import jax
 
-    from hiconcept_jax.storage.files import require_shared
+    from hiconcept_jax.base.files import require_shared
 
     cache = local_path("cache_dir", settings.cache)
     if importlib.util.find_spec("torch"):

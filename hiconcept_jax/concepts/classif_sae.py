@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.concepts import training
 from hiconcept_jax.concepts.topk_sae import TopK, on_raw_activations
 from hiconcept_jax.core.activations import Moments
@@ -16,7 +17,6 @@ from hiconcept_jax.core.compiling import split_key
 from hiconcept_jax.core.descent import Terms
 from hiconcept_jax.core.heads import masked_mean
 from hiconcept_jax.core.layers import Affine, unit
-from hiconcept_jax.core.outputs import Output
 
 # The authors' values. The classifier's loss has the weight 1.
 _LATENTS_PER_DIMENSION = 2

@@ -9,12 +9,12 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from hiconcept_jax.base.errors import require
 from hiconcept_jax.concepts import training
 from hiconcept_jax.concepts.linear import Dictionary
 from hiconcept_jax.core import clustering
 from hiconcept_jax.core.activations import ActivationSet
 from hiconcept_jax.core.compiling import seed_from
-from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.layers import unit
 from hiconcept_jax.core.scoring import with_gradients

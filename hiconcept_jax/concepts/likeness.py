@@ -15,6 +15,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.concepts.training import Task, with_training_head
 from hiconcept_jax.core import sharding
 from hiconcept_jax.core.activations import Activations, ActivationSet
@@ -22,7 +23,6 @@ from hiconcept_jax.core.compiling import quick_jit, seed_from, split_key
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.heads import Head, LogitFunction
 from hiconcept_jax.core.layers import Affine
-from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import classify
 
 _SAMPLE_POSITIONS = 8192

@@ -4,7 +4,7 @@ import pkgutil
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hiconcept_jax.core.errors import require
+from hiconcept_jax.base.errors import require
 
 if TYPE_CHECKING:
     from jaxtyping import PRNGKeyArray

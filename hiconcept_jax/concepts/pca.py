@@ -4,10 +4,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
+from hiconcept_jax.base.errors import require
 from hiconcept_jax.concepts import training
 from hiconcept_jax.concepts.linear import Projection
 from hiconcept_jax.core.activations import ActivationSet
-from hiconcept_jax.core.errors import require
 
 
 def principal_axes(

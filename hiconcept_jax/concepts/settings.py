@@ -6,8 +6,8 @@ import math
 import numbers
 from typing import Any
 
+from hiconcept_jax.base.errors import require, require_between, require_choice
 from hiconcept_jax.concepts.methods import METHODS
-from hiconcept_jax.core.errors import require, require_between, require_choice
 
 REMOVALS = ("held", "each", "random", "nearest", "sampled")
 MOST_CONCEPTS = 4096

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.concepts.settings import ConceptSettings
 from hiconcept_jax.core.activations import Activations, ActivationSet, Moments
 from hiconcept_jax.core.compiling import quick_jit, seed_from
@@ -17,7 +18,6 @@ from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.descent import Feed, Loss, Monitor, Optimizer, Params, descend
 from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.layers import unit
-from hiconcept_jax.core.outputs import Output
 
 _HEAD_SAMPLE_ROWS = 512
 _FEWEST_ROWS = 4

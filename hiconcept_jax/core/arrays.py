@@ -10,11 +10,11 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from hiconcept_jax.base.errors import UserError, require
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core.activations import Activations, ActivationSet
 from hiconcept_jax.core.compiling import NEEDS_VALUES
-from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.core.heads import Head, LinearHead, output_kind
-from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import classify
 
 ArrayActivations = Float[ArrayLike, "N D"] | Float[ArrayLike, "N P D"] | Activations

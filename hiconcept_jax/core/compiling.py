@@ -10,7 +10,7 @@ import jax
 from jax.extend import core
 from jaxtyping import PRNGKeyArray
 
-from hiconcept_jax.core.errors import UserError
+from hiconcept_jax.base.errors import UserError
 
 # They halve the compile time of JAX 0.10. A model runs as fast, and a long fit a tenth slower.
 _QUICK_OPTIONS = {

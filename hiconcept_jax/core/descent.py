@@ -12,10 +12,11 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from hiconcept_jax.base import hosts
+from hiconcept_jax.base.errors import require
 from hiconcept_jax.core import sharding
 from hiconcept_jax.core.batching import prefetched
 from hiconcept_jax.core.compiling import quick_jit, seed_from
-from hiconcept_jax.core.errors import require
 
 Params = TypeVar("Params")
 Terms = dict[str, Float[Array, "*fits"]]  # With an axis where several fits run side by side.
@@ -175,7 +176,7 @@ def descend(
                 "Lower the learning_rate setting, or the weights of the losses.",
             )
             seconds = max(time.monotonic() - began, 1e-6)
-            stretch = sharding.largest_of_hosts(max(1, int(count * _STRETCH_SECONDS / seconds)))
+            stretch = hosts.largest(max(1, int(count * _STRETCH_SECONDS / seconds)))
             monitor.update(state)
     monitor.end(state)
     return state.params

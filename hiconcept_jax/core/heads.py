@@ -8,11 +8,11 @@ from flax import nnx
 from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from hiconcept_jax.base.errors import require, require_choice
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core.activations import Activations
 from hiconcept_jax.core.compiling import quick_jit
-from hiconcept_jax.core.errors import require, require_choice
 from hiconcept_jax.core.layers import Affine
-from hiconcept_jax.core.outputs import Output
 
 LogitFunction = Callable[[Float[Array, "B P D"], Bool[Array, "B P"]], Float[Array, "B L"]]
 

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core.layers import unit
-from hiconcept_jax.core.outputs import Output
 
 
 def prediction_loss(

@@ -6,8 +6,8 @@ Predictions and labels are [N], or [N, G] with a column for each label of a mult
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from hiconcept_jax.base.errors import require
 from hiconcept_jax.core.compiling import on_host
-from hiconcept_jax.core.errors import require
 
 Predictions = Int[np.ndarray, "N *G"] | Int[Array, "N *G"]
 

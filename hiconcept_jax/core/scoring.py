@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core import metrics
 from hiconcept_jax.core.activations import Activations, ActivationSet
 from hiconcept_jax.core.compiling import quick_jit
@@ -22,7 +23,6 @@ from hiconcept_jax.core.interventions import (
     removal_masks,
     removal_probabilities,
 )
-from hiconcept_jax.core.outputs import Output
 
 # The share of a concept's effect in the concept model that the real model must show too.
 BACKED_ABOVE = 0.25

@@ -72,21 +72,6 @@ def to_host(array: Any) -> np.ndarray:
     return np.asarray(array)
 
 
-def largest_of_hosts(value: int) -> int:
-    """Hosts must take every turn together, so whatever a clock or a signal decides goes here."""
-    if jax.process_count() == 1:
-        return value
-    return int(multihost_utils.process_allgather(np.int32(min(value, 2**31 - 1))).max())
-
-
-def wait_for_hosts() -> None:
-    largest_of_hosts(0)
-
-
-def is_leader() -> bool:
-    return jax.process_index() == 0
-
-
 def _row_spec(array: Any) -> PartitionSpec:
     divides = array.ndim and len(array) % jax.device_count() == 0
     return PartitionSpec(_AXIS) if divides else PartitionSpec()

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
-from hiconcept_jax.core.errors import UserError, require, unknown_choice
+from hiconcept_jax.base.errors import UserError, require, unknown_choice
 from hiconcept_jax.data.examples import UNLABELLED
 from hiconcept_jax.data.table import fold, is_blank, is_number
 

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hiconcept_jax.core.errors import require, unknown_choice
+from hiconcept_jax.base.errors import require, unknown_choice
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.data.table import Table, fold, is_blank, is_number
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from hiconcept_jax.core.errors import require
+from hiconcept_jax.base.errors import require
 from hiconcept_jax.data.settings import DataSettings
 
 SPLITS = ("train", "validation", "test")

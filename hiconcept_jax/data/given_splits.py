@@ -5,7 +5,7 @@ import logging
 import numpy as np
 from jaxtyping import Int
 
-from hiconcept_jax.core.errors import UserError
+from hiconcept_jax.base.errors import UserError
 from hiconcept_jax.data.class_matching import MISSING, label_key
 from hiconcept_jax.data.columns import find_column
 from hiconcept_jax.data.examples import NO_SPLIT, SPLITS

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from hiconcept_jax.core.errors import require
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.errors import require
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.data.class_matching import (
     MISSING,
     TRUTH,

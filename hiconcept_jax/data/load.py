@@ -8,8 +8,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from hiconcept_jax.core.errors import UserError, require
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.errors import UserError, require
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.data import columns
 from hiconcept_jax.data.columns import text_column
 from hiconcept_jax.data.examples import UNLABELLED, Examples, every_row, shuffle_and_split

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from hiconcept_jax.core.errors import require
+from hiconcept_jax.base.errors import require
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from hiconcept_jax.attribution.relevance import WordRelevance
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.describe.report_content import Quote
 from hiconcept_jax.describe.text_account import TextAccount, account_for_texts
 from hiconcept_jax.describe.word_concepts import (

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.describe.account import Account, WordConcept
 from hiconcept_jax.describe.text_account import TextAccount
 from hiconcept_jax.evidence.findings import Check, Finding, WordEffect

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.evidence.edit_tests import EditResult
 from hiconcept_jax.evidence.model_diff import Diff
 

@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from jaxtyping import Bool, Float
 
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.concepts.settings import AUTO
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.metrics import cace as concept_cace
-from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.evidence import redundancy
 from hiconcept_jax.evidence.mistakes import chosen_classes
 from hiconcept_jax.evidence.statistics import share_interval
-from hiconcept_jax.models.reading import Reading
+from hiconcept_jax.networks.reading import Reading
 from hiconcept_jax.text.keywords import Keyword, top_texts, words_of
 
 # The mean total variation, between predictions with and without it, that makes a concept live.

@@ -14,7 +14,7 @@ from hiconcept_jax.core.heads import LinearHead
 from hiconcept_jax.describe.wording import Wording
 from hiconcept_jax.evidence.settings import ScoreSettings
 from hiconcept_jax.evidence.shapley import ConceptShapley, concept_shapley
-from hiconcept_jax.models.reading import Reading
+from hiconcept_jax.networks.reading import Reading
 from hiconcept_jax.text.keywords import Keyword, words_of
 
 _LINEAR_SHAPLEY_MASKS = 1024

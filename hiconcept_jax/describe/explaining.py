@@ -8,14 +8,14 @@ import numpy as np
 from jaxtyping import Float
 
 from hiconcept_jax.attribution.concept_words import concept_relevance
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
-from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.describe.concept_effects import ConceptRecord
 from hiconcept_jax.describe.text_account import TextAccount
 from hiconcept_jax.models.classifier import Classifier
-from hiconcept_jax.models.forward import run_batches
-from hiconcept_jax.storage.store import activation_set
+from hiconcept_jax.networks.forward import run_batches
+from hiconcept_jax.networks.store import activation_set
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR, whole_characters
 from hiconcept_jax.text.words import split_words
 

@@ -13,7 +13,7 @@ from hiconcept_jax.attribution.phrases.masking import Concept, MaskedText
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.models.abilities import Ability
-from hiconcept_jax.models.reading import Reading
+from hiconcept_jax.networks.reading import Reading
 from hiconcept_jax.text.keywords import TOP_SHARE
 from hiconcept_jax.text.words import Word, split_words, term
 

@@ -9,7 +9,7 @@ import urllib.error
 import urllib.request
 from collections.abc import Callable, Sequence
 
-from hiconcept_jax.core.errors import require
+from hiconcept_jax.base.errors import require
 
 Chat = Callable[[list[dict[str, str]]], str]
 

@@ -11,7 +11,7 @@ from hiconcept_jax.describe.concept_effects import ConceptRecord
 from hiconcept_jax.describe.highlights import Example
 from hiconcept_jax.evidence.mistakes import Errors, Fix, chosen_classes
 from hiconcept_jax.evidence.statistics import correlation, normal_quantile
-from hiconcept_jax.models.reading import Reading
+from hiconcept_jax.networks.reading import Reading
 from hiconcept_jax.text.excerpts import Segment, clip, excerpt, readable
 from hiconcept_jax.text.keywords import Keyword
 

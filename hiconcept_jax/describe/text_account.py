@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from hiconcept_jax.attribution.relevance import NO_CLASS, WordRelevance
-from hiconcept_jax.core.errors import require, require_choice
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.errors import require, require_choice
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.describe.word_concepts import NO_CONCEPT, WordConcepts
 from hiconcept_jax.evidence.deletions import LEADING, after_deleting, contributions_of
 from hiconcept_jax.models.classifier import Classifier

@@ -10,8 +10,8 @@ import scipy.sparse
 from jaxtyping import Float, Int
 
 from hiconcept_jax.attribution.relevance import NO_CLASS, WordRelevance
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core.clustering import directions, find_centres
-from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.text.words import term
 

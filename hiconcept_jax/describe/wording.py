@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from hiconcept_jax.base.errors import require
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
-from hiconcept_jax.core.errors import require
 from hiconcept_jax.describe.coherence import Corpus
-from hiconcept_jax.models.reading import Reading
+from hiconcept_jax.networks.reading import Reading
 from hiconcept_jax.text.keywords import Keyword, WordTable, top_texts, words_of
 from hiconcept_jax.text.spellings import Spellings
 from hiconcept_jax.text.words import overlaps, split_words, term, terms

@@ -20,10 +20,10 @@ from hiconcept_jax.evidence.findings import (
     no_labels,
     quoted,
 )
-from hiconcept_jax.evidence.predictor import OverBudget
 from hiconcept_jax.evidence.sample import Sample, keyed_words, unkeyed
 from hiconcept_jax.evidence.statistics import FEWEST_TEXTS, LEVEL, more_often, share_interval
 from hiconcept_jax.models.abilities import Ability
+from hiconcept_jax.models.predictor import OverBudget
 from hiconcept_jax.text.edits import replace_words
 from hiconcept_jax.text.words import term
 

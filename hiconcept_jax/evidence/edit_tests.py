@@ -8,8 +8,8 @@ from typing import TypedDict
 import numpy as np
 from jaxtyping import Bool, Float
 
-from hiconcept_jax.core.errors import require, require_choice
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.errors import require, require_choice
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.data.table import fold
 from hiconcept_jax.evidence.findings import Example, Finding, quoted
 from hiconcept_jax.evidence.paired import Change, Pairs, compared, control_of, run_pairs

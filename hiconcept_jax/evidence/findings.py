@@ -4,7 +4,7 @@ import collections
 import dataclasses
 from collections.abc import Iterable, Sequence
 
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.text.excerpts import clip
 from hiconcept_jax.text.rewrites import Edit
 

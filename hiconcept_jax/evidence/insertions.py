@@ -14,10 +14,10 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from hiconcept_jax.evidence.findings import EXAMPLES, Example, WordEffect
-from hiconcept_jax.evidence.predictor import OverBudget
 from hiconcept_jax.evidence.sample import CARRIER_WORDS, Sample
 from hiconcept_jax.evidence.statistics import FEWEST_TEXTS, LEVEL, more_often, share_interval
 from hiconcept_jax.evidence.triggers import Trigger
+from hiconcept_jax.models.predictor import OverBudget
 from hiconcept_jax.text.rewrites import Edit
 
 

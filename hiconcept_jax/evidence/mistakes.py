@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from hiconcept_jax.core.errors import require
+from hiconcept_jax.base.errors import require
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core.metrics import accuracy
-from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import Measurements
 from hiconcept_jax.evidence.statistics import LEVEL, normal_quantile
-from hiconcept_jax.models.reading import Reading
+from hiconcept_jax.networks.reading import Reading
 
 _MATRIX_CLASSES = 8  # A matrix of more is mostly zeros, and too wide to read.
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from hiconcept_jax.attribution.relevance import relevance_costs, word_relevance
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.evidence.edit_tests import EditResult
 from hiconcept_jax.evidence.findings import Example
 from hiconcept_jax.evidence.sample import Sample, keyed_words, prediction, unkeyed

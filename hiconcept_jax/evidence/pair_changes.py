@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
+from hiconcept_jax.base.errors import require
 from hiconcept_jax.core.concept_model import ConceptModel
-from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.scoring import token_codes
 from hiconcept_jax.evidence.statistics import correlation
-from hiconcept_jax.models.forward import activations_of
-from hiconcept_jax.models.reading import Reading
+from hiconcept_jax.networks.forward import activations_of
+from hiconcept_jax.networks.reading import Reading
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 
 _RIDGE = 1e-2

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from hiconcept_jax.evidence.predictor import Predictor
 from hiconcept_jax.evidence.sample import Sample, keyed_words, unkeyed
+from hiconcept_jax.models.predictor import Predictor
 from hiconcept_jax.text.edits import find_phrases, replace_words
 from hiconcept_jax.text.rewrites import Edit
 from hiconcept_jax.text.words import Word, split_words, term

@@ -12,12 +12,12 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.sparse.csgraph import connected_components
 
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.evidence.findings import Example
 from hiconcept_jax.evidence.lexicon import Lexicon
 from hiconcept_jax.evidence.mistakes import chosen_classes
-from hiconcept_jax.evidence.predictor import Predictor
 from hiconcept_jax.models.classifier import Classifier
+from hiconcept_jax.models.predictor import Predictor
 from hiconcept_jax.text import english
 from hiconcept_jax.text.edits import first_words
 from hiconcept_jax.text.keywords import WordTable

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.evidence.findings import (
     EXAMPLES,
     NO_BUDGET,
@@ -25,7 +25,6 @@ from hiconcept_jax.evidence.findings import (
     quoted,
 )
 from hiconcept_jax.evidence.paired import Change, Pairs, Versions, neutral_swap, run_pairs
-from hiconcept_jax.evidence.predictor import OverBudget
 from hiconcept_jax.evidence.sample import Sample, unkeyed
 from hiconcept_jax.evidence.statistics import (
     FEWEST_TEXTS,
@@ -34,6 +33,7 @@ from hiconcept_jax.evidence.statistics import (
     more_often_than_others,
     share_interval,
 )
+from hiconcept_jax.models.predictor import OverBudget
 from hiconcept_jax.text import english
 from hiconcept_jax.text.english import WordList
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 
-from hiconcept_jax.core.errors import require, require_between, require_choice
+from hiconcept_jax.base.errors import require, require_between, require_choice
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core.activations import ActivationSet
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.heads import Head
-from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import probabilities_under
 
 _MOST_OUTPUTS = 1 << 25  # Probabilities on the host at once.

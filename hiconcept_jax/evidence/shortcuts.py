@@ -16,10 +16,10 @@ from jaxtyping import Bool
 from hiconcept_jax.evidence import insertions
 from hiconcept_jax.evidence.findings import Check, Finding, Results, WordEffect, counted, quoted
 from hiconcept_jax.evidence.insertions import Insertion
-from hiconcept_jax.evidence.predictor import OverBudget
 from hiconcept_jax.evidence.sample import Sample, keyed
 from hiconcept_jax.evidence.statistics import LEVEL, more_often, more_often_than_others
 from hiconcept_jax.evidence.triggers import Trigger, candidates, most_tied
+from hiconcept_jax.models.predictor import OverBudget
 from hiconcept_jax.text import english
 from hiconcept_jax.text.keywords import stem
 from hiconcept_jax.text.words import Word

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core.activations import Activations, ActivationSet
 from hiconcept_jax.core.compiling import quick_jit
 from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.interventions import probabilities_without
-from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import full_precision
 from hiconcept_jax.evidence.statistics import FEWEST_TEXTS, LEVEL, share_interval
 

@@ -12,7 +12,6 @@ from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.evidence.lexicon import Lexicon
 from hiconcept_jax.evidence.pair_changes import PairChanges
-from hiconcept_jax.evidence.predictor import Predictor
 from hiconcept_jax.evidence.sample import Rows, Sample
 from hiconcept_jax.evidence.settings import VerifySettings
 from hiconcept_jax.evidence.statistics import (
@@ -29,7 +28,8 @@ from hiconcept_jax.evidence.statistics import (
 from hiconcept_jax.evidence.strong_words import Shortcut, strong_words
 from hiconcept_jax.evidence.word_tests import Changes, Removal, WordSet, WordTester, directions
 from hiconcept_jax.models.abilities import Ability
-from hiconcept_jax.models.reading import Reading
+from hiconcept_jax.models.predictor import Predictor
+from hiconcept_jax.networks.reading import Reading
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.text.words import split_words, term, word_scores
 

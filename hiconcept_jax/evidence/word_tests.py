@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.evidence.lexicon import Lexicon
-from hiconcept_jax.evidence.predictor import Predictor, movement
 from hiconcept_jax.evidence.statistics import Pushes
+from hiconcept_jax.models.predictor import Predictor, movement
 from hiconcept_jax.text.edits import find_phrases, first_words, insert_phrase, replace_words
 from hiconcept_jax.text.words import Word, split_words, term, terms
 

@@ -1,1 +1,1 @@
-"""The classifiers that can be explained."""
+"""The `Classifier`, the objects that users give as one, and the predictor. It imports no JAX."""

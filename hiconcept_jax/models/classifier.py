@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from hiconcept_jax.core.errors import require
+from hiconcept_jax.base.errors import require
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core.heads import Head
-from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.models.abilities import Ability
-from hiconcept_jax.models.batch_sizes import BatchSizes, compiling_cost
 from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.networks.batch_sizes import BatchSizes, compiling_cost
 from hiconcept_jax.text.words import count_words
 
 _ASSUMED_DEPTH = 12  # Of a model that does not tell its own.

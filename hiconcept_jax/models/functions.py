@@ -10,14 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from hiconcept_jax.base import hashing
+from hiconcept_jax.base.errors import UserError, as_scores, require
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core.activations import one_position
-from hiconcept_jax.core.errors import UserError, as_scores, require
 from hiconcept_jax.core.heads import Head, LinearHead, output_kind
-from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import PROBE_TEXTS, Classifier, Phi, checked_names
-from hiconcept_jax.models.loading.config import REGRESSION_CLASSES
-from hiconcept_jax.storage import hashing
+from hiconcept_jax.networks.loading.config import REGRESSION_CLASSES
 
 Predict = Callable[[list[str]], Any]
 _TEXTS_AT_ONCE = 256

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 
-from hiconcept_jax.core.errors import UserError, require, require_between, require_choice
+from hiconcept_jax.base.errors import UserError, require, require_between, require_choice
 
 LAST_LAYER = -1
 PLACEHOLDER = "{text}"
@@ -17,7 +17,9 @@ class ModelSettings:
     revision: str = ""  # A commit, branch or tag of that Hub id. Empty: the cached one, or main.
     # -1: the vector that feeds the last linear layer. n >= 0: token states after n blocks.
     layer: int = LAST_LAYER
-    max_length: int = 256  # In tokens. The model's own limit applies where it is lower.
+    max_length: int = 256  # In tokens. 0: the model's or the pipeline's own limit.
+    # The probability from which a two-class or multi-label model says yes. -1: its own rule.
+    threshold: float = -1.0
     dtype: str = "float32"
     batch_tokens: int = 0  # In a batch, for each device. 0: as many as suit the device.
     trust_remote_code: bool = False  # Lets a model or its tokenizer run the code that it brings.
@@ -29,7 +31,14 @@ class ModelSettings:
 
     def __post_init__(self) -> None:
         require(self.layer >= LAST_LAYER, f"model.layer must be -1 or more, not {self.layer}.")
-        require(self.max_length >= 4, f"model.max_length must be 4 or more, not {self.max_length}.")
+        require(
+            self.max_length == 0 or self.max_length >= 4,
+            f"model.max_length must be 4 or more, or 0 for the model's own, not {self.max_length}.",
+        )
+        require(
+            self.threshold == -1 or 0 < self.threshold < 1,
+            f"model.threshold must lie between 0 and 1, not {self.threshold}.",
+        )
         require_between("model.", self, 0, math.inf, "batch_tokens")
         require_choice("model.dtype", self.dtype, ("float32", "bfloat16"))
         require(

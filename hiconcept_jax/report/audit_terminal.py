@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from hiconcept_jax.core.printing import printable
+from hiconcept_jax.base.printing import printable
 from hiconcept_jax.describe.audit_record import AuditRecord
 from hiconcept_jax.evidence.findings import Finding, counted
 from hiconcept_jax.report.audit_wording import KINDS, rate, span

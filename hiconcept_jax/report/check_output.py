@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 
 from rich.text import Text
 
-from hiconcept_jax.core.outputs import Output
-from hiconcept_jax.core.printing import printable
+from hiconcept_jax.base.outputs import Output
+from hiconcept_jax.base.printing import printable
 from hiconcept_jax.describe.check_record import CheckRecord
 from hiconcept_jax.evidence.edit_tests import EditResult
 from hiconcept_jax.evidence.findings import counted

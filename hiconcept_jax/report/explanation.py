@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from hiconcept_jax.attribution.phrases.explaining import WordExplanation
 from hiconcept_jax.attribution.phrases.game import Span
+from hiconcept_jax.base.files import FORMAT_VERSION
 from hiconcept_jax.describe.explaining import Explanation, PresentConcept
 from hiconcept_jax.describe.text_account import TextAccount
 from hiconcept_jax.report.pages import render_fragment
-from hiconcept_jax.storage.files import FORMAT_VERSION
 from hiconcept_jax.text.edits import join_words
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.text.scripts import direction

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import UInt8
 
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core.descent import LossCurves
-from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.describe.account import Account
 from hiconcept_jax.describe.concept_effects import ConceptRecords
 from hiconcept_jax.describe.evaluation import RunMetrics

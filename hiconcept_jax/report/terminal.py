@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from hiconcept_jax.core.outputs import Output
-from hiconcept_jax.core.printing import printable
+from hiconcept_jax.base.outputs import Output
+from hiconcept_jax.base.printing import printable
 from hiconcept_jax.describe.account import Account, WordConcept
 from hiconcept_jax.describe.concept_effects import ConceptRecord
 from hiconcept_jax.describe.evaluation import RunMetrics

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import msgspec
 
-from hiconcept_jax.core.errors import UserError, require, require_choice
+from hiconcept_jax.base import files
+from hiconcept_jax.base.errors import UserError, require, require_choice
 from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.describe.audit_record import AuditRecord
 from hiconcept_jax.describe.word_concepts import WordConcepts
 from hiconcept_jax.evidence.edit_tests import EditTest, EditTests, tests_of
-from hiconcept_jax.models.reading import Reading
+from hiconcept_jax.networks.reading import Reading
 from hiconcept_jax.runs.directory import (
     AUDIT,
     LABEL_ERRORS,
@@ -26,7 +27,6 @@ from hiconcept_jax.runs.directory import (
     read_header,
     require_finished,
 )
-from hiconcept_jax.storage import files
 from hiconcept_jax.text.rewrites import Edit
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hiconcept_jax.attribution.phrases.methods import PHRASE_METHODS
-from hiconcept_jax.core.errors import UserError, require, unknown_choice
+from hiconcept_jax.base.errors import UserError, require, unknown_choice
 from hiconcept_jax.runs.identity import LATER_SETTINGS, RUN, differences, stored_settings
 from hiconcept_jax.runs.settings import Settings, flatten
 
@@ -77,7 +77,7 @@ def predates_defaults(folder: Path | None, name: str, overrides: dict[str, Any])
         return False
     if not (paths := [folder / r for r in _RECORDS_OF_SETTINGS if (folder / r).is_file()]):
         return (folder / CELLS).is_dir()  # The release recorded a comparison only at its end.
-    from hiconcept_jax.storage.files import read_json
+    from hiconcept_jax.base.files import read_json
 
     stored = stored_settings(read_json(paths[0]).get("settings", {}))
 

@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from hiconcept_jax.base import files
+from hiconcept_jax.base.array_files import read_arrays
+from hiconcept_jax.base.errors import UserError, require
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core.descent import LossCurves
-from hiconcept_jax.core.errors import UserError, require
-from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import Measurements
 from hiconcept_jax.data.csv_writing import csv_lines
 from hiconcept_jax.data.examples import SPLITS, Examples
@@ -28,12 +30,10 @@ from hiconcept_jax.describe.settings import AccountSettings
 from hiconcept_jax.describe.word_concepts import WordConcepts
 from hiconcept_jax.evidence.mistakes import Fix
 from hiconcept_jax.evidence.verification import Verification
-from hiconcept_jax.models.reading import Reading
+from hiconcept_jax.networks.reading import Reading
 from hiconcept_jax.report.run_page import Heading, RunReport, render_report
 from hiconcept_jax.runs.identity import differences, identity, stored_settings
 from hiconcept_jax.runs.settings import HostSettings, Settings
-from hiconcept_jax.storage import files
-from hiconcept_jax.storage.array_files import read_arrays
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR, split_pair
 
 SETTINGS = "settings.json"

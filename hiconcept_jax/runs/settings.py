@@ -11,8 +11,8 @@ from typing import Any
 
 from hiconcept_jax.attribution.phrases.methods import PHRASE_METHODS
 from hiconcept_jax.attribution.phrases.settings import PhraseSettings
+from hiconcept_jax.base.errors import UserError, require, require_choice, unknown_choice
 from hiconcept_jax.concepts.settings import ConceptSettings
-from hiconcept_jax.core.errors import UserError, require, require_choice, unknown_choice
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.describe.naming import NamingSettings
 from hiconcept_jax.describe.settings import AccountSettings

@@ -5,16 +5,16 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from hiconcept_jax.core.errors import UserError, require
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.array_files import is_array_file, read_arrays
+from hiconcept_jax.base.errors import UserError, require
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.data.load import load_examples, table_examples
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.data.table import Table
-from hiconcept_jax.models.saved_arrays import ArrayClassifier
 from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.networks.saved_arrays import ArrayClassifier
 from hiconcept_jax.runs.settings import Settings
-from hiconcept_jax.storage.array_files import is_array_file, read_arrays
 from hiconcept_jax.toy.benchmark import toy_examples
 from hiconcept_jax.toy.recovery import concept_recovery
 

@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Int
 
 from hiconcept_jax.attribution.relevance import relevance_costs, word_relevance
-from hiconcept_jax.core.errors import UserError, require
+from hiconcept_jax.base import files
+from hiconcept_jax.base.errors import UserError, require
 from hiconcept_jax.data.table import select
 from hiconcept_jax.describe.account import Account, account_for_data
 from hiconcept_jax.describe.settings import AccountSettings
@@ -19,10 +20,9 @@ from hiconcept_jax.describe.word_concepts import WordConcepts, fit_word_concepts
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import word_layer
 from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.networks.store import Shard
 from hiconcept_jax.stages.opening import Workload
 from hiconcept_jax.stages.progress import progress_bar
-from hiconcept_jax.storage import files
-from hiconcept_jax.storage.store import Shard
 
 _UNSEEN_SHARE = 3 / 8  # The size of the sample that tests the account, beside account.tokens.
 _USUAL_COUNTS = 32, 128

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from hiconcept_jax.attribution.relevance import word_relevance
-from hiconcept_jax.core.errors import local_path, require
-from hiconcept_jax.core.printing import printable
+from hiconcept_jax.base.errors import local_path, require
+from hiconcept_jax.base.printing import printable
 from hiconcept_jax.describe.audit_record import AuditedConcept, AuditRecord
 from hiconcept_jax.describe.text_account import account_for_texts, margin_classes
 from hiconcept_jax.describe.word_concepts import WordConcepts
 from hiconcept_jax.evidence.findings import Finding, counted
 from hiconcept_jax.models.classifier import Classifier
-from hiconcept_jax.models.loading.dispatch import GivenModel
+from hiconcept_jax.networks.loading.dispatch import GivenModel
 from hiconcept_jax.report.explanation import AccountView
 from hiconcept_jax.report.pages import framed
 from hiconcept_jax.runs.audit_files import copy_audit, read_audit, save_audit

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hiconcept_jax.attribution.relevance import relevance_costs, word_relevance
-from hiconcept_jax.core.errors import require
+from hiconcept_jax.base import files
+from hiconcept_jax.base.errors import require
 from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.data.load import read_word_lists
 from hiconcept_jax.data.table import select
@@ -28,7 +29,6 @@ from hiconcept_jax.evidence import mistakes
 from hiconcept_jax.evidence.confusions import find_confusions
 from hiconcept_jax.evidence.findings import NO_BUDGET, Check, Finding, Results, numbered, ranked
 from hiconcept_jax.evidence.label_errors import find_label_errors, with_other_causes
-from hiconcept_jax.evidence.predictor import OverBudget, Predictor
 from hiconcept_jax.evidence.sample import CARRIER_WORDS, Rows, Sample
 from hiconcept_jax.evidence.sensitivity import find_sensitivities
 from hiconcept_jax.evidence.shortcuts import find_shortcuts
@@ -36,8 +36,10 @@ from hiconcept_jax.evidence.slices import find_slices
 from hiconcept_jax.evidence.word_concept_tests import Claim, judge_claims
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Classifier
-from hiconcept_jax.models.reading import Reading
+from hiconcept_jax.models.journal import Classify, Journal
+from hiconcept_jax.models.predictor import OverBudget, Predictor
 from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.networks.reading import Reading
 from hiconcept_jax.report.audit_page import render_audit
 from hiconcept_jax.runs.audit_files import AuditResults, save_audit, write_audit
 from hiconcept_jax.runs.directory import CHECKPOINTS, RunHeader, claim
@@ -47,8 +49,6 @@ from hiconcept_jax.stages.accounting import Accounted, account_for
 from hiconcept_jax.stages.extraction import extract
 from hiconcept_jax.stages.opening import Workload, model_title, without_folders
 from hiconcept_jax.stages.progress import make_room, progress_bar
-from hiconcept_jax.storage import files
-from hiconcept_jax.storage.journal import Classify, Journal
 from hiconcept_jax.text.english import WordList
 
 _BUDGET_TEXTS = 5000

@@ -7,20 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hiconcept_jax.core.errors import UserError, require
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base import files
+from hiconcept_jax.base.errors import UserError, require
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.describe.check_record import CheckRecord
 from hiconcept_jax.evidence.edit_tests import EditResult, EditTest, run_test
 from hiconcept_jax.evidence.model_diff import Diff, diff_models
-from hiconcept_jax.evidence.predictor import Predictor
 from hiconcept_jax.evidence.sample import Rows, Sample
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Classifier
-from hiconcept_jax.models.forward import activations_of
-from hiconcept_jax.models.loading.dispatch import GivenModel
-from hiconcept_jax.models.reading import as_read
+from hiconcept_jax.models.predictor import Predictor
 from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.networks.forward import activations_of
+from hiconcept_jax.networks.loading.dispatch import GivenModel
+from hiconcept_jax.networks.reading import as_read
 from hiconcept_jax.report.check_output import junit_xml, render_check, summary_lines
 from hiconcept_jax.report.pages import framed
 from hiconcept_jax.runs.config_files import load_settings
@@ -28,7 +29,6 @@ from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.runs.sources import open_examples
 from hiconcept_jax.stages.opening import model_title, open_given, with_data, without_folders
 from hiconcept_jax.stages.progress import progress_bar, with_progress
-from hiconcept_jax.storage import files
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 
 

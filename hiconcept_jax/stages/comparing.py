@@ -10,7 +10,8 @@ from msgspec import UNSET
 
 from hiconcept_jax.attribution.phrases.faithfulness import PhraseScores, score_phrases
 from hiconcept_jax.attribution.phrases.methods import NotApplicable
-from hiconcept_jax.core.errors import UserError, require
+from hiconcept_jax.base import files
+from hiconcept_jax.base.errors import UserError, require
 from hiconcept_jax.data.load import read_pairs
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.describe.concept_effects import live_concepts
@@ -28,7 +29,6 @@ from hiconcept_jax.stages import training
 from hiconcept_jax.stages.extraction import Extracted, extract
 from hiconcept_jax.stages.opening import chooses_layer, open_workload
 from hiconcept_jax.stages.verifying import text_tests
-from hiconcept_jax.storage import files
 from hiconcept_jax.text.keywords import words_of
 
 _RECORD = "comparison.json"

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from hiconcept_jax.base.errors import require
 from hiconcept_jax.core.compiling import on_host
-from hiconcept_jax.core.errors import require
 from hiconcept_jax.data.load import read_texts, texts_in
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.evidence.statistics import FEWEST_TEXTS
 from hiconcept_jax.evidence.tcav import TcavRecord, tcav
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Classifier, word_layer
-from hiconcept_jax.models.forward import activations_of
-from hiconcept_jax.models.loading.dispatch import GivenModel
 from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.networks.forward import activations_of
+from hiconcept_jax.networks.loading.dispatch import GivenModel
 from hiconcept_jax.runs.config_files import load_settings
 from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.runs.sources import open_examples, read_other

@@ -11,26 +11,26 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
+from hiconcept_jax.base import files
+from hiconcept_jax.base.errors import require
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core.activations import ActivationSet
 from hiconcept_jax.core.batching import padded_length, prefetched
-from hiconcept_jax.core.errors import require
 from hiconcept_jax.core.heads import margin_gradients
-from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import classify, full_precision, only_words, with_gradients
 from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.data.table import select
 from hiconcept_jax.evidence.calibration import calibration_advice
 from hiconcept_jax.evidence.mistakes import check_predictions
-from hiconcept_jax.models import forward
-from hiconcept_jax.models.batch_sizes import padded_steps
 from hiconcept_jax.models.classifier import Inputs
-from hiconcept_jax.models.reading import Reading
 from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.networks import forward
+from hiconcept_jax.networks.batch_sizes import padded_steps
+from hiconcept_jax.networks.reading import Reading
+from hiconcept_jax.networks.store import Shard, Store, activation_set, by_row
 from hiconcept_jax.stages import resources, termination
 from hiconcept_jax.stages.opening import Workload
 from hiconcept_jax.stages.progress import announce, progress_bar
-from hiconcept_jax.storage import files
-from hiconcept_jax.storage.store import Shard, Store, activation_set, by_row
 
 _BLOCK_ROWS = 16_384
 _CHECKED_ROWS = 4  # From the shortest text to the longest.

@@ -12,21 +12,21 @@ import numpy as np
 from jaxtyping import Int
 from msgspec import UNSET, UnsetType
 
+from hiconcept_jax.base import files
+from hiconcept_jax.base.errors import UserError, require
 from hiconcept_jax.core.descent import LossCurves
-from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.data.table import select
-from hiconcept_jax.models.loading.dispatch import load_classifier
-from hiconcept_jax.models.loading.model_files import CONFIG, WEIGHTS
 from hiconcept_jax.models.settings import LAST_LAYER
-from hiconcept_jax.models.training.starts import Start, open_start
-from hiconcept_jax.models.training.trainer import labelled_accuracy, train_classifier
+from hiconcept_jax.networks.loading.dispatch import load_classifier
+from hiconcept_jax.networks.loading.model_files import CONFIG, WEIGHTS
+from hiconcept_jax.networks.training.starts import Start, open_start
+from hiconcept_jax.networks.training.trainer import labelled_accuracy, train_classifier
 from hiconcept_jax.runs.directory import CHECKPOINTS
 from hiconcept_jax.runs.identity import FINETUNE, identity
 from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.runs.sources import open_examples
 from hiconcept_jax.stages.progress import CheckpointMonitor
-from hiconcept_jax.storage import files
 
 RECORD = "finetune.json"
 

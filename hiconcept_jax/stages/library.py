@@ -11,10 +11,11 @@ from hiconcept_jax.attribution.phrases.explaining import explain_words
 from hiconcept_jax.attribution.phrases.masking import Concept, MaskedText
 from hiconcept_jax.attribution.phrases.methods import require_applicable
 from hiconcept_jax.attribution.relevance import word_relevance
+from hiconcept_jax.base import files
+from hiconcept_jax.base.errors import local_path, require, require_choice
 from hiconcept_jax.concepts.methods import stored_classes
 from hiconcept_jax.core.compiling import on_host
 from hiconcept_jax.core.concept_model import ConceptModel
-from hiconcept_jax.core.errors import local_path, require, require_choice
 from hiconcept_jax.data.load import texts_in
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.describe.account import Account
@@ -24,7 +25,8 @@ from hiconcept_jax.describe.text_account import TextAccount, account_for_texts, 
 from hiconcept_jax.describe.word_concepts import WordConcepts
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Classifier
-from hiconcept_jax.models.loading.dispatch import GivenModel
+from hiconcept_jax.networks import checkpoints
+from hiconcept_jax.networks.loading.dispatch import GivenModel
 from hiconcept_jax.report.explanation import ExplanationView, SideBySide, WordExplanationView
 from hiconcept_jax.report.pages import framed
 from hiconcept_jax.report.run_page import RunReport, render_report
@@ -41,7 +43,6 @@ from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.runs.sources import read_other
 from hiconcept_jax.stages.opening import open_classifier, open_given, with_data, workload_of
 from hiconcept_jax.stages.reopening import reopen
-from hiconcept_jax.storage import checkpoints, files
 from hiconcept_jax.text.pairs import whole_characters
 
 _TEXTS_AT_ONCE = 64

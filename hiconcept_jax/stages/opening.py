@@ -7,19 +7,19 @@ import os
 from pathlib import Path
 from typing import Any
 
-from hiconcept_jax.core.errors import local_path, require
+from hiconcept_jax.base import files
+from hiconcept_jax.base.array_files import is_array_file
+from hiconcept_jax.base.errors import local_path, require
 from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Classifier, word_layer
-from hiconcept_jax.models.loading.dispatch import GivenModel, load_classifier, wrap_classifier
 from hiconcept_jax.models.settings import LAST_LAYER, ModelSettings
+from hiconcept_jax.networks.loading.dispatch import GivenModel, load_classifier, wrap_classifier
 from hiconcept_jax.runs.directory import RunHeader
 from hiconcept_jax.runs.identity import STORE, identity
 from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.runs.sources import open_arrays, open_examples
 from hiconcept_jax.stages.finetuning import cached_classifier
-from hiconcept_jax.storage import files
-from hiconcept_jax.storage.array_files import is_array_file
 
 logger = logging.getLogger(__name__)
 

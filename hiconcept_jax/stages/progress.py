@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from hiconcept_jax.core import sharding
+from hiconcept_jax.base import hosts
 from hiconcept_jax.core.descent import LossCurves, Monitor, State
+from hiconcept_jax.networks import checkpoints
 from hiconcept_jax.stages import termination
-from hiconcept_jax.storage import checkpoints
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ def progress_bar(description: str, total: int, unit: str, done: int = 0) -> tqdm
         maxinterval=max(seconds, 10),
         leave=False,
         delay=seconds,
-        disable=not sharding.is_leader(),
+        disable=not hosts.is_leader(),
     )
 
 
@@ -87,7 +87,7 @@ class CheckpointMonitor(ProgressMonitor):
 
     def update(self, state: State) -> None:
         super().update(state)
-        due = sharding.largest_of_hosts(time.monotonic() - self._saved_at >= self._seconds)
+        due = hosts.largest(time.monotonic() - self._saved_at >= self._seconds)
         if (stopping := termination.requested()) or due:
             self._save(state)
         if stopping:

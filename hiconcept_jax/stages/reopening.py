@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hiconcept_jax.core.errors import require, require_choice
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.array_files import is_array_file
+from hiconcept_jax.base.errors import require, require_choice
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.models.classifier import Classifier
-from hiconcept_jax.models.forward import activations_of
-from hiconcept_jax.models.loading.dispatch import GivenModel
-from hiconcept_jax.models.loading.live import LiveModel
 from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.networks.forward import activations_of
+from hiconcept_jax.networks.loading.dispatch import GivenModel
+from hiconcept_jax.networks.loading.live import LiveModel
 from hiconcept_jax.runs.directory import (
     RunHeader,
     read_header,
@@ -23,7 +24,6 @@ from hiconcept_jax.runs.directory import (
 )
 from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.stages.opening import open_given
-from hiconcept_jax.storage.array_files import is_array_file
 
 _CHANGEABLE = (
     *("model.name", "model.revision", "model.trust_remote_code"),

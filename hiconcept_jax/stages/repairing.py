@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from hiconcept_jax.core.errors import UserError, require, require_choice
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base import files
+from hiconcept_jax.base.errors import UserError, require, require_choice
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.data.csv_writing import csv_lines
 from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.data.load import read_word_lists
@@ -22,12 +23,12 @@ from hiconcept_jax.evidence.edit_tests import tests_of
 from hiconcept_jax.evidence.findings import Finding
 from hiconcept_jax.evidence.sample import Sample, prediction
 from hiconcept_jax.models.classifier import Classifier
-from hiconcept_jax.models.loading.dispatch import GivenModel
-from hiconcept_jax.models.loading.model_files import CONFIG, ModelFiles
-from hiconcept_jax.models.pytorch.adapter import AdaptedClassifier
 from hiconcept_jax.models.settings import FinetuneSettings
-from hiconcept_jax.models.training.starts import open_start, trains_in_flax
-from hiconcept_jax.models.training.trainer import softened, train_classifier
+from hiconcept_jax.networks.loading.dispatch import GivenModel
+from hiconcept_jax.networks.loading.model_files import CONFIG, ModelFiles
+from hiconcept_jax.networks.pytorch.adapter import AdaptedClassifier
+from hiconcept_jax.networks.training.starts import open_start, trains_in_flax
+from hiconcept_jax.networks.training.trainer import softened, train_classifier
 from hiconcept_jax.report.check_output import render_check
 from hiconcept_jax.runs.audit_files import read_audit
 from hiconcept_jax.runs.directory import CHECKPOINTS, PAGE, TESTS, read_header
@@ -37,7 +38,6 @@ from hiconcept_jax.stages.checking import Named, check_examples, open_old, run_t
 from hiconcept_jax.stages.opening import Workload
 from hiconcept_jax.stages.progress import CheckpointMonitor, with_progress
 from hiconcept_jax.stages.reopening import reopen
-from hiconcept_jax.storage import files
 from hiconcept_jax.text.english import WORD_LISTS
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 
@@ -243,7 +243,7 @@ def _trained(
         )
     reason = f"{model.name} can't be trained in Flax."
     copy = AdaptedClassifier(source, model, settings.cache, reason)
-    from hiconcept_jax.models.pytorch.training import exported_files, imitate
+    from hiconcept_jax.networks.pytorch.training import exported_files, imitate
 
     progress = functools.partial(with_progress, "Training", "step")
     imitate(copy.model, output, copy.prepare(texts), targets, settings.finetune, progress)

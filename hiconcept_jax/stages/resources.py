@@ -4,7 +4,7 @@ import logging
 import shutil
 from pathlib import Path
 
-from hiconcept_jax.core.errors import require
+from hiconcept_jax.base.errors import require
 from hiconcept_jax.core.memory import in_words
 
 logger = logging.getLogger(__name__)

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hiconcept_jax.core.errors import UserError, require
+from hiconcept_jax.base import files
+from hiconcept_jax.base.errors import UserError, require
 from hiconcept_jax.data.readers.decoding import TextFile
 from hiconcept_jax.data.readers.unpacking import DAMAGE, explaining_damage, open_bytes
 from hiconcept_jax.evidence.simulation import (
@@ -22,7 +23,6 @@ from hiconcept_jax.evidence.simulation import (
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.report.pages import render_page
 from hiconcept_jax.runs.directory import require_finished, saved_settings
-from hiconcept_jax.storage import files
 from hiconcept_jax.text.excerpts import Segment, clip, readable, segments
 from hiconcept_jax.text.words import split_words
 

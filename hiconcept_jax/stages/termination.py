@@ -6,6 +6,8 @@ import signal
 import threading
 from collections.abc import Iterator
 
+from hiconcept_jax.base import hosts
+
 
 class Terminated(BaseException):
     """Not an Exception, so that no handler of failures takes it for one."""
@@ -39,9 +41,7 @@ def defer() -> None:
 
 
 def requested() -> bool:
-    from hiconcept_jax.core.sharding import largest_of_hosts
-
-    return bool(largest_of_hosts(_status.requested))
+    return bool(hosts.largest(_status.requested))
 
 
 def resume() -> None:

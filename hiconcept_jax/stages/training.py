@@ -32,6 +32,8 @@ from hiconcept_jax.describe.report_content import (
 )
 from hiconcept_jax.describe.wording import Wording
 from hiconcept_jax.evidence.mistakes import analyse_errors
+from hiconcept_jax.networks import checkpoints
+from hiconcept_jax.networks.checkpoints import DamagedCheckpoint
 from hiconcept_jax.report.run_page import RunReport, patches_png
 from hiconcept_jax.runs.directory import (
     CHECKPOINTS,
@@ -50,8 +52,6 @@ from hiconcept_jax.stages.accounting import Accounted, account_for
 from hiconcept_jax.stages.extraction import Extracted, extract, training_gradients
 from hiconcept_jax.stages.opening import Workload, model_title, without_folders
 from hiconcept_jax.stages.progress import CheckpointMonitor, ProgressMonitor, announce
-from hiconcept_jax.storage import checkpoints
-from hiconcept_jax.storage.checkpoints import DamagedCheckpoint
 from hiconcept_jax.text.keywords import Keyword, words_of
 
 logger = logging.getLogger(__name__)

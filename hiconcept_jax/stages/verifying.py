@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
+from hiconcept_jax.base import files
+from hiconcept_jax.base.errors import UserError, require
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
-from hiconcept_jax.core.errors import UserError, require
 from hiconcept_jax.data.load import read_pairs, read_texts
 from hiconcept_jax.describe.concept_effects import ConceptRecord
 from hiconcept_jax.describe.wording import Wording
@@ -26,7 +27,6 @@ from hiconcept_jax.stages.extraction import Extracted, extract
 from hiconcept_jax.stages.library import load_run
 from hiconcept_jax.stages.opening import workload_of
 from hiconcept_jax.stages.progress import with_progress
-from hiconcept_jax.storage import files
 
 logger = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Int
 
-from hiconcept_jax.core.errors import require
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.errors import require
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.data.examples import MIN_TEXTS, SPLITS, Examples, deal
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.toy.scenes import CANVAS, COLOURS, GLYPH, SHAPES, SLOTS, Placed, describe

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from hiconcept_jax.base.errors import require
 from hiconcept_jax.core.activations import Activations, ActivationSet
 from hiconcept_jax.core.concept_model import ConceptModel
-from hiconcept_jax.core.errors import require
 from hiconcept_jax.toy.benchmark import CAUSES
 from hiconcept_jax.toy.scenes import parse
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import UInt8
 
-from hiconcept_jax.core.errors import require
+from hiconcept_jax.base.errors import require
 
 CANVAS = 32
 SLOTS = 4  # Along each side. A slot holds one shape at most, so shapes never overlap.

@@ -9,14 +9,14 @@ import pytest
 
 import hiconcept_jax as hc
 from hiconcept_jax.attribution.relevance import margins, word_relevance
-from hiconcept_jax.core.outputs import Output
-from hiconcept_jax.models.body import _trace
-from hiconcept_jax.models.loading.dispatch import load_classifier
-from hiconcept_jax.models.loading.live import LiveModel
-from hiconcept_jax.models.pytorch.adapter import LiveTorchClassifier
-from hiconcept_jax.models.scratch.classifier import ARCHITECTURES
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.models.settings import ModelSettings, Sizes
-from hiconcept_jax.models.tokenizing.tokens import Tokens
+from hiconcept_jax.networks.body import _trace
+from hiconcept_jax.networks.loading.dispatch import load_classifier
+from hiconcept_jax.networks.loading.live import LiveModel
+from hiconcept_jax.networks.pytorch.adapter import LiveTorchClassifier
+from hiconcept_jax.networks.scratch.classifier import ARCHITECTURES
+from hiconcept_jax.networks.tokenizing.tokens import Tokens
 from tests.support.live import logits_of, save_tiny, state_of, tokenizer_of, torch
 from tests.support.models import VOCABULARY
 from tests.support.prompted import LABEL_WORDS, write_prompted_model

@@ -13,7 +13,7 @@ from hiconcept_jax.attribution.phrases.acd import acd
 from hiconcept_jax.attribution.phrases.game import Game
 from hiconcept_jax.attribution.phrases.hedge import cut_at, hedge, interaction
 from hiconcept_jax.attribution.phrases.perturbation import partition_shap
-from hiconcept_jax.core.errors import UserError
+from hiconcept_jax.base.errors import UserError
 
 quick = settings(max_examples=8, deadline=None, derandomize=True)
 

@@ -10,11 +10,11 @@ from hiconcept_jax.attribution.phrases.masking import MaskedText
 from hiconcept_jax.attribution.phrases.methods import PHRASE_METHODS, applicable, attribute
 from hiconcept_jax.attribution.phrases.settings import PhraseSettings
 from hiconcept_jax.attribution.queries import classify_texts
-from hiconcept_jax.core.outputs import Output
-from hiconcept_jax.models.loading.dispatch import load_classifier
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.models.settings import FinetuneSettings, ModelSettings, Sizes
-from hiconcept_jax.models.tokenizing.tokens import Tokens
-from hiconcept_jax.models.training.starts import RandomWeights
+from hiconcept_jax.networks.loading.dispatch import load_classifier
+from hiconcept_jax.networks.tokenizing.tokens import Tokens
+from hiconcept_jax.networks.training.starts import RandomWeights
 from tests.support.models import write_tiny_classifier
 from tests.support.prompted import LABEL_WORDS, PROMPT, write_prompted_model
 

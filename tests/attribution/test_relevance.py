@@ -14,13 +14,13 @@ from hiconcept_jax.core.layers import Affine
 from hiconcept_jax.describe.explaining import explain_texts
 from hiconcept_jax.describe.highlights import top_examples
 from hiconcept_jax.models.abilities import Ability
-from hiconcept_jax.models.body import Body
-from hiconcept_jax.models.forward import run_batches
-from hiconcept_jax.models.loading.dispatch import load_classifier
-from hiconcept_jax.models.reading import Reading
-from hiconcept_jax.models.scratch.transformer import Transformer
 from hiconcept_jax.models.settings import ModelSettings, Sizes
-from hiconcept_jax.models.tokenizing.tokens import Tokens
+from hiconcept_jax.networks.body import Body
+from hiconcept_jax.networks.forward import run_batches
+from hiconcept_jax.networks.loading.dispatch import load_classifier
+from hiconcept_jax.networks.reading import Reading
+from hiconcept_jax.networks.scratch.transformer import Transformer
+from hiconcept_jax.networks.tokenizing.tokens import Tokens
 from hiconcept_jax.text.words import split_words, terms
 from tests.support.models import write_tiny_classifier
 from tests.support.prompted import LABEL_WORDS, PROMPT, auto_model, write_prompted_model

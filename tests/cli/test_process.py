@@ -54,7 +54,7 @@ def test_two_cudas_get_a_warning(tmp_path, monkeypatch, log):
 )
 def test_pytorch_takes_the_gpu_that_jax_gave_the_task(monkeypatch, gpus, given, expected):
     torch = pytest.importorskip("torch")
-    from hiconcept_jax.models.pytorch.pretrained import own_device
+    from hiconcept_jax.networks.pytorch.pretrained import own_device
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import hiconcept_jax as hc
-from hiconcept_jax.core.errors import local_path
+from hiconcept_jax.base.errors import local_path
 from tests.support.runs import command
 
 URL = "gs://bucket/run"

@@ -13,17 +13,17 @@ from hiconcept_jax.attribution.phrases.explaining import WordExplanation
 from hiconcept_jax.attribution.phrases.game import Attribution, Span
 from hiconcept_jax.attribution.phrases.masking import MaskedText
 from hiconcept_jax.attribution.phrases.methods import PHRASE_METHODS
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.cli import COMMANDS
 from hiconcept_jax.concepts.methods import METHODS
 from hiconcept_jax.concepts.settings import REMOVALS
 from hiconcept_jax.core.concept_model import ConceptModel
-from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import Scores
 from hiconcept_jax.describe.explaining import Explanation, PresentConcept
 from hiconcept_jax.evidence import model_diff, tcav
 from hiconcept_jax.evidence.edit_tests import EditResult
 from hiconcept_jax.evidence.findings import Example, Finding
-from hiconcept_jax.models.scratch.classifier import ARCHITECTURES
+from hiconcept_jax.networks.scratch.classifier import ARCHITECTURES
 from hiconcept_jax.report.explanation import SideBySide
 from hiconcept_jax.runs.config_files import presets
 from hiconcept_jax.runs.settings import Settings

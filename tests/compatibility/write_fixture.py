@@ -19,10 +19,10 @@ import jax
 import numpy as np
 
 import hiconcept_jax as hc
+from hiconcept_jax.base.files import FORMAT_VERSION
 from hiconcept_jax.concepts import tcvae
 from hiconcept_jax.concepts.methods import METHODS
-from hiconcept_jax.storage.checkpoints import save_module
-from hiconcept_jax.storage.files import FORMAT_VERSION
+from hiconcept_jax.networks.checkpoints import save_module
 from tests.support.arrays import clustered
 from tests.support.runs import Project, command, read_csv, read_json, write_csv
 from tests.support.trigger import write_faulty

@@ -11,7 +11,7 @@ from hiconcept_jax.concepts.likeness import Stretched, head_view, leading_eigenv
 from hiconcept_jax.concepts.methods import METHODS, stored_classes
 from hiconcept_jax.concepts.settings import ConceptSettings
 from hiconcept_jax.core.arrays import as_head, as_set
-from hiconcept_jax.storage.checkpoints import load_module, save_module
+from hiconcept_jax.networks.checkpoints import load_module, save_module
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
 # As in a prompted model: the head reads two of twelve directions, which have almost no variance.

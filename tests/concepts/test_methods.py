@@ -16,7 +16,7 @@ import hiconcept_jax as hc
 from hiconcept_jax.concepts.classif_sae import excess_activation
 from hiconcept_jax.concepts.methods import METHODS, stored_classes
 from hiconcept_jax.concepts.tcvae import divergence_terms
-from hiconcept_jax.storage.checkpoints import load_module, save_module
+from hiconcept_jax.networks.checkpoints import load_module, save_module
 from tests.support.arrays import clustered
 
 KEY = jax.random.key(0)

@@ -16,7 +16,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from hiconcept_jax.core.errors import UserError
+from hiconcept_jax.base.errors import UserError
 from hiconcept_jax.data.csv_writing import csv_bytes
 from hiconcept_jax.data.load import read_pairs, read_texts
 from hiconcept_jax.data.readers import limits, unpacking

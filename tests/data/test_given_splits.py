@@ -2,8 +2,8 @@ import datasets
 import numpy as np
 import pytest
 
-from hiconcept_jax.core.errors import UserError
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.errors import UserError
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.data.load import load_examples
 from hiconcept_jax.data.settings import DataSettings
 from tests.support.runs import write_csv

@@ -5,8 +5,8 @@ import datasets
 import numpy as np
 import pytest
 
-from hiconcept_jax.core.errors import UserError
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.errors import UserError
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.data.load import load_examples
 from hiconcept_jax.data.readers import hub
 from hiconcept_jax.data.settings import DataSettings

@@ -7,8 +7,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from hiconcept_jax.core.errors import UserError
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.errors import UserError
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.data.load import load_examples, texts_in
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.text.pairs import join_pair

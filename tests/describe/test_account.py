@@ -6,7 +6,7 @@ from scipy.special import expit, softmax
 
 import hiconcept_jax as hc
 from hiconcept_jax.attribution.relevance import WordRelevance, word_relevance
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.describe.account import account_for_data
 from hiconcept_jax.describe.report_content import parts_of
 from hiconcept_jax.describe.text_account import account_for_texts

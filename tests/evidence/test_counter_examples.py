@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.evidence.counter_examples import lessons_for
 from hiconcept_jax.evidence.findings import Finding

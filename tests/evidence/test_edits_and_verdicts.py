@@ -7,11 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hiconcept_jax import UserError
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.data.load import read_pairs
 from hiconcept_jax.evidence.lexicon import Lexicon
 from hiconcept_jax.evidence.pair_changes import AmountModel, explain_changes
-from hiconcept_jax.evidence.predictor import Predictor
 from hiconcept_jax.evidence.sample import Rows, Sample
 from hiconcept_jax.evidence.statistics import (
     Effect,
@@ -28,6 +27,7 @@ from hiconcept_jax.evidence.strong_words import strong_words
 from hiconcept_jax.evidence.triggers import candidates
 from hiconcept_jax.evidence.word_tests import WordSet, WordTester, directions
 from hiconcept_jax.models.functions import FunctionClassifier
+from hiconcept_jax.models.predictor import Predictor
 from hiconcept_jax.text.edits import first_words, insert_phrase, replace_words
 from hiconcept_jax.text.words import split_words, terms
 from tests.support.runs import random_texts, write_csv

@@ -8,11 +8,11 @@ from scipy.stats import binomtest, fisher_exact
 from hiconcept_jax.evidence.confusions import find_confusions
 from hiconcept_jax.evidence.findings import numbered
 from hiconcept_jax.evidence.label_errors import find_label_errors, with_other_causes
-from hiconcept_jax.evidence.predictor import Predictor
 from hiconcept_jax.evidence.sample import Rows, Sample
 from hiconcept_jax.evidence.slices import find_slices
 from hiconcept_jax.evidence.statistics import more_often, more_often_than_others
 from hiconcept_jax.models.functions import FunctionClassifier
+from hiconcept_jax.models.predictor import Predictor
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from tests.support.planted import CLASSES, classifier, opinion, plant, reviews
 

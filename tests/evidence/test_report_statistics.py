@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.evidence import mistakes, redundancy
 from hiconcept_jax.evidence.simulation import cohen_kappa
 from hiconcept_jax.evidence.statistics import grouped_share_interval, share_interval

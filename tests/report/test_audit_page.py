@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import hiconcept_jax as hc
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.evidence.findings import NO_BUDGET, NO_LABELS, Check, Example
 from hiconcept_jax.evidence.mistakes import confusion
 from hiconcept_jax.report.audit_page import changes, render_audit

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix
 
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.describe.report_content import MOST_CARDS, MOST_ROWS, ROW_CHARACTERS
 from hiconcept_jax.evidence.mistakes import confusion
 from hiconcept_jax.runs.directory import write_page

@@ -7,8 +7,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import hiconcept_jax as hc
-from hiconcept_jax.models.loading.dispatch import load_classifier
 from hiconcept_jax.models.settings import ModelSettings
+from hiconcept_jax.networks.loading.dispatch import load_classifier
 from tests.support.models import write_tiny_classifier
 from tests.support.prompted import write_prompted_model
 from tests.support.runs import Project, command, random_texts, read_json, write_csv

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import hiconcept_jax as hc
-from hiconcept_jax.core.errors import UserError
+from hiconcept_jax.base.errors import UserError
 from hiconcept_jax.describe.wording import Wording
-from hiconcept_jax.models import forward
-from hiconcept_jax.models.reading import Reading
+from hiconcept_jax.networks import forward
+from hiconcept_jax.networks.reading import Reading
 from hiconcept_jax.stages import accounting
 from tests.support.runs import Project, command, random_texts, read_csv, read_json
 

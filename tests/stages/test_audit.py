@@ -12,10 +12,10 @@ import pytest
 from scipy.special import expit
 
 import hiconcept_jax as hc
-from hiconcept_jax.models.forward import activations_of
-from hiconcept_jax.models.loading.dispatch import load_classifier
-from hiconcept_jax.models.reading import Reading
 from hiconcept_jax.models.settings import LAST_LAYER, ModelSettings
+from hiconcept_jax.networks.forward import activations_of
+from hiconcept_jax.networks.loading.dispatch import load_classifier
+from hiconcept_jax.networks.reading import Reading
 from tests.support.models import write_tiny_classifier
 from tests.support.planted import audit_of, classifier, of_kind, opinion, plant, reviews
 from tests.support.runs import (

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from hiconcept_jax.storage import files
+from hiconcept_jax.base import files
 from tests.support.runs import approx_json, command, random_texts, read_csv, read_json, write_csv
 from tests.support.trigger import write_faulty
 

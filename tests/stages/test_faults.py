@@ -15,11 +15,11 @@ import numpy as np
 import pytest
 
 import hiconcept_jax as hc
+from hiconcept_jax.base import files
 from hiconcept_jax.runs.directory import saved_settings
 from hiconcept_jax.stages import training
 from hiconcept_jax.stages.extraction import extract
 from hiconcept_jax.stages.opening import open_workload
-from hiconcept_jax.storage import files
 from tests.support.runs import Project, approx_json, command, random_texts, read_json
 
 # Runs a command, and dies just before the first file or folder with the given ending gets its name.

@@ -13,7 +13,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from hiconcept_jax.core import memory
-from hiconcept_jax.models import forward
+from hiconcept_jax.networks import forward
 from hiconcept_jax.stages import extraction, progress
 from tests.support.runs import Project, command, read_csv, read_json
 

@@ -4,7 +4,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import hiconcept_jax as hc
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.evidence.mistakes import check_predictions
 from hiconcept_jax.runs.config_files import load_settings
 from hiconcept_jax.stages.opening import open_workload

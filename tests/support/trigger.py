@@ -4,10 +4,10 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 
 import hiconcept_jax as hc
+from hiconcept_jax.base import files
 from hiconcept_jax.evidence.findings import Finding
-from hiconcept_jax.models.forward import activations_of
 from hiconcept_jax.models.settings import LAST_LAYER
-from hiconcept_jax.storage import files
+from hiconcept_jax.networks.forward import activations_of
 from hiconcept_jax.text.rewrites import Edit
 from tests.support.models import VOCABULARY, write_tiny_classifier
 from tests.support.runs import random_texts, write_csv

@@ -3,8 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-from hiconcept_jax.core.errors import UserError
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.errors import UserError
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.runs.sources import open_examples
 from hiconcept_jax.toy import benchmark

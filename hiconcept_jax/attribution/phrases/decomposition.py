@@ -10,12 +10,12 @@ from jaxtyping import Array, Bool, Float
 from hiconcept_jax.attribution.phrases.game import Attribution, Span
 from hiconcept_jax.attribution.phrases.masking import MaskedText
 from hiconcept_jax.attribution.phrases.perturbation import Scores
+from hiconcept_jax.base.errors import require
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core.compiling import quick_jit
-from hiconcept_jax.core.errors import require
-from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import full_precision
-from hiconcept_jax.models.scratch.lstm import LSTM, Hidden
-from hiconcept_jax.models.tokenizing.tokens import Tokens
+from hiconcept_jax.networks.scratch.lstm import LSTM, Hidden
+from hiconcept_jax.networks.tokenizing.tokens import Tokens
 
 _ALL_SPANS_UP_TO = 44  # Words. Their 990 spans still fit one pass.
 _LONGEST_OTHERWISE = 6

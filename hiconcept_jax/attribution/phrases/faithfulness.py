@@ -15,10 +15,10 @@ from hiconcept_jax.attribution.phrases.methods import NotApplicable, attribute, 
 from hiconcept_jax.attribution.phrases.perturbation import Scores
 from hiconcept_jax.attribution.phrases.settings import PhraseSettings
 from hiconcept_jax.attribution.queries import classify_texts
-from hiconcept_jax.core.errors import require
-from hiconcept_jax.core.outputs import Output
+from hiconcept_jax.base.errors import require
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.models.classifier import Classifier
-from hiconcept_jax.models.reading import read_part
+from hiconcept_jax.networks.reading import read_part
 from hiconcept_jax.text.edits import first_words, replace_words
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 

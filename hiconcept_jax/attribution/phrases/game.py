@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from hiconcept_jax.core.errors import as_scores, require
+from hiconcept_jax.base.errors import as_scores, require
 
 # From masks, true where a word is visible, to class probabilities. One column is a plain score.
 Score = Callable[[Bool[np.ndarray, "M W"]], Float[np.ndarray, "M C"]]

@@ -14,9 +14,9 @@ from hiconcept_jax.core.activations import one_position
 from hiconcept_jax.core.compiling import quick_jit
 from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.scoring import full_precision
-from hiconcept_jax.models.body import Body
-from hiconcept_jax.models.tokenizing.tokens import Tokens
-from hiconcept_jax.models.transformer_layers import attention_scores
+from hiconcept_jax.networks.body import Body
+from hiconcept_jax.networks.tokenizing.tokens import Tokens
+from hiconcept_jax.networks.transformer_layers import attention_scores
 
 _POSITIONS_AT_ONCE = 640
 

@@ -7,18 +7,18 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from hiconcept_jax.attribution.queries import in_batches, read_vectors
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core.activations import Activations, one_position
 from hiconcept_jax.core.batching import padded_length
 from hiconcept_jax.core.compiling import quick_jit
 from hiconcept_jax.core.concept_model import ConceptModel
-from hiconcept_jax.core.outputs import Output
 from hiconcept_jax.core.scoring import classify, strongest_codes
 from hiconcept_jax.models.abilities import Ability
-from hiconcept_jax.models.body import Body
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.settings import LAST_LAYER
-from hiconcept_jax.models.tokenizing.tokens import Tokens
-from hiconcept_jax.models.transformer_layers import Mask
+from hiconcept_jax.networks.body import Body
+from hiconcept_jax.networks.tokenizing.tokens import Tokens
+from hiconcept_jax.networks.transformer_layers import Mask
 from hiconcept_jax.text.edits import replace_words
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.text.words import overlaps, split_words

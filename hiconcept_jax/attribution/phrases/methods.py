@@ -13,7 +13,7 @@ from hiconcept_jax.attribution.phrases.game import Attribution
 from hiconcept_jax.attribution.phrases.hedge import hedge
 from hiconcept_jax.attribution.phrases.perturbation import partition_shap
 from hiconcept_jax.attribution.phrases.settings import PhraseSettings
-from hiconcept_jax.core.errors import UserError, require_choice
+from hiconcept_jax.base.errors import UserError, require_choice
 from hiconcept_jax.models.abilities import Ability
 
 if TYPE_CHECKING:

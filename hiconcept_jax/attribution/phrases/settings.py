@@ -3,7 +3,7 @@
 import dataclasses
 import math
 
-from hiconcept_jax.core.errors import require_between
+from hiconcept_jax.base.errors import require_between
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.concepts import training
 from hiconcept_jax.concepts.bottleneck.model import Bottleneck
 from hiconcept_jax.concepts.training import TrainingBatch
@@ -19,7 +20,6 @@ from hiconcept_jax.core.compiling import quick_jit
 from hiconcept_jax.core.descent import Loss, Terms
 from hiconcept_jax.core.heads import Head, LogitFunction
 from hiconcept_jax.core.interventions import under_masks
-from hiconcept_jax.core.outputs import Output
 
 _MARGIN_ROWS = 4096
 _SHARP_MARGIN, _SOFT_MARGIN, _MOST_SHARPNESS = 12.0, 2.0, 6.0

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import IO, Any
 
-from hiconcept_jax.core.errors import UserError
+from hiconcept_jax.base.errors import UserError
 from hiconcept_jax.data.readers.limits import check_size, check_unpacked
 from hiconcept_jax.data.table import Lazy, Table
 

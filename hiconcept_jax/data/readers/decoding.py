@@ -9,7 +9,7 @@ from typing import IO
 
 import chardet
 
-from hiconcept_jax.core.errors import UserError, require
+from hiconcept_jax.base.errors import UserError, require
 from hiconcept_jax.data.readers.limits import check_row, check_size
 from hiconcept_jax.data.readers.unpacking import blocks, first_bytes
 

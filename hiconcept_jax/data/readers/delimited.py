@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from hiconcept_jax.core.errors import UserError, require
+from hiconcept_jax.base.errors import UserError, require
 from hiconcept_jax.data.columns import TEXT_NAMES
 from hiconcept_jax.data.readers.decoding import TextFile, split_lines
 from hiconcept_jax.data.readers.headers import Row, grid_table, named_header, usual_width

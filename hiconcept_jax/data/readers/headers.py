@@ -7,7 +7,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from hiconcept_jax.core.errors import UserError, require
+from hiconcept_jax.base.errors import UserError, require
 from hiconcept_jax.data.columns import expected_names, is_categorical
 from hiconcept_jax.data.readers.limits import check_size
 from hiconcept_jax.data.settings import DataSettings

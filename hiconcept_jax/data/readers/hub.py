@@ -8,7 +8,7 @@ import os
 import re
 from pathlib import Path
 
-from hiconcept_jax.core.errors import UserError, reason_of, require
+from hiconcept_jax.base.errors import UserError, reason_of, require
 from hiconcept_jax.data.readers.arrow import arrow_table
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.data.table import GrowingColumn, Spill, Table

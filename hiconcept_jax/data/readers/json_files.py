@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from hiconcept_jax.core.errors import UserError, require
+from hiconcept_jax.base.errors import UserError, require
 from hiconcept_jax.data.columns import expected_names
 from hiconcept_jax.data.readers import limits
 from hiconcept_jax.data.readers.decoding import TextFile

@@ -1,6 +1,6 @@
 """The sizes past which a source is refused. docs/data.md lists them."""
 
-from hiconcept_jax.core.errors import UserError
+from hiconcept_jax.base.errors import UserError
 
 MAX_BYTES = 2**36
 MAX_UNPACKED_BYTES = 2**30  # For a pipe, and for a compressed file unless it is itself large.

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from hiconcept_jax.core.errors import require, require_choice
+from hiconcept_jax.base.errors import require, require_choice
 from hiconcept_jax.data.readers.arrow import read_parquet, read_saved_dataset
 from hiconcept_jax.data.readers.decoding import TextFile
 from hiconcept_jax.data.readers.delimited import read_delimited, read_lines

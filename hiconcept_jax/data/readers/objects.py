@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hiconcept_jax.core.errors import UserError, require, require_choice
+from hiconcept_jax.base.errors import UserError, require, require_choice
 from hiconcept_jax.data.readers.arrow import arrow_table
 from hiconcept_jax.data.readers.json_files import records_table
 from hiconcept_jax.data.readers.limits import MAX_ROWS, check_size

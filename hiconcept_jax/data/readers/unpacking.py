@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from hiconcept_jax.core.errors import UserError, require
+from hiconcept_jax.base.errors import UserError, require
 from hiconcept_jax.data.readers import limits
 
 BLOCK_BYTES = 1 << 20

@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
-from hiconcept_jax.core.errors import require, require_choice
+from hiconcept_jax.base.errors import require, require_choice
 from hiconcept_jax.data.readers.headers import Row, grid_table, named_header
 from hiconcept_jax.data.readers.limits import check_size, check_unpacked
 from hiconcept_jax.data.settings import DataSettings

@@ -1,0 +1,1 @@
+"""Classifiers whose insides can be read: in Flax, in PyTorch, or trained here."""

@@ -1,0 +1,156 @@
+"""Runs φ and ψ over texts, in batches that waste little on padding."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from hiconcept_jax.base.errors import UserError
+from hiconcept_jax.core.activations import Activations, ActivationSet
+from hiconcept_jax.core.scoring import classify, full_precision
+from hiconcept_jax.models.classifier import Batch, Classifier, Inputs
+from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.networks.batch_sizes import Step, batch_positions, padded_steps
+from hiconcept_jax.networks.store import WHOLE_TEXT, Shard, activation_set
+from hiconcept_jax.networks.tokenizing import packing
+
+# From this many batches on, the padding that more shapes save outweighs compiling them.
+_BATCHES_FOR_FINE_SHAPES = 100
+_SMALLER_IF_OFTEN = 2
+
+
+def activations_of(
+    classifier: Classifier, layer: int, texts: Sequence[str], often: bool = False
+) -> ActivationSet:
+    """Runs the classifier on texts that are in no store, and holds the result in memory.
+
+    `often` says that many such calls will follow, so that one shape for all beats a tight fit.
+    """
+    return activation_set(list(run_batches(classifier, classifier.prepare(texts), layer, often)))
+
+
+def run_batches(
+    classifier: Classifier, inputs: Inputs, layer: int, often: bool = False
+) -> Iterator[Shard]:
+    phi, psi = classifier.phi(layer), classifier.psi(layer)
+    may_pack = classifier.reads_packed and layer == LAST_LAYER
+
+    def compute(tokens: Batch) -> tuple[Array, ...]:
+        with full_precision():
+            batch = Activations(*phi(tokens))
+        return *batch, *classify(psi, batch)
+
+    for rows, (values, mask, probabilities, finite) in classifier.batches.run(
+        "the forward pass" if layer == LAST_LAYER else f"the forward pass at layer {layer}",
+        np.arange(len(inputs.lengths)),
+        functools.partial(plan, inputs, may_pack, often, shape_cost=classifier.shape_cost),
+        compute,
+    ):
+        require_finite(finite)
+        yield shard_of(inputs, rows, layer, Activations(values, mask), probabilities)
+
+
+def require_finite(finite: Bool[np.ndarray, " n"]) -> None:
+    if not finite.all():
+        raise UserError(
+            f"The model gives NaN or infinite activations for {np.sum(~finite)} of "
+            f"{len(finite)} texts in a batch. Its weights may be damaged or may overflow: "
+            "check the checkpoint, and use model.dtype=float32."
+        )
+
+
+def shard_of(
+    inputs: Inputs,
+    rows: Int[np.ndarray, " n"],
+    layer: int,
+    batch: Any,
+    probabilities: Float[np.ndarray, "n C"],
+) -> Shard:
+    """Packs those rows' activations, which are on the host, as the store keeps them."""
+    values, mask = batch
+    lengths = np.asarray(mask.sum(axis=1), np.int32)
+    spans = [
+        inputs.offsets(row) if layer >= 0 else np.zeros((length, 2), np.int32)
+        for row, length in zip(rows, lengths, strict=True)
+    ]
+    cuts = [inputs.offsets(r).max() if inputs.truncated[r] else WHOLE_TEXT for r in rows]
+    return Shard(
+        values=values[mask],
+        offsets=np.concatenate(spans).astype(np.int32),
+        rows=rows,
+        lengths=lengths,
+        probabilities=probabilities,
+        read_until=np.array(cuts, np.int32),
+    )
+
+
+def plan(
+    inputs: Inputs,
+    may_pack: bool,
+    often: bool = False,
+    rows: Int[np.ndarray, " n"] | None = None,
+    positions: int = 0,
+    shape_cost: int = 0,
+) -> list[Step]:
+    """Cuts the rows, by default all, into batches of about `positions` tokens for each device."""
+    rows = np.arange(len(inputs.lengths)) if rows is None else rows
+    positions = positions or batch_positions()
+    may_pack = may_pack and positions >= packing.ROW_LENGTH
+    if often:
+        return _plan_of_many(inputs, rows, positions, may_pack, shape_cost)
+    padded = list(_padded(inputs, rows, positions, shape_cost))
+    if not (may_pack and len(padded) > 1):
+        return padded
+    short = inputs.lengths[rows] <= packing.ROW_LENGTH
+    packed = [
+        *_padded(inputs, rows[~short], positions, shape_cost),
+        *_packed(inputs, rows[short], positions),
+    ]
+    # Most jobs compile a padded shape anyway, so packing must pay for one more.
+    return packed if _cost(packed, shape_cost) + shape_cost < _cost(padded, shape_cost) else padded
+
+
+def _plan_of_many(
+    inputs: Inputs, rows: Int[np.ndarray, " n"], positions: int, may_pack: bool, shape_cost: int
+) -> list[Step]:
+    """Plans one of many calls, in shapes that they share."""
+    if not may_pack:
+        return list(_padded(inputs, rows, positions, 0))
+    lengths = inputs.lengths[rows]
+    # Small batches leave little of the last one empty.
+    small = max(positions // _SMALLER_IF_OFTEN, packing.ROW_LENGTH)
+    long = list(_padded(inputs, rows[lengths > packing.ROW_LENGTH], positions, 0))
+    packed = list(_packed(inputs, rows[lengths <= packing.ROW_LENGTH], small))
+    # A text that takes over half a row shares it with none like it, and may waste less if padded.
+    halves = lengths <= packing.ROW_LENGTH // 2
+    lone = rows[~halves & (lengths <= packing.ROW_LENGTH)]
+    padded = list(padded_steps(inputs.batch, inputs.lengths, lone, small, True, shape_cost))
+    pairs = list(_packed(inputs, rows[halves], small))
+    pays = _cost(padded, shape_cost) + _cost(pairs, 0) < _cost(packed, 0)
+    return long + (padded + pairs if pays else packed)
+
+
+def _cost(steps: list[Step], shape_cost: int) -> int:
+    """Returns a plan's work in tokens, with the compiling of its shapes."""
+    shapes = len({step.shape for step in steps})
+    return sum(step.tokens for step in steps) + shapes * shape_cost
+
+
+def _padded(
+    inputs: Inputs, rows: Int[np.ndarray, " n"], positions: int, shape_cost: int
+) -> Iterator[Step]:
+    fine = inputs.lengths[rows].sum() >= _BATCHES_FOR_FINE_SHAPES * positions * jax.device_count()
+    return padded_steps(inputs.batch, inputs.lengths, rows, positions, fine, shape_cost)
+
+
+def _packed(inputs: Any, rows: Int[np.ndarray, " n"], positions: int) -> Iterator[Step]:
+    filled = [rows[texts] for texts in packing.fill_rows(inputs.lengths[rows])]
+    count = max(1, positions // packing.ROW_LENGTH) * jax.device_count()
+    for first in range(0, len(filled), count):
+        own = filled[first : first + count]
+        places = [n * packing.ROW_TEXTS + np.arange(len(texts)) for n, texts in enumerate(own)]
+        batch = functools.partial(packing.pack, inputs, own + [own[-1]] * (count - len(own)))
+        yield Step(np.concatenate(own), np.concatenate(places), (count, packing.ROW_LENGTH), batch)

@@ -1,0 +1,115 @@
+"""Trains a classifier's network, and measures the result."""
+
+import functools
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from hiconcept_jax.base.outputs import Output
+from hiconcept_jax.core import sharding
+from hiconcept_jax.core.descent import Feed, Monitor, Optimizer, Terms, descend
+from hiconcept_jax.core.metrics import accuracy
+from hiconcept_jax.core.scoring import full_precision
+from hiconcept_jax.models.classifier import Batch, Classifier
+from hiconcept_jax.models.settings import FinetuneSettings
+from hiconcept_jax.networks.batch_sizes import padded_steps
+from hiconcept_jax.networks.scratch.network import dropout
+from hiconcept_jax.networks.training.starts import Start
+
+logger = logging.getLogger(__name__)
+
+
+# Softens the predictions that are imitated, so that a confident one's log-odds still count.
+TEMPERATURE = 2.0
+
+
+def train_classifier(
+    start: Start,
+    texts: Sequence[str],
+    labels: Int[np.ndarray, "N G"] | Float[np.ndarray, "N G O"],
+    class_names: tuple[str, ...],
+    options: FinetuneSettings,
+    monitor: Monitor,
+) -> dict[str, bytes]:
+    """Returns the trained model's files by name, in the order to write them.
+
+    `labels` are gold options, or else predictions to imitate, as `softened` returns them.
+    """
+    for_weights, for_descent = jax.random.split(jax.random.key(options.seed))
+    trainee = start.trainee(texts, class_names, for_weights)
+    length = int(trainee.inputs.lengths.max())
+    feed = Feed(
+        lambda n: (trainee.inputs.batch(n, length), labels[n]), len(texts), options.batch_size
+    )
+    optimizer = optimizer_for(len(texts), options)
+    logger.info("Training a classifier on %d texts for %d steps", len(texts), optimizer.steps)
+    network = descend(
+        functools.partial(_loss, start.output, options.dropout),
+        trainee.network,
+        None,
+        feed=feed,
+        optimizer=optimizer,
+        key=for_descent,
+        monitor=monitor,
+        phase="classifier",
+    )
+    return trainee.export(jax.tree.map(sharding.to_host, network))
+
+
+def optimizer_for(rows: int, options: FinetuneSettings) -> Optimizer:
+    steps = max(1, round(options.epochs * max(1, rows // options.batch_size)))
+    return Optimizer(
+        steps,
+        options.learning_rate,
+        warmup_steps=int(options.warmup_share * steps),
+        final_share=options.final_rate_share,
+        clip_norm=options.clip_norm,
+    )
+
+
+def softened(output: Output, probabilities: Float[np.ndarray, "N C"]) -> Float[np.ndarray, "N G O"]:
+    powers = np.asarray(output.options(probabilities)) ** (1 / TEMPERATURE)  # type: ignore[arg-type]
+    return (powers / powers.sum(axis=-1, keepdims=True)).astype(np.float32)
+
+
+def _loss(
+    output: Output,
+    dropout_rate: float,
+    network: Any,
+    _: None,
+    batch: tuple[Batch, Int[Array, "B G"] | Float[Array, "B G O"]],
+    key: PRNGKeyArray,
+) -> Terms:
+    inputs, labels = batch
+    logits = network(inputs, functools.partial(dropout, key, dropout_rate))
+    if labels.ndim == 3:
+        return {"imitation": -jnp.sum(labels * output.log_options(logits / TEMPERATURE), -1).mean()}
+    known = labels >= 0
+    gold = jnp.take_along_axis(output.log_options(logits), (labels * known)[..., None], axis=-1)
+    return {"cross_entropy": -jnp.mean(gold[..., 0], where=known)}
+
+
+def labelled_accuracy(
+    classifier: Classifier, texts: Sequence[str], labels: Int[np.ndarray, "N G"]
+) -> float | None:
+    """Returns the share of the known labels that the whole model gets right."""
+    if not len(texts):
+        return None
+    inputs, output = classifier.prepare(texts), classifier.output
+    decisions = np.empty_like(labels)
+
+    def compute(batch: Batch) -> Float[Array, "B C"]:
+        with full_precision():
+            return output.probabilities(classifier.logits(batch))
+
+    plan = functools.partial(
+        padded_steps, inputs.batch, inputs.lengths, shape_cost=classifier.shape_cost
+    )
+    for rows, found in classifier.batches.run("scoring", np.arange(len(texts)), plan, compute):
+        decisions[rows] = output.decide(found)
+    return accuracy(labels[labels >= 0], decisions[labels >= 0])
