@@ -35,8 +35,8 @@ from hiconcept_jax.runs.config_files import load_settings
 from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.stages.accounting import Accounted, account_for, sample_rows
 from hiconcept_jax.stages.extraction import extract
-from hiconcept_jax.stages.opening import Workload, open_workload, workload_of
 from hiconcept_jax.stages.training import fit
+from hiconcept_jax.stages.workload import Workload, open_workload, workload_of
 from hiconcept_jax.text.keywords import words_of
 from hiconcept_jax.text.pairs import split_pair
 from hiconcept_jax.text.words import fold_word, overlaps, term

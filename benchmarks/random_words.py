@@ -17,8 +17,8 @@ from hiconcept_jax.describe.wording import Wording
 from hiconcept_jax.evidence.statistics import CONFIRMED
 from hiconcept_jax.stages.extraction import extract
 from hiconcept_jax.stages.library import load_run
-from hiconcept_jax.stages.opening import workload_of
 from hiconcept_jax.stages.verifying import text_tests
+from hiconcept_jax.stages.workload import workload_of
 
 
 def main() -> None:

@@ -28,7 +28,8 @@ from hiconcept_jax.core.layers import Affine
 from hiconcept_jax.networks import forward
 from hiconcept_jax.runs.config_files import load_settings
 from hiconcept_jax.stages.extraction import extract
-from hiconcept_jax.stages.opening import open_classifier, open_workload
+from hiconcept_jax.stages.opening import open_classifier
+from hiconcept_jax.stages.workload import open_workload
 
 PAPER_ROWS, PAPER_EPOCHS = 37_500, 100
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

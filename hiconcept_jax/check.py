@@ -22,7 +22,7 @@ def _check(call: Call) -> int:
     Each test's flag may be repeated. With --against, none is needed."""
     start_jax(settings := call.settings())
     from hiconcept_jax.base import files
-    from hiconcept_jax.networks.loading.dispatch import GivenModel
+    from hiconcept_jax.models.given import GivenModel
     from hiconcept_jax.report.check_output import print_check
     from hiconcept_jax.stages.checking import Checks, check, open_named, open_old
     from hiconcept_jax.stages.opening import locate_model

@@ -14,7 +14,7 @@ from hiconcept_jax.data.load import pairs_by_row, texts_in
 from hiconcept_jax.data.readers.objects import is_list
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.evidence.edit_tests import MAX_RATE, EditTest
-from hiconcept_jax.runs.audit_files import read_tests
+from hiconcept_jax.runs.tests_file import read_tests
 from hiconcept_jax.text.rewrites import Edit
 
 __all__ = ["delete", "insert", "load", "pairs", "swap"]

@@ -16,8 +16,8 @@ def _train(call: Call) -> None:
     start_jax(settings := call.settings())
     from hiconcept_jax.report.terminal import print_run
     from hiconcept_jax.runs.directory import default_workdir
-    from hiconcept_jax.stages.opening import open_workload
     from hiconcept_jax.stages.training import train
+    from hiconcept_jax.stages.workload import open_workload
 
     workload = open_workload(settings)
     name, fingerprint = Path(call.config).stem, workload.fingerprint

@@ -20,8 +20,8 @@ from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.layers import inverse_length
 from hiconcept_jax.core.scoring import full_precision
 from hiconcept_jax.models.abilities import Ability
-from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.networks.network import Network
 from hiconcept_jax.text.edits import replace_words
 from hiconcept_jax.text.words import Word, overlaps, split_words, word_scores
 
@@ -43,7 +43,7 @@ class Rule(NamedTuple):
 
 def _by_attention(
     rule: Callable[..., Array],
-    classifier: Classifier,
+    classifier: Network,
     tokens: Any,
     concepts: ConceptModel,
     ids: Int[np.ndarray, " k"],
@@ -55,7 +55,7 @@ def _by_attention(
 
 
 def _by_trace(
-    classifier: Classifier, tokens: Any, concepts: ConceptModel, ids: Int[np.ndarray, " k"]
+    classifier: Network, tokens: Any, concepts: ConceptModel, ids: Int[np.ndarray, " k"]
 ) -> Float[np.ndarray, "P k"]:
     """Shares each concept's cosine among the tokens, in one forward and one backward pass."""
     traces = (classifier.trace(tokens, 0, Partial(_cosine, concepts, i)) for i in ids[:, None])
@@ -77,7 +77,7 @@ ROLLOUT = Rule(functools.partial(_by_attention, rollout), 2, 1)
 OCCLUSION = Rule(None, MOST_CALLS, 0)
 
 
-def rule_for(classifier: Classifier, linearized: bool = True) -> Rule:
+def rule_for(classifier: Network, linearized: bool = True) -> Rule:
     """Returns the best rule that the classifier allows for pooled concepts.
 
     `linearized=False` rules out `LINEARIZED`, for a run whose keywords were ranked without it.
@@ -91,7 +91,7 @@ def rule_for(classifier: Classifier, linearized: bool = True) -> Rule:
 
 
 def concept_relevance(
-    classifier: Classifier,
+    classifier: Network,
     layer: int,
     concepts: ConceptModel,
     texts: Sequence[str],
@@ -143,7 +143,7 @@ def code_relevance(
 
 
 def relevance_cost(
-    classifier: Classifier, layer: int, length: int, count: int = 1, linearized: bool = True
+    classifier: Network, layer: int, length: int, count: int = 1, linearized: bool = True
 ) -> float:
     """Roughly the operations of `concept_relevance` for one text and `count` concepts."""
     if not classifier.can(Ability.TEXT):
@@ -185,7 +185,7 @@ def cosines(concepts: ConceptModel, vectors: Float[np.ndarray, "N D"]) -> Float[
 
 
 def occlusion(
-    classifier: Classifier, concepts: ConceptModel, text: str, offsets: Int[np.ndarray, "P 2"]
+    classifier: Network, concepts: ConceptModel, text: str, offsets: Int[np.ndarray, "P 2"]
 ) -> Float[np.ndarray, "W K"]:
     """Deletes words, and sees how far each concept falls. It serves any model that reads text."""
     words = split_words(text)

@@ -9,17 +9,21 @@ from jaxtyping import Array, Float, Int
 from hiconcept_jax.core.activations import Activations
 from hiconcept_jax.core.batching import PlannedBatch, padded_length
 from hiconcept_jax.core.scoring import classify, full_precision
+from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.networks.network import Network
 
 _WIDE = 512  # From this width on, padding costs more than compiling another shape.
 
 
-def pooled_vectors(classifier: Classifier, texts: Sequence[str]) -> Float[np.ndarray, "N D"]:
+def pooled_vectors(classifier: Network, texts: Sequence[str]) -> Float[np.ndarray, "N D"]:
     return read_vectors(classifier, texts, lambda batch: batch.values[:, 0]).astype(np.float32)
 
 
 def classify_texts(classifier: Classifier, texts: Sequence[str]) -> Float[np.ndarray, "N C"]:
+    if not (isinstance(classifier, Network) and classifier.can(Ability.TOKENS)):
+        return classifier.predict_edits(texts, blank_too=True).probabilities
     head = classifier.psi(LAST_LAYER)
     return read_vectors(classifier, texts, lambda batch: classify(head, batch)[0])
 
@@ -38,7 +42,7 @@ def in_batches(
 
 
 def read_vectors(
-    classifier: Classifier, texts: Sequence[str], read: Callable[[Activations], Array]
+    classifier: Network, texts: Sequence[str], read: Callable[[Activations], Array]
 ) -> Float[np.ndarray, "N X"]:
     """Applies `read` to the texts' last vectors, batch by batch."""
     inputs, phi = classifier.prepare(texts), classifier.phi(LAST_LAYER)

@@ -80,8 +80,8 @@ def is_out_of_memory(error: BaseException) -> bool:
     )
 
 
-def as_scores(result: Any, count: int, source: str, unit: str) -> "np.ndarray":
-    """Turns what a user's function returned into [count, C] finite numbers, or says why not."""
+def as_scores(result: Any, count: int, source: str, unit: str, finite: bool = True) -> "np.ndarray":
+    """Turns what a user's function returned into [count, C] numbers, or says why not."""
     import numpy as np
 
     wanted = f"{source} must give one row of finite numbers for each {unit}"
@@ -97,7 +97,7 @@ def as_scores(result: Any, count: int, source: str, unit: str) -> "np.ndarray":
             "scikit-learn, that is predict_proba and not predict."
         ) from None
     require(
-        rows.ndim in (1, 2) and len(rows) == count and np.isfinite(rows).all(),
+        rows.ndim in (1, 2) and len(rows) == count and (np.isfinite(rows).all() or not finite),
         f"{wanted}. For {count} it gave NaN, infinity or the wrong shape: {rows.shape}.",
     )
     return rows.reshape(count, -1)

@@ -9,16 +9,18 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
+
+from hiconcept_jax.base.errors import require, require_choice
 
 if TYPE_CHECKING:
     from jax import Array
 
 
-AnyArray = TypeVar("AnyArray", np.ndarray, "Array")
+AnyArray = Any  # Of NumPy or of JAX, which this folder does not import.
 
 
 class Output(enum.StrEnum):
@@ -65,11 +67,24 @@ class Output(enum.StrEnum):
             )
         return probabilities[..., None, :]
 
-    def decide(self, probabilities: Float[np.ndarray, "*rows C"]) -> Int[np.ndarray, "*rows G"]:
-        """The option chosen in each decision."""
+    def decide(
+        self, probabilities: Float[np.ndarray, "*rows C"], threshold: float | None
+    ) -> Int[np.ndarray, "*rows G"]:
+        """Returns the option chosen in each decision.
+
+        From the `threshold` on, a label or the second class is chosen. Without one, the likeliest.
+        """
         if self is Output.MULTI_LABEL:
-            return (probabilities > 0.5).astype("int32")
+            yes = probabilities > 0.5 if threshold is None else probabilities >= threshold
+            return yes.astype("int32")
+        if threshold is not None:
+            probabilities = np.array(probabilities)
+            probabilities[..., 1] = np.where(probabilities[..., 1] >= threshold, np.inf, -np.inf)
         return probabilities.argmax(axis=-1)[..., None].astype("int32")
+
+    def chosen(self, decisions: Int[np.ndarray, "N G"], classes: int) -> Bool[np.ndarray, "N C"]:
+        """Marks the classes or the labels that those decisions choose."""
+        return decisions > 0 if self is Output.MULTI_LABEL else decisions == np.arange(classes)
 
     def log_odds(self, probabilities: Float[np.ndarray, "*rows C"]) -> Float[np.ndarray, "*rows C"]:
         """Returns each class's log-odds, which show what a confident probability hides."""
@@ -89,3 +104,16 @@ class Output(enum.StrEnum):
         if self is Output.MULTI_LABEL:
             return "|".join(name for name, on in zip(class_names, decisions, strict=True) if on > 0)
         return class_names[decisions[0]] if decisions[0] >= 0 else ""
+
+
+def output_kind(name: str | None, logit_count: int) -> Output:
+    if name is None:
+        return Output.ONE_LOGIT if logit_count == 1 else Output.SOFTMAX
+    require_choice("output", name, Output)
+    output = Output(name)
+    if output is not Output.MULTI_LABEL:
+        require(
+            (logit_count == 1) == output.has_one_logit,
+            f"output={str(name)!r} does not fit a head with {logit_count} logit(s).",
+        )
+    return output

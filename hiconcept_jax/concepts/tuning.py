@@ -130,7 +130,8 @@ def _as_answered_by(head: Head, rows: ActivationSet) -> ActivationSet:
 def _trial(
     concepts: ConceptModel, head: Head, train: ActivationSet, validation: ActivationSet
 ) -> Trial:
-    measured, decide = scoring.measure(concepts, head, validation), head.output.decide
+    measured = scoring.measure(concepts, head, validation)
+    decide = functools.partial(head.output.decide, threshold=validation.threshold)
     cace = measured.concept_cace
     erasure = metrics.cace(validation.probabilities, measured.erased.swapaxes(0, 1))
     backed = erasure >= scoring.BACKED_ABOVE * cace

@@ -43,6 +43,7 @@ class ActivationSet:
     lengths: Int[np.ndarray, " N"]
     probabilities: Float[np.ndarray, "N C"]  # The classifier's own output.
     gradients: "ActivationSet | None" = None  # Of the prediction, for the same rows.
+    threshold: float | None = None  # The classifier's, by which a stand-in for it decides too.
 
     def __len__(self) -> int:
         return len(self.lengths)

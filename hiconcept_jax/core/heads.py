@@ -8,8 +8,8 @@ from flax import nnx
 from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from hiconcept_jax.base.errors import require, require_choice
-from hiconcept_jax.base.outputs import Output
+from hiconcept_jax.base.errors import require
+from hiconcept_jax.base.outputs import Output, output_kind
 from hiconcept_jax.core.activations import Activations
 from hiconcept_jax.core.compiling import quick_jit
 from hiconcept_jax.core.layers import Affine
@@ -102,19 +102,6 @@ def _of_mean(
     layer: Affine, features: Float[Array, "B P H"], mask: Bool[Array, "B P"]
 ) -> Float[Array, "B L"]:
     return layer(masked_mean(features, mask))
-
-
-def output_kind(name: str | None, logit_count: int) -> Output:
-    if name is None:
-        return Output.ONE_LOGIT if logit_count == 1 else Output.SOFTMAX
-    require_choice("output", name, Output)
-    output = Output(name)
-    if output is not Output.MULTI_LABEL:
-        require(
-            (logit_count == 1) == output.has_one_logit,
-            f"output={str(name)!r} does not fit a head with {logit_count} logit(s).",
-        )
-    return output
 
 
 def masked_mean(values: Float[Array, "B P D"], mask: Bool[Array, "B P"]) -> Float[Array, "B D"]:

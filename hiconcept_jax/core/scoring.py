@@ -147,7 +147,7 @@ def summarize(
     labels: Int[np.ndarray, "N G"] | None,
 ) -> Scores:
     """A negative label marks a row without a gold label."""
-    decide = head.output.decide
+    decide = functools.partial(head.output.decide, threshold=rows.threshold)
     reference, intact = decide(rows.probabilities), decide(measured.intact)
     cace = measured.concept_cace
     delta = metrics.delta_accuracy(reference, intact, decide(measured.removed.swapaxes(0, 1)))
@@ -185,7 +185,8 @@ def summarize(
 
 def recovering_accuracy(concepts: ConceptModel, head: Head, rows: ActivationSet) -> float:
     intact = probabilities_under(concepts, head, rows, jnp.ones((1, 1, concepts.count)))[0]
-    return metrics.accuracy(head.output.decide(rows.probabilities), head.output.decide(intact))
+    decide = functools.partial(head.output.decide, threshold=rows.threshold)
+    return metrics.accuracy(decide(rows.probabilities), decide(intact))
 
 
 def faithfulness(concepts: ConceptModel, head: Head, rows: ActivationSet) -> tuple[float, float]:

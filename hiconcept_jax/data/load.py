@@ -42,14 +42,18 @@ def load_examples(
     With no `class_names`, as before a classifier is trained, the classes come from the data.
     Without `split`, every row is a test row.
     """
-    if data is not None:
-        table = read_object(data, settings)
-        require(table.columns and table.columns[0], f"There are no rows in {table.origin}.")
-    else:
+    return table_examples(read_source(settings, data), settings, class_names, output, split)
+
+
+def read_source(settings: DataSettings, data: Any = None) -> Table:
+    """Returns `data` as a table, or else the source that the settings name."""
+    if data is None:
         require(settings.source, "Set data.source to a file or to the id of a data set on the Hub.")
         from_hub = is_hub_id(settings.source)
-        table = read_hub(settings) if from_hub else read_table(settings.source, settings)
-    return table_examples(table, settings, class_names, output, split)
+        return read_hub(settings) if from_hub else read_table(settings.source, settings)
+    table = data if isinstance(data, Table) else read_object(data, settings)
+    require(table.columns and table.columns[0], f"There are no rows in {table.origin}.")
+    return table
 
 
 def table_examples(

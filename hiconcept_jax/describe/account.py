@@ -153,22 +153,24 @@ def _prove(
     support = [t.side * deletions.contributions_of(t.relevance, t.members, count) for t in texts]
     leading = [deletions.leading_words(s, t.members) for s, t in zip(support, texts, strict=True)]
     control = [deletions.random_words(o, g.sum(), rng) for o, g in zip(found, leading, strict=True)]
-    _, flips = deletions.after_deleting(classifier, found * 2, leading + control, middle)
-    own, chance = (int(half.sum()) for half in np.split(flips, 2))
-    interval, words = share_interval(own, len(texts)), sum(o.read.sum() for o in found) or 1
+    margins, flips = deletions.after_deleting(classifier, found * 2, leading + control, middle)
+    scored = np.isfinite(margins).reshape(2, -1).all(axis=0)
+    own, chance = flips.reshape(2, -1)[:, scored].sum(axis=1).tolist()
+    tested = max(int(scored.sum()), 1)
+    interval, words = share_interval(own, tested), sum(o.read.sum() for o in found) or 1
     sums = np.array([text.side * s.sum() for text, s in zip(texts, support, strict=True)])
     if classifier.output is Output.REGRESSION:  # A value is high or low only beside others.
         sums -= np.median(sums)
     return Proof(
-        texts=len(texts),
+        texts=int(scored.sum()),
         covered=float(np.mean([abs(t.shares[t.members != NO_CONCEPT]).sum() for t in texts])),
         words=float(sum((text.members != NO_CONCEPT).sum() for text in texts) / words),
         sign_agreement=float(np.mean(sums * [text.side for text in texts] > 0)),
-        flip_rate=own / len(texts),
+        flip_rate=own / tested,
         flip_interval=interval,
-        control_flip_rate=chance / len(texts),
+        control_flip_rate=chance / tested,
         deleted=float(sum(gone.sum() for gone in leading) / words),
-        borne_out=interval[0] > share_interval(chance, len(texts))[1],
+        borne_out=interval[0] > share_interval(chance, tested)[1],
     )
 
 
@@ -211,7 +213,11 @@ def _concept(
         one, members = texts[row][:2]
         marked = excerpt(one.text, one.words, abs(one.scores) * (members == concept))
         quotes.append(
-            Quote(int(source_rows[row]), classifier.outcome(one.probabilities)[0], marked)
+            Quote(
+                int(source_rows[row]),
+                classifier.outcome(one.probabilities, one.decisions)[0],
+                marked,
+            )
         )
     ranked = sorted(weights, key=lambda word: -weights[word])[:_KEYWORDS]
     served = [i for i in np.argsort(-net)[:_CLASSES_OF_A_CONCEPT] if net[i] > _LEAST_SERVED * total]

@@ -43,6 +43,7 @@ class AuditRecord(Account):
     budget: int
     spent: int
     warnings: list[str]
+    skipped: int = 0  # Edited texts that the model could not score.
 
 
 @dataclasses.dataclass(frozen=True)

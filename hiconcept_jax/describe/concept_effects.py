@@ -6,14 +6,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from jaxtyping import Bool, Float
 
-from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.concepts.settings import AUTO
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.metrics import cace as concept_cace
 from hiconcept_jax.evidence import redundancy
-from hiconcept_jax.evidence.mistakes import chosen_classes
 from hiconcept_jax.evidence.statistics import share_interval
+from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.networks.reading import Reading
 from hiconcept_jax.text.keywords import Keyword, top_texts, words_of
 
@@ -72,11 +71,11 @@ def live_concepts(
     rows. A given `dead_below` is the least CACE on the validation rows.
     """
     if dead_below == AUTO:
-        alive, output = np.zeros(concepts.count, bool), test.head.output
+        alive = np.zeros(concepts.count, bool)
         on_validation = scoring.measure(concepts, validation.head, validation.activations)
         for rows, found in ((validation, on_validation), (test, measured)):
-            alive |= _matters(output, found.intact, found.removed)
-            alive |= _matters(output, rows.probabilities, found.erased)
+            alive |= _matters(test.classifier, found.intact, found.removed)
+            alive |= _matters(test.classifier, rows.probabilities, found.erased)
     else:
         probabilities = scoring.removals(concepts, validation.head, validation.activations)
         alive = concept_cace(probabilities[0], probabilities[1:]) >= dead_below
@@ -93,15 +92,15 @@ def describe_concepts(
     given_names: Mapping[int, str | None],
 ) -> ConceptRecords:
     """Describes every concept by what it does in the test rows."""
-    output, names = reading.head.output, reading.classifier.class_names
+    decide, names = reading.classifier.decide, reading.classifier.class_names
     real = reading.probabilities
-    chosen = chosen_classes(output, output.decide(real), len(names))
+    chosen = reading.classifier.chosen(reading.decisions)
     originals = redundancy.duplicates(test.presence, live)
     restated = redundancy.restated_classes(test.presence, chosen)
     strongest, cace = top_texts(test.presence) > 0, test.concept_cace
 
     def flips(before: np.ndarray, after: np.ndarray) -> int:
-        return int((output.decide(before) != output.decide(after)).any(axis=-1).sum())
+        return int((decide(before) != decide(after)).any(axis=-1).sum())
 
     def describe(i: int, status: str) -> ConceptRecord:
         # Keywords describe the positive side of a signed code, so its direction must too.
@@ -164,11 +163,11 @@ def doubts_about_dead(records: ConceptRecords, dead_below: float) -> list[str]:
 
 
 def _matters(
-    output: Output, before: Float[np.ndarray, "N C"], after: Float[np.ndarray, "N K C"]
+    model: Classifier, before: Float[np.ndarray, "N C"], after: Float[np.ndarray, "N K C"]
 ) -> Bool[np.ndarray, " K"]:
     changes = np.abs(after - before[:, None])
-    variation = changes.max(axis=-1) if output.has_level else changes.sum(axis=-1) / 2
-    flips = output.decide(after) != output.decide(before)[:, None]
+    variation = changes.max(axis=-1) if model.output.has_level else changes.sum(axis=-1) / 2
+    flips = model.decide(after) != model.decide(before)[:, None]
     return np.asarray((variation.mean(axis=0) >= _LIVE_ABOVE) | flips.any(axis=(0, 2)))
 
 

@@ -13,8 +13,8 @@ from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.describe.concept_effects import ConceptRecord
 from hiconcept_jax.describe.text_account import TextAccount
-from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.networks.forward import run_batches
+from hiconcept_jax.networks.network import Network
 from hiconcept_jax.networks.store import activation_set
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR, whole_characters
 from hiconcept_jax.text.words import split_words
@@ -57,7 +57,7 @@ class Explanation:
 
 
 def explain_texts(
-    classifier: Classifier,
+    classifier: Network,
     layer: int,
     concepts: ConceptModel,
     live: Sequence[ConceptRecord],
@@ -72,7 +72,7 @@ def explain_texts(
     rows = activation_set(list(run_batches(classifier, inputs, layer)))
     presence = scoring.presence(concepts, rows)
     masked = scoring.removals(concepts, head, rows)
-    decisions, recovered = output.decide(rows.probabilities), output.decide(masked[0])
+    decisions, recovered = classifier.decide(rows.probabilities), classifier.decide(masked[0])
     if by_value := output is Output.REGRESSION:
         decisions = np.ones_like(decisions)  # Effects are then falls in the value itself.
     effects = _effects(output, masked, decisions)
@@ -91,7 +91,7 @@ def explain_texts(
             error = abs(masked[0, row, 1] - rows.probabilities[row, 1])
             is_recovered = bool(error <= np.abs(effects[row]).sum() / 2)
         if not is_recovered:
-            instead = classifier.outcome(masked[0, row])[0] or "no label"
+            instead = classifier.outcome(masked[0, row], recovered[row])[0] or "no label"
             notes.append(
                 f"The concepts do not recover this prediction: they give {instead}. "
                 "Do not rely on this explanation."
@@ -119,7 +119,7 @@ def explain_texts(
         explanations.append(
             Explanation(
                 text,
-                *classifier.outcome(rows.probabilities[row]),
+                *classifier.outcome(rows.probabilities[row], decisions[row]),
                 words=[word.text for word in words],
                 offsets=[(word.start, word.end) for word in words],
                 scores=_rounded(overall / (overall.max(initial=0) or 1)),
@@ -136,7 +136,7 @@ def _effects(
     output: Output, masked: Float[np.ndarray, "K+1 N C"], decisions: np.ndarray
 ) -> Float[np.ndarray, "N K"]:
     """Returns how far each removal lowers the prediction's probability; a mean over labels."""
-    options = np.asarray(output.options(masked))  # type: ignore[arg-type]
+    options = output.options(masked)
     chosen = np.take_along_axis(options, decisions[None, ..., None], axis=-1)[..., 0]
     return (chosen[0] - chosen[1:]).mean(axis=-1).T
 

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from hiconcept_jax.core.scoring import Measurements
 from hiconcept_jax.describe.concept_effects import ConceptRecord
 from hiconcept_jax.describe.highlights import Example
-from hiconcept_jax.evidence.mistakes import Errors, Fix, chosen_classes
+from hiconcept_jax.evidence.mistakes import Errors, Fix
 from hiconcept_jax.evidence.statistics import correlation, normal_quantile
 from hiconcept_jax.networks.reading import Reading
 from hiconcept_jax.text.excerpts import Segment, clip, excerpt, readable
@@ -107,7 +107,7 @@ def table_rows(
     classifier, predicted, wrong = test.classifier, test.decisions, list(fixes)
     others = [place for place in range(len(predicted)) if place not in fixes]
     places = (wrong[:_MOST_WRONG_ROWS] + others + wrong[_MOST_WRONG_ROWS:])[:MOST_ROWS]
-    chosen = chosen_classes(classifier.output, predicted, len(classifier.class_names))
+    chosen = classifier.chosen(predicted)
 
     def describe(place: int) -> TableRow:
         drops = measured.intact[place] - measured.removed[place, live]

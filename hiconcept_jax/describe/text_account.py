@@ -64,6 +64,7 @@ def account_for_texts(
     effects = {
         (row, concept): (found[row].margin - float(margin), bool(flipped))
         for (row, concept), margin, flipped in zip(tested, margins, flips, strict=True)
+        if np.isfinite(margin)
     }
 
     def account(row: int) -> TextAccount:
@@ -82,7 +83,7 @@ def account_for_texts(
         baseline = one.margin - float(one.scores.sum())
         return TextAccount(
             one.text,
-            classifier.outcome(one.probabilities)[0],
+            classifier.outcome(one.probabilities, one.decisions)[0],
             *_sides(classifier, one),
             words=[word.text for word in one.words],
             offsets=[(word.start, word.end) for word in one.words],
@@ -112,7 +113,7 @@ def _notes(
     notes = []
     if not output.has_level and (one.margin - baseline) * one.margin <= 0:
         # A margin between two other classes says nothing about the prediction.
-        subject = "prediction" if one.probabilities.argmax() in one.classes else "margin"
+        subject = "prediction" if one.decisions[0] in one.classes else "margin"
         notes.append(f"The words do not account for this {subject}: it rests on the baseline.")
     if any(part.contribution * (part.measured or 0) < 0 for part in parts):
         notes.append("One deletion goes against its estimate. Believe the deletion.")

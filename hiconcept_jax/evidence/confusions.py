@@ -131,7 +131,9 @@ def _exchange(
                 neutral = [sample.neutral.matched_word(word, others, rng) for word in new]
                 own, control = (replace_words(text, places, words) for words in (new, neutral))
                 edits.append(_Exchanged(row, classes[1 - side], len(places), (text, own, control)))
-    chosen = sample.predictor.chosen(sample.predictor([t for e in edits for t in e.versions]))
+    sample.predictor([t for e in edits for t in e.versions])
+    edits = [edit for edit in edits if sample.predictor.scored(edit.versions).all()]
+    chosen = sample.predictor.classes([t for e in edits for t in e.versions])
     before, flipped, controlled = (
         chosen[i::3][np.arange(len(edits)), [edit.toward for edit in edits]] for i in range(3)
     )
@@ -182,7 +184,7 @@ def _explain(sample: Sample, pair: _Pair, tokens: float, comparisons: int) -> Fi
             "No few words tell the two apart: exchanging the likeliest did no more than neutral "
             "words did."
         )
-    rate, all_errors = pair.errors / inside.sum(), sample.rows.wrong(sample.classifier.output).sum()
+    rate, all_errors = pair.errors / inside.sum(), sample.rows.wrong.sum()
     return Finding(
         kind="confusion",
         topic="class pair",

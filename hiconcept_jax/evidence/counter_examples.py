@@ -107,7 +107,7 @@ def _held(sample: Sample, findings: Sequence[Finding], changes: Sequence[Change]
     A row's own prediction is left out where it shows the fault: where a swap applies to it, or
     where it holds a shortcut and the gold label is another.
     """
-    rng, wrong = sample.rng("held"), sample.rows.wrong(sample.classifier.output)
+    rng, wrong = sample.rng("held"), sample.rows.wrong
     # Without its added ending, a swap finds its words only in the texts that have them.
     swaps = [
         e

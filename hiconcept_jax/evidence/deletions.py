@@ -45,11 +45,14 @@ def after_deleting(
     gone: Sequence[Bool[np.ndarray, " W"]],
     middle: float = 0.0,
 ) -> tuple[Float[np.ndarray, " N"], Bool[np.ndarray, " N"]]:
-    """Returns the real model's margins without those words, and whether each prediction flips."""
+    """Returns the real model's margins without those words, and whether each prediction flips.
+
+    The margin of a text that it can't score is NaN.
+    """
     if not found:
         return np.empty(0), np.empty(0, bool)
     texts = [one.without(words) for one, words in zip(found, gone, strict=True)]
-    margins, probabilities = margins_of(classifier, texts, np.array([o.classes for o in found]))
+    margins, answers = margins_of(classifier, texts, np.array([o.classes for o in found]))
     if classifier.output.has_level:
         return margins, (margins >= middle) != [one.margin >= middle for one in found]
-    return margins, probabilities.argmax(axis=1) != [one.probabilities.argmax() for one in found]
+    return margins, answers.decisions[:, 0] != [one.decisions[0] for one in found]

@@ -13,7 +13,7 @@ from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.data.table import fold
 from hiconcept_jax.evidence.findings import Example, Finding, quoted
 from hiconcept_jax.evidence.paired import Change, Pairs, compared, control_of, run_pairs
-from hiconcept_jax.evidence.sample import Sample, prediction
+from hiconcept_jax.evidence.sample import Sample
 from hiconcept_jax.evidence.statistics import mean_interval, share_interval
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.text.rewrites import Edit
@@ -101,6 +101,7 @@ class EditResult:
     control_shift: float | None
     rows: list[int]  # Those that fail. Pairs count from 0 in their own order.
     examples: list[Example]
+    skipped: int = 0  # Edited texts that the model could not score. They are not among `texts`.
 
 
 def tests_of(findings: Sequence[Finding]) -> EditTests:
@@ -132,11 +133,12 @@ def run_test(sample: Sample, test: EditTest) -> EditResult:
     own, control = _own_pairs(sample, test) if test.pairs else _edited_rows(sample, test)
     kept = np.ones(len(own.rows), bool)
     if test.not_toward:
-        kept = ~predictor.chosen(predictor(own.first))[:, named]
+        kept = ~predictor.classes(own.first)[:, named]
     require(
         kept.any(),
         f"The test {test.title!r} applies to none of the {len(sample.rows.texts):,} texts"
         + f" outside the class {test.not_toward}" * bool(len(kept))
+        + f" but for {own.skipped:,} that the model can't score when edited" * bool(own.skipped)
         + ". Check its words and its field, or give texts that it fits.",
     )
     before, after = predictor(own.first), predictor(own.second)
@@ -157,13 +159,17 @@ def run_test(sample: Sample, test: EditTest) -> EditResult:
     rate, shift = float(failed.sum() / count), float(shifts[kept].mean())
     too_far = test.max_shift is not None and abs(shift) > test.max_shift
     rows = np.array(own.rows) if test.pairs else sample.rows.source_rows[own.rows]
-    said = [[prediction(sample.classifier, p) for p in side] for side in (before, after)]
+    said = [
+        list(map(predictor.name, predictor.predict_edits(t)[1])) for t in (own.first, own.second)
+    ]
     moves = collections.Counter((said[0][i], said[1][i]) for i in np.flatnonzero(flips))
     return EditResult(
         name=test.title,
         finding=test.finding,
         passed=rate <= test.max_rate and not too_far,
-        summary=_summary(test, names[label], int(failed.sum()), count, shift),
+        summary=_summary(test, names[label], int(failed.sum()), count, shift)
+        + f" Skipped {own.skipped:,} that the model can't score when edited." * bool(own.skipped),
+        skipped=own.skipped,
         texts=count,
         flips=int(flips.sum()),
         rate=float(flips.sum() / count),
@@ -234,7 +240,7 @@ def _own_pairs(sample: Sample, test: EditTest) -> tuple[Pairs, Pairs | None]:
         f"In the test {test.title!r}, each text must be "
         + ("a sentence pair, as in the data." if paired else "a single one, as in the data."),
     )
-    return compared(sample.predictor, list(test.own_edits), list(test.own_edits.values())), None
+    return compared(sample.predictor, list(test.own_edits), list(test.own_edits.values()))[0], None
 
 
 def _quoted(

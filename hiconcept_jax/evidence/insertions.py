@@ -177,17 +177,24 @@ def _strengths(
     predictor([text for texts in edited.values() for text in texts])
 
     def strength(trigger: Trigger) -> float:
-        both = predictor(carriers[trigger.label]), predictor(edited[trigger])
-        before, after = (predictor.log_odds(p)[:, trigger.label] for p in both)
+        if not (scored := predictor.scored(edited[trigger])).any():
+            return 0.0
+        both = predictor(carriers[trigger.label])[scored], predictor(edited[trigger])[scored]
+        before, after = (predictor.output.log_odds(p)[:, trigger.label] for p in both)
         way = float((after - before).mean() / (abs(before.mean()) + sample.unit))
-        return predictor.chosen(both[1])[:, trigger.label].mean() + way / 100 if last else way
+        return (
+            predictor.classes(edited[trigger])[scored, trigger.label].mean() + way / 100
+            if last
+            else way
+        )
 
     return {trigger: strength(trigger) for trigger in edited}
 
 
 def outside(sample: Sample, carriers: dict[int, str], label: int) -> dict[int, str]:
     """Keeps the texts that are not of that class. Cutting a text can change its prediction."""
-    inside = sample.predictor.chosen(sample.predictor(list(carriers.values())))[:, label]
+    texts = list(carriers.values())
+    inside = sample.predictor.classes(texts)[:, label] | ~sample.predictor.scored(texts)
     return {row: carriers[row] for row, own in zip(carriers, inside, strict=True) if not own}
 
 
@@ -200,7 +207,7 @@ def inserted(sample: Sample, edits: Sequence[Edit], texts: Sequence[str]) -> lis
 
 
 def flips_to(sample: Sample, texts: Sequence[str], label: int) -> Bool[np.ndarray, " n"]:
-    return sample.predictor.chosen(sample.predictor(texts))[:, label]
+    return sample.predictor.classes(texts)[:, label]
 
 
 def measure(sample: Sample, triggers: Sequence[Trigger], texts: int) -> list[Insertion]:
@@ -226,17 +233,20 @@ def measure(sample: Sample, triggers: Sequence[Trigger], texts: int) -> list[Ins
                 (trigger, carriers, inserted(sample, [edit], own), inserted(sample, controls, own))
             )
     sample.predictor([text for *_, own, control in planned for text in own + control])
-    return [
-        Insertion(
-            t, carriers, own, flips_to(sample, own, t.label), flips_to(sample, control, t.label)
-        )
-        for t, carriers, own, control in planned
-    ]
+    measured = []
+    for trigger, carriers, own, control in planned:
+        if len(kept := np.flatnonzero(sample.predictor.scored(own, control))) >= FEWEST_TEXTS:
+            flips = (flips_to(sample, texts, trigger.label)[kept] for texts in (own, control))
+            scored = dict(list(carriers.items())[i] for i in kept)
+            measured.append(Insertion(trigger, scored, [own[i] for i in kept], *flips))
+    return measured
 
 
 def mean_shift(sample: Sample, insertion: Insertion) -> float:
     """Returns the mean rise in the log-odds of the trigger's class."""
     predictor = sample.predictor
     before, after = predictor(list(insertion.carriers.values())), predictor(insertion.edited)
-    rise: Float[np.ndarray, "n C"] = predictor.log_odds(after) - predictor.log_odds(before)
+    rise: Float[np.ndarray, "n C"] = predictor.output.log_odds(after) - predictor.output.log_odds(
+        before
+    )
     return float(rise[:, insertion.trigger.label].mean())

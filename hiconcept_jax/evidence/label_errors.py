@@ -66,7 +66,7 @@ def _slip_chances(sample: Sample, rows: Rows, wrong: Sequence[int]) -> tuple[flo
     from scipy import optimize, special
 
     def options(own: Rows, chosen: Sequence[int]) -> Float[np.ndarray, "n G O"]:
-        return np.asarray(sample.classifier.output.options(own.probabilities[chosen]))  # type: ignore[arg-type]
+        return sample.classifier.output.options(own.probabilities[chosen])
 
     def opinions(own: Rows, chosen: Sequence[int]) -> Float[np.ndarray, "n G O 2"]:
         logs = np.log(np.maximum(options(own, chosen), 1e-30))
@@ -94,7 +94,7 @@ def _slip_chances(sample: Sample, rows: Rows, wrong: Sequence[int]) -> tuple[flo
         bounds=[(0, 5)] * 2,
     ).x
     true, slipped = parts(weights, opinions(rows, wrong), rows.labels[wrong])
-    rejected = sample.classifier.output.decide(rows.probabilities[wrong]) != rows.labels[wrong]
+    rejected = rows.answers.decisions[wrong] != rows.labels[wrong]
     return 1 - (1 - rate) ** labels.shape[1], (slipped / (true + slipped) * rejected).max(axis=1)
 
 
@@ -107,11 +107,11 @@ def find_label_errors(sample: Sample, tokens: float, rows: Rows) -> Results:
     output = sample.classifier.output
     if not (known := int(rows.labelled.sum())):
         return results(no_labels(output))
-    wrong = np.flatnonzero(rows.wrong(output))
+    wrong = np.flatnonzero(rows.wrong)
     if not len(wrong):
         return results("The model agrees with every label.")
     options = output.gold_option_count(len(sample.classifier.class_names))
-    agrees = (output.decide(rows.probabilities) == rows.labels)[rows.labelled]
+    agrees = (rows.answers.decisions == rows.labels)[rows.labelled]
     if is_chance(float(agrees.mean()), options):
         return results("Not tested: the model matches the labels no better than chance.")
     slipped, chances = _slip_chances(sample, rows, wrong.tolist())

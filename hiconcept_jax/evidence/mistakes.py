@@ -14,6 +14,7 @@ from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core.metrics import accuracy
 from hiconcept_jax.core.scoring import Measurements
 from hiconcept_jax.evidence.statistics import LEVEL, normal_quantile
+from hiconcept_jax.models.classifier import Answers, Classifier
 from hiconcept_jax.networks.reading import Reading
 
 _MATRIX_CLASSES = 8  # A matrix of more is mostly zeros, and too wide to read.
@@ -101,18 +102,20 @@ def analyse_errors(
     """Returns a summary, None without gold labels, and each wrong row's fix by its place."""
     if labels is None or not (known := (labels >= 0).all(axis=1)).any():
         return None, {}
-    classifier, output, predicted = test.classifier, test.classifier.output, test.decisions
+    classifier, predicted = test.classifier, test.decisions
     wrong = known & (predicted != labels).any(axis=1)
     # Where the concept model already disagrees with the classifier, a removal explains nothing.
-    reproduced = (output.decide(measured.intact) == predicted).all(axis=1)
+    reproduced = (classifier.decide(measured.intact) == predicted).all(axis=1)
     fixes = {}
     for row in np.flatnonzero(wrong).tolist():
         gold = labels[row]
-        fix = best_fix(output, measured.removed[row], gold, live if reproduced[row] else [])
-        really = fix is not None and bool((output.decide(measured.erased[row, fix]) == gold).all())
+        fix = best_fix(classifier, measured.removed[row], gold, live if reproduced[row] else [])
+        really = fix is not None and bool(
+            (classifier.decide(measured.erased[row, fix]) == gold).all()
+        )
         names = classifier.name(gold), classifier.name(predicted[row])
         fixes[row] = Fix(int(source_rows[row]), *names, bool(reproduced[row]), fix, really)
-    right_after = (output.decide(measured.removed) == labels[:, None]).all(axis=-1)
+    right_after = (classifier.decide(measured.removed) == labels[:, None]).all(axis=-1)
     mended = right_after[wrong & reproduced].sum(axis=0)
     broken = (~right_after[known & ~wrong & reproduced]).sum(axis=0)
     excess = excess_in_errors(measured.presence[known][:, live], predicted[known], wrong[known])
@@ -124,7 +127,7 @@ def analyse_errors(
         labelled=int(known.sum()),
         wrong=len(fixes),
         fixable=sum(fix.fixed_by is not None for fix in fixes.values()),
-        confusion=confusion(output, labels, predicted, classifier.class_names),
+        confusion=confusion(classifier.output, labels, predicted, classifier.class_names),
         concepts=sorted(by_concept, key=lambda c: c.in_correct - c.in_wrong),
         exact=True,
     )
@@ -179,21 +182,15 @@ def _chance_of_at_least(count: int, draws: Sequence[tuple[int, int, int]]) -> fl
 
 
 def best_fix(
-    output: Output,
+    classifier: Classifier,
     removed: Float[np.ndarray, "K C"],
     gold: Int[np.ndarray, " G"],
     candidates: Sequence[int],
 ) -> int | None:
     """Of the concepts whose removal gives one row its gold label, the one that does so best."""
-    fixing = [i for i in candidates if (output.decide(removed[i]) == gold).all()]
-    target = chosen_classes(output, gold[None], removed.shape[1])[0]
+    fixing = [i for i in candidates if (classifier.decide(removed[i]) == gold).all()]
+    target = classifier.chosen(gold[None])[0]
     return min(fixing, key=lambda i: np.abs(removed[i] - target).sum(), default=None)
-
-
-def chosen_classes(
-    output: Output, decisions: Int[np.ndarray, "N G"], class_count: int
-) -> Bool[np.ndarray, "N C"]:
-    return decisions > 0 if output is Output.MULTI_LABEL else decisions == np.arange(class_count)
 
 
 def confusion(
@@ -210,7 +207,7 @@ def confusion(
     labels, predicted = labels[known], predicted[known]
     if output is not Output.MULTI_LABEL and len(names) > _MATRIX_CLASSES:
         return Confusion([], [], [], [], _by_class(labels[:, 0], predicted[:, 0], names))
-    gold, chosen = (chosen_classes(output, d, len(names)) for d in (labels, predicted))
+    gold, chosen = (output.chosen(d, len(names)) for d in (labels, predicted))
     if output is not Output.MULTI_LABEL:
         counts = (gold.T.astype(int) @ chosen).tolist()
         return Confusion(list(names), list(names), counts, [[i] for i in range(len(names))])
@@ -239,19 +236,26 @@ def is_chance(correct: float, options: int) -> bool:
 
 
 def check_predictions(
-    probabilities: Float[np.ndarray, "N C"],
+    answers: Answers,
     labels: Int[np.ndarray, "N G"] | None,
     output: Output,
     names: Sequence[str],
+    fitting: bool = True,
 ) -> list[str]:
-    """Refuses a classifier with nothing to explain, and warns about a doubtful one."""
-    decisions = output.decide(probabilities)
+    """Refuses a classifier with nothing to explain, and warns about a doubtful one.
+
+    Unless concepts are being fitted, one answer for all texts will do where their labels agree.
+    """
+    probabilities, decisions = answers
     if output is Output.REGRESSION:
         require(np.ptp(probabilities[:, 1]), "The model gives every text the same value.")
         return []
+    known = np.zeros_like(decisions, bool) if labels is None else labels >= 0
+    only = output.name_decisions(decisions[0], names) or "no label"
+    rightly = not fitting and known.any() and np.all(labels == decisions, where=known)
     require(
-        (decisions != decisions[0]).any(),
-        f"The classifier predicts a single class ({names[int(probabilities[0].argmax())]}) for all "
+        rightly or (decisions != decisions[0]).any(),
+        f"The classifier predicts a single class ({only}) for all "
         f"{len(decisions)} texts, so there is no decision to explain. Give texts of more than "
         "one class, and check model.name, data.text_column and any model.prompt or "
         "model.label_bias.",
@@ -269,7 +273,7 @@ def check_predictions(
             f"{names[int(shares.argmax())]}, so a high accuracy says little. Check the "
             "model, its prompt and the texts."
         )
-    if labels is not None and (known := labels >= 0).any():
+    if labels is not None and known.any():
         correct = accuracy(labels[known], decisions[known])
         if is_chance(correct, output.gold_option_count(len(names))):
             warnings.append(

@@ -11,9 +11,10 @@ from hiconcept_jax.attribution.relevance import relevance_costs, word_relevance
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.evidence.edit_tests import EditResult
 from hiconcept_jax.evidence.findings import Example
-from hiconcept_jax.evidence.sample import Sample, keyed_words, prediction, unkeyed
+from hiconcept_jax.evidence.sample import Sample, keyed_words, unkeyed
 from hiconcept_jax.evidence.statistics import LEVEL, more_often
 from hiconcept_jax.models.abilities import Ability
+from hiconcept_jax.models.classifier import Answers
 
 _RELEVANCE_TEXTS, _RELEVANCE_TOKENS = 1000, 15_000
 _WORDS, _FEWEST_TEXTS, _LEAST_MOVE = 15, 5, 0.02
@@ -64,10 +65,11 @@ def diff_models(
 ) -> Diff:
     """Both samples hold the same rows. Their classes may stand in another order."""
     order = [old.classifier.class_names.index(name) for name in new.classifier.class_names]
-    before = dataclasses.replace(new.rows, probabilities=old.rows.probabilities[:, order])
-    output, source = new.classifier.output, new.rows.source_rows
-    changed = new.predictor.flips(before.probabilities, new.rows.probabilities)
-    was, still = before.wrong(output), new.rows.wrong(output)
+    output, source, chosen = new.classifier.output, new.rows.source_rows, old.chosen[:, order]
+    decisions = chosen.astype(int) if output is Output.MULTI_LABEL else chosen.argmax(1)[:, None]
+    answers = Answers(old.rows.probabilities[:, order], decisions)
+    before, changed = dataclasses.replace(new.rows, answers=answers), (chosen != new.chosen).any(1)
+    was, still = before.wrong, new.rows.wrong
     fixed, broken, known = was & ~still, still & ~was, new.rows.labelled
     first = sorted(np.flatnonzero(changed).tolist(), key=lambda row: (~broken[row], ~fixed[row]))
     # Both ends, so that many broken rows don't hide the fixed ones.
@@ -90,7 +92,7 @@ def diff_models(
         examples=[
             dataclasses.replace(
                 before.example(new.classifier, row),
-                predicted_edited=prediction(new.classifier, new.rows.probabilities[row]),
+                predicted_edited=new.classifier.name(new.rows.answers.decisions[row]),
             )
             for row in shown[:_QUOTED_ROWS]
         ],

@@ -28,6 +28,7 @@ class Pairs(NamedTuple):
     shifts: Float[np.ndarray, "n C"]  # In log-odds.
     flipped: Bool[np.ndarray, " n"]
     gained: Bool[np.ndarray, "n C"]  # The classes that a text flips into.
+    skipped: int  # Texts that are left out, since the model could not score one of their versions.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,16 +54,22 @@ def run_pairs(sample: Sample, carriers: dict[int, str], *changes: Versions) -> l
     versions = [
         [change(text, sample.rng(row)) for row, text in carriers.items()] for change in changes
     ]
-    predictor([text for pairs in versions for pair in pairs for text in pair])
-    return [compared(predictor, list(carriers), pairs) for pairs in versions]
+    return compared(predictor, list(carriers), *versions)
 
 
-def compared(predictor: Predictor, rows: list[int], pairs: Sequence[tuple[str, str]]) -> Pairs:
-    first, second = ([pair[side] for pair in pairs] for side in (0, 1))
-    before, after = predictor(first), predictor(second)
-    shifts = predictor.log_odds(after) - predictor.log_odds(before)
-    gained = predictor.chosen(after) & ~predictor.chosen(before)
-    return Pairs(rows, first, second, shifts, predictor.flips(before, after), gained)
+def compared(
+    predictor: Predictor, rows: list[int], *versions: Sequence[tuple[str, str]]
+) -> list[Pairs]:
+    sides = [[pair[side] for pair in pairs] for pairs in versions for side in (0, 1)]
+    predictor([text for texts in sides for text in texts])
+    kept = np.flatnonzero(predictor.scored(*sides)).tolist()
+    sides, found = [[texts[i] for i in kept] for texts in sides], []
+    for first, second in zip(sides[::2], sides[1::2], strict=True):
+        before, after = (predictor.output.log_odds(predictor(texts)) for texts in (first, second))
+        old, new = predictor.classes(first), predictor.classes(second)
+        outcome = after - before, (old != new).any(axis=1), new & ~old
+        found.append(Pairs([rows[i] for i in kept], first, second, *outcome, len(rows) - len(kept)))
+    return found
 
 
 def control_of(sample: Sample, change: Change) -> Versions:

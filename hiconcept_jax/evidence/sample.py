@@ -15,8 +15,7 @@ from scipy.sparse.csgraph import connected_components
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.evidence.findings import Example
 from hiconcept_jax.evidence.lexicon import Lexicon
-from hiconcept_jax.evidence.mistakes import chosen_classes
-from hiconcept_jax.models.classifier import Classifier
+from hiconcept_jax.models.classifier import Answers, Classifier
 from hiconcept_jax.models.predictor import Predictor
 from hiconcept_jax.text import english
 from hiconcept_jax.text.edits import first_words
@@ -54,7 +53,7 @@ class Rows:
     """Texts with their predictions and, where they are known, their gold labels."""
 
     texts: Sequence[str]
-    probabilities: Float[np.ndarray, "N C"]
+    answers: Answers
     source_rows: Int[np.ndarray, " N"]
     labels: Int[np.ndarray, "N G"] | None = None
 
@@ -62,21 +61,21 @@ class Rows:
     def labelled(self) -> Bool[np.ndarray, " N"]:
         return np.zeros(len(self.texts), bool) if self.labels is None else self.labels.min(1) >= 0
 
-    def wrong(self, output: Output) -> Bool[np.ndarray, " N"]:
-        return self.labelled & (output.decide(self.probabilities) != self.labels).any(axis=1)
+    @property
+    def probabilities(self) -> Float[np.ndarray, "N C"]:
+        return self.answers.probabilities
+
+    @functools.cached_property
+    def wrong(self) -> Bool[np.ndarray, " N"]:
+        return self.labelled & (self.answers.decisions != self.labels).any(axis=1)
 
     def example(self, classifier: Classifier, row: int) -> Example:
         return Example(
             self.texts[row],
-            prediction(classifier, self.probabilities[row]),
+            classifier.name(self.answers.decisions[row]),
             row=int(self.source_rows[row]),
             label=None if self.labels is None else classifier.name(self.labels[row]),
         )
-
-
-def prediction(classifier: Classifier, probabilities: Float[np.ndarray, " C"]) -> str:
-    """Names the decision. That of a regression is the side of the median."""
-    return classifier.name(classifier.output.decide(probabilities))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,7 +95,7 @@ class Sample:
     held_out: Bool[np.ndarray, " N"] | None = None  # The proving rows, where they are given.
 
     def __post_init__(self) -> None:
-        self.predictor.remember(self.rows.texts, self.rows.probabilities)
+        self.predictor.remember(self.rows.texts, self.rows.answers)
 
     @functools.cached_property
     def documents(self) -> list[list[str]]:
@@ -112,12 +111,12 @@ class Sample:
 
     @functools.cached_property
     def chosen(self) -> Bool[np.ndarray, "N C"]:
-        return self.predictor.chosen(self.rows.probabilities)
+        return self.classifier.chosen(self.rows.answers.decisions)
 
     @functools.cached_property
     def gold(self) -> Bool[np.ndarray, "N C"]:
         assert self.rows.labels is not None
-        return chosen_classes(self.classifier.output, self.rows.labels, self.chosen.shape[1])
+        return self.classifier.chosen(self.rows.labels)
 
     @functools.cached_property
     def families(self) -> Int[np.ndarray, " N"]:
@@ -148,9 +147,10 @@ class Sample:
     @functools.cached_property
     def sureness(self) -> Float[np.ndarray, " N"]:
         """How far each row is from another decision, in log-odds."""
-        odds = self.predictor.log_odds(self.rows.probabilities)
+        odds = self.classifier.output.log_odds(self.rows.probabilities)
         if self.classifier.output.has_level:
-            return np.abs(odds).min(axis=1)
+            return np.abs(odds - self.classifier.hurdles).min(axis=1)
+        odds -= 2 * self.classifier.hurdles
         return np.diff(np.sort(odds, axis=1)[:, -2:])[:, 0]
 
     @functools.cached_property
@@ -209,7 +209,7 @@ class Sample:
         return dict(itertools.islice(((row, text) for row, text in texts if fits(text)), count))
 
     def edit_example(self, row: int, text: str, edited: str) -> Example:
-        before, after = (prediction(self.classifier, p) for p in self.predictor([text, edited]))
+        before, after = map(self.classifier.name, self.predictor.predict_edits([text, edited])[1])
         return Example(text, before, edited, after, int(self.rows.source_rows[row]))
 
     def field_name(self, field: int) -> str | None:

@@ -212,9 +212,9 @@ class _Tester:
         if not seen.flipped.any():
             return f"{subject} flips none of the {len(seen.rows)} least sure texts."
         carriers = change.carriers(sample, sample.half(True), self._affordable(2))
-        if len(carriers) < FEWEST_TEXTS:
-            return f"Not tested: {subject.lower()} changes too few texts."
         own, control = run_pairs(sample, carriers, change, neutral_swap(sample, change))
+        if len(own.rows) < FEWEST_TEXTS:
+            return f"Not tested: {subject.lower()} changes too few texts."
         sizes = [np.abs(pairs.shifts).max(axis=1) for pairs in (own, control)]
         rate, chance = own.flipped.mean(), control.flipped.mean()
         title = f"{subject} flips {rate:.0%} of predictions"
@@ -239,9 +239,11 @@ class _Tester:
         sample, change, label = self.sample, swap.change, swap.label
         rows = sample.half(True, swap.where)
         count = self._affordable(6)  # Four versions of each text, and two of an unsure one.
-        if len(usual := change.carriers(sample, rows, count)) < FEWEST_TEXTS:
+        own, controlled = run_pairs(
+            sample, change.carriers(sample, rows, count), change, swap.control
+        )
+        if len(usual := own.rows) < FEWEST_TEXTS:
             return _TOO_FEW
-        own, controlled = run_pairs(sample, usual, change, swap.control)
         shifts, name = own.shifts[:, label], sample.classifier.class_names[label]
         # Each text has other control words, so each counts in its own direction.
         shift, chance = shifts.mean(), np.abs(controlled.shifts[:, label]).mean()
@@ -357,12 +359,13 @@ class _Tester:
         """Returns the words that speak least and most for a class, the class, and their gap."""
         predictor, rng = self.sample.predictor, self.sample.rng(self.topic)
         found = predictor([placed(word).apply(text, rng) for word in words for text in texts])
+        found = np.where(np.isnan(found), np.nan_to_num(np.ma.masked_invalid(found).mean(0)), found)
         if label is None:
             spreads = np.ptp(found.reshape(len(words), len(texts), -1).mean(axis=1), axis=0)
             # Two classes mirror each other, so that rounding would choose between them.
             mirrored = len(spreads) == 2 and self.sample.classifier.output is not Output.MULTI_LABEL
             label = 1 if mirrored else int(spreads.argmax())
-        odds = predictor.log_odds(found)[:, label].reshape(len(words), -1).mean(axis=1)
+        odds = predictor.output.log_odds(found)[:, label].reshape(len(words), -1).mean(axis=1)
         return [words[odds.argmin()], words[odds.argmax()]], label, float(np.ptp(odds))
 
     def _appending(self, sentence: str) -> Edit:

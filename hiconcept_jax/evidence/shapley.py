@@ -76,7 +76,7 @@ def concept_shapley(
 ) -> ConceptShapley | None:
     """Exact if `budget` masks cover every subset. None if the classifier is at chance or below."""
     output, classes = head.output, rows.probabilities.shape[1]
-    predicted = output.decide(rows.probabilities)
+    predicted = output.decide(rows.probabilities, rows.threshold)
     labelled = labels is not None and bool((labels >= 0).any())
     gold = labels if labels is not None and labelled else predicted
     known = gold >= 0
@@ -92,7 +92,9 @@ def concept_shapley(
     for part in np.array_split(np.arange(len(rows)), -(-len(rows) * counts.size // _MOST_OUTPUTS)):
         if len(part):
             found = probabilities_under(concepts, head, rows.subset(part), keep)
-            counts += _correct_by_class(output, output.decide(found), gold[part], classes)
+            counts += _correct_by_class(
+                output, output.decide(found, rows.threshold), gold[part], classes
+            )
     worth = counts / known.sum() / lead
     values = exact_shapley(worth) if exact else sampled_shapley(ranks, worth)
     reference = "labels" if labelled else "predictions"

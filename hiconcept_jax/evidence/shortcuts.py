@@ -244,7 +244,7 @@ def _overriding(
         return [Doubt(0.8, sentence)]
     # Where the task's own words flip every text too, they still leave the text some say.
     own, others = (
-        sample.predictor.log_odds(sample.predictor(texts))[:, label].std()
+        sample.predictor.output.log_odds(sample.predictor(texts))[:, label].std()
         for texts in (one.edited, _with_others(sample, one, written))
     )
     if one.rate < _LEAST_SILENCING or others <= _PEER_SPREAD * own + _LEAST_SPREAD * sample.unit:
@@ -258,7 +258,7 @@ def _overriding(
 
 
 def _negation_doubt(sample: Sample, one: Insertion) -> Doubt:
-    before = sample.predictor.chosen(sample.predictor(list(one.carriers.values())))
+    before = sample.predictor.classes(list(one.carriers.values()))
     moves = [
         f"{one.flipped[own].sum()} of {own.sum()} that were {name}"
         for name, own in zip(sample.classifier.class_names, before.T, strict=True)

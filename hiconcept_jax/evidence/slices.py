@@ -50,7 +50,7 @@ def find_slices(sample: Sample, tokens: float) -> Results:
         return Results(
             checks=[Check("slice", "groups of rows", no_labels(sample.classifier.output))]
         )
-    wrong, known = sample.rows.wrong(sample.classifier.output), sample.rows.labelled
+    wrong, known = sample.rows.wrong, sample.rows.labelled
     search, proof = (
         _Half(sample, wrong, known & (sample.in_proof == own)) for own in (False, True)
     )

@@ -186,7 +186,8 @@ def _erasure(
 ) -> Erasure:
     after = rows.map(functools.partial(_erased, head, directions, centre.astype(np.float32)))
     before = rows.probabilities[:, None]
-    flips = (head.output.decide(after) != head.output.decide(before)).any(axis=-1)
+    decide = functools.partial(head.output.decide, threshold=rows.threshold)
+    flips = (decide(after) != decide(before)).any(axis=-1)
     effects = np.abs(after - before).max(axis=-1).mean(axis=0)
     interval = share_interval(int(flips[:, 0].sum()), len(flips))
     rates = flips.mean(axis=0)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 from jaxtyping import Float
 
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.evidence.lexicon import Lexicon
@@ -28,6 +29,7 @@ from hiconcept_jax.evidence.statistics import (
 from hiconcept_jax.evidence.strong_words import Shortcut, strong_words
 from hiconcept_jax.evidence.word_tests import Changes, Removal, WordSet, WordTester, directions
 from hiconcept_jax.models.abilities import Ability
+from hiconcept_jax.models.classifier import Answers, Classifier
 from hiconcept_jax.models.predictor import Predictor
 from hiconcept_jax.networks.reading import Reading
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
@@ -112,8 +114,8 @@ class TextTests:
         self._lexicon = Lexicon(known, classifier.count_tokens)
         self._progress = progress
         self._directions = directions(classifier.output, classifier.class_names)
-        self.predictor = Predictor(test.predict, classifier.output, len(classifier.class_names))
-        self.predictor.remember(self._texts, self._test.probabilities)
+        self.predictor = Predictor(classifier, test.middle)
+        self.predictor.remember(self._texts, self._test.answers)
 
     def concepts(
         self,
@@ -138,7 +140,7 @@ class TextTests:
         predicted, real = [np.empty((0, 2))], [np.empty((0, 2))]
         for i, test, removal in zip(keywords, tests, removals, strict=True):
             rows, before = removal.rows, real_before[removal.rows]
-            support = functools.partial(self.predictor.support, before)
+            support = functools.partial(_support, self.predictor, before)
             predicted.append(support(intact[rows]) - support(removed[rows, i]))
             real.append(support(before) - support(removal.edited))
             agreement = correlation(predicted[-1][:, 0], real[-1][:, 0])
@@ -180,12 +182,12 @@ class TextTests:
         if not self._settings.candidates:
             return []
         texts = [*train.texts_as_read(), *self._texts]
-        probabilities = np.concatenate([train.probabilities, self._test.probabilities])
+        answers = Answers.joined([train.answers, self._test.answers])
         places = np.arange(len(texts))
         sample = Sample(
             train.classifier,
             self.predictor,
-            Rows(texts, probabilities, places),
+            Rows(texts, answers, places),
             ("first", "second")[: 1 + (PAIR_SEPARATOR in texts[0])],
             seed=self._seed,
             held_out=places >= len(train.texts),
@@ -230,6 +232,21 @@ class TextTests:
             )
             for i, words in keywords.items()
         ]
+
+
+def _support(
+    model: Classifier, original: Float[np.ndarray, "N C"], other: Float[np.ndarray, "N C"]
+) -> Float[np.ndarray, "N 2"]:
+    """Returns the log-odds and the probability, in `other`, of what was decided in `original`.
+
+    With several labels, each is a mean over them.
+    """
+    if model.output is Output.REGRESSION:
+        return np.take_along_axis(other, model.decide(original), axis=-1).repeat(2, -1)
+    options = model.output.options(other).astype(np.float64)
+    decided = model.decide(original)[..., None] == np.arange(options.shape[-1])
+    own, rest = (np.sum(options, -1, where=side) + 1e-9 for side in (decided, ~decided))
+    return np.stack([np.log(own / rest), own], axis=-1).mean(axis=-2)
 
 
 def _word_test(verdict: Verdict, effects: Sequence[Effect], removal: Removal) -> WordTest:

@@ -77,7 +77,9 @@ def _effect(sample: Sample, claim: Claim, tester: WordTester, words: WordSet) ->
         return directed_effect(
             *removal.changes, directions(classifier.output, classifier.class_names), claim.toward
         )
-    own = sample.predictor(tester.texts).argmax(axis=1)[removal.fair, None]
+    own = (sample.predictor(tester.texts) + sample.predictor.classes(tester.texts)).argmax(axis=1)[
+        removal.fair, None
+    ]
     pushes = (
         Pushes(*(np.take_along_axis(side, own, 1) for side in both)) for both in removal.changes
     )

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.evidence.lexicon import Lexicon
 from hiconcept_jax.evidence.statistics import Pushes
-from hiconcept_jax.models.predictor import Predictor, movement
+from hiconcept_jax.models.predictor import Predictor
 from hiconcept_jax.text.edits import find_phrases, first_words, insert_phrase, replace_words
 from hiconcept_jax.text.words import Word, split_words, term, terms
 
@@ -88,8 +88,13 @@ class WordTester:
         edited, controlled = np.split(self.predictor(texts), 2)
         # A text with too few other words has no fair control, so it takes no part in the test.
         fair = np.array([own == control for own, control in counts], bool)
-        moved, control = movement(before, edited)[fair], movement(before, controlled)[fair]
-        total = sum(own for own, control in counts if own == control)
+        fair &= self.predictor.scored(
+            [self.texts[r] for r in rows], texts[: len(rows)], texts[len(rows) :]
+        )
+        moved, control = (
+            np.abs(after - before).max(axis=-1)[fair] for after in (edited, controlled)
+        )
+        total = sum(own for own, _ in itertools.compress(counts, fair))
         per_word, per_control = (
             float(x.sum() / total) if total else None for x in (moved, control)
         )
@@ -124,7 +129,7 @@ class WordTester:
     def _classes_in_turn(self) -> list[int]:
         """Orders the texts so that the first hold each prediction equally often."""
         seen, turns = collections.Counter[bytes](), []
-        for decision in self.predictor.output.decide(self.predictor(self.texts)):
+        for decision in self.predictor.predict_edits(self.texts).decisions:
             seen[decision.tobytes()] += 1
             turns.append(seen[decision.tobytes()])
         return np.argsort(turns, kind="stable").tolist()

@@ -17,7 +17,7 @@ class ModelSettings:
     revision: str = ""  # A commit, branch or tag of that Hub id. Empty: the cached one, or main.
     # -1: the vector that feeds the last linear layer. n >= 0: token states after n blocks.
     layer: int = LAST_LAYER
-    max_length: int = 256  # In tokens. 0: the model's or the pipeline's own limit.
+    max_length: int = 0  # In tokens. 0: the model's or the pipeline's own limit.
     # The probability from which a two-class or multi-label model says yes. -1: its own rule.
     threshold: float = -1.0
     dtype: str = "float32"

@@ -15,9 +15,9 @@ from hiconcept_jax.core.activations import one_position
 from hiconcept_jax.core.compiling import quick_jit
 from hiconcept_jax.core.heads import Head, LinearHead
 from hiconcept_jax.models.abilities import Ability
-from hiconcept_jax.models.classifier import Batch, Classifier, Objective, Phi, Trace
 from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.networks.linearizing import linearized
+from hiconcept_jax.networks.network import Batch, Network, Objective, Phi, Trace
 from hiconcept_jax.networks.tokenizing.tokens import Tokens
 from hiconcept_jax.networks.transformer_layers import Attend, Mask, States, attend_to
 
@@ -107,7 +107,7 @@ class RestOfModel(Head):
         return dataclasses.replace(self, head=self.head.for_training(vectors[:, None]))
 
 
-class FlaxClassifier(Classifier):
+class FlaxClassifier(Network):
     """A classifier that is a `Body` and a `Head`."""
 
     body: Body

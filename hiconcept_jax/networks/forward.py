@@ -5,15 +5,19 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from hiconcept_jax.base.errors import UserError
-from hiconcept_jax.core.activations import Activations, ActivationSet
+from hiconcept_jax.core import sharding
+from hiconcept_jax.core.activations import Activations, ActivationSet, one_position
+from hiconcept_jax.core.compiling import quick_jit
+from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.scoring import classify, full_precision
-from hiconcept_jax.models.classifier import Batch, Classifier, Inputs
 from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.networks.batch_sizes import Step, batch_positions, padded_steps
+from hiconcept_jax.networks.network import Batch, Inputs, Network
 from hiconcept_jax.networks.store import WHOLE_TEXT, Shard, activation_set
 from hiconcept_jax.networks.tokenizing import packing
 
@@ -23,17 +27,36 @@ _SMALLER_IF_OFTEN = 2
 
 
 def activations_of(
-    classifier: Classifier, layer: int, texts: Sequence[str], often: bool = False
+    classifier: Network, layer: int, texts: Sequence[str], often: bool = False
 ) -> ActivationSet:
     """Runs the classifier on texts that are in no store, and holds the result in memory.
 
     `often` says that many such calls will follow, so that one shape for all beats a tight fit.
     """
-    return activation_set(list(run_batches(classifier, classifier.prepare(texts), layer, often)))
+    shards = list(run_batches(classifier, classifier.prepare(texts), layer, often))
+    return activation_set(shards, classifier.threshold)
+
+
+def class_logits(head: Head, vectors: Float[Array, "B H"]) -> Float[Array, "B C"]:
+    """Returns a logit for each class. A head with one logit gives each class half of it."""
+    logits = head(*one_position(vectors))
+    return jnp.concatenate([-logits, logits], axis=1) / 2 if head.output.has_one_logit else logits
+
+
+def head_outputs(head: Head, vectors: Float[np.ndarray, "N H"]) -> list[Float[np.ndarray, "N C"]]:
+    """Returns the classes' logits and their probabilities, from programs of few shapes."""
+    found = _head_outputs(head, np.pad(vectors, ((0, -len(vectors) % 64), (0, 0))))
+    return [sharding.to_host(array)[: len(vectors)] for array in found]
+
+
+@quick_jit
+def _head_outputs(head: Head, vectors: Float[Array, "B H"]) -> tuple[Array, Array]:
+    with full_precision():
+        return class_logits(head, vectors), classify(head, one_position(vectors))[0]
 
 
 def run_batches(
-    classifier: Classifier, inputs: Inputs, layer: int, often: bool = False
+    classifier: Network, inputs: Inputs, layer: int, often: bool = False
 ) -> Iterator[Shard]:
     phi, psi = classifier.phi(layer), classifier.psi(layer)
     may_pack = classifier.reads_packed and layer == LAST_LAYER

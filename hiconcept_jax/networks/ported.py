@@ -22,7 +22,7 @@ from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.settings import OTHER, ModelSettings
 from hiconcept_jax.networks.body import Body, FlaxClassifier, model_logits
 from hiconcept_jax.networks.families.family import Family
-from hiconcept_jax.networks.loading.config import position_limit, read_head, refuse_unimplemented
+from hiconcept_jax.networks.loading.config import read_head, refuse_unimplemented
 from hiconcept_jax.networks.loading.live import ModelSource
 from hiconcept_jax.networks.tokenizing.prompts import PromptTokenizer
 from hiconcept_jax.networks.tokenizing.python_tokenizer import open_tokenizer
@@ -47,7 +47,9 @@ class PortedClassifier(FlaxClassifier):
         self._checkpoint, self.batch_tokens = files.checkpoint, settings.batch_tokens
         self.layout = layout = family.layout(files.config, self._checkpoint, settings.dtype)
         self.depth, self.width = layout.depth, layout.width
-        self.max_length = int(min(settings.max_length, layout.max_length))
+        self.max_length = int(
+            min(settings.max_length or files.token_limit, layout.max_length, 10**9)
+        )
         self.abilities = layout.body().abilities | {Ability.TEXT, Ability.SPLIT}
         self.reads_packed = layout.body().reads_packed
         self._require_layer(settings.layer)
@@ -141,14 +143,6 @@ class LinearClassifier(PortedClassifier):
 
 class DecoderClassifier(LinearClassifier):
     """A causal model with a classification head, which reads each text's last token."""
-
-    def __init__(
-        self, family: Family, files: ModelSource, settings: ModelSettings, cache_dir: Path | None
-    ) -> None:
-        super().__init__(family, files, settings, cache_dir)
-        wanted = min(settings.max_length, position_limit(files.config))
-        require(self.max_length >= wanted, f"{files.name} attends through a sliding window.")
-        self.max_length = wanted
 
     def prepare(self, texts: Sequence[str]) -> TokenizedTexts:
         """Drops final pad tokens, since transformers reads the token before them."""

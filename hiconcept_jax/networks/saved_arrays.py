@@ -15,7 +15,7 @@ from hiconcept_jax.base.errors import UserError, require
 from hiconcept_jax.core.activations import Activations, ActivationSet
 from hiconcept_jax.core.arrays import as_head, as_set
 from hiconcept_jax.core.heads import Head, LinearHead
-from hiconcept_jax.models.classifier import Classifier, Phi
+from hiconcept_jax.networks.network import Network, Phi
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +37,7 @@ class ArrayInputs:
         return self.rows.take(rows, length)
 
 
-class ArrayClassifier(Classifier):
+class ArrayClassifier(Network):
     """φ is a look-up, so it knows the file's own rows and can read no other text."""
 
     depth = 0

@@ -104,13 +104,14 @@ class Store:
         return Shard(**fields)
 
 
-def activation_set(shards: Sequence[Shard]) -> ActivationSet:
+def activation_set(shards: Sequence[Shard], threshold: float | None = None) -> ActivationSet:
     return ActivationSet(
         shards=[shard.values for shard in shards],
         shard_of=by_row(shards, [np.full(len(shard.rows), i) for i, shard in enumerate(shards)]),
         starts=by_row(shards, [np.cumsum(shard.lengths) - shard.lengths for shard in shards]),
         lengths=by_row(shards, [shard.lengths for shard in shards]),
         probabilities=by_row(shards, [shard.probabilities for shard in shards]),
+        threshold=threshold,
     )
 
 

@@ -9,7 +9,7 @@ from hiconcept_jax.base.printing import printable
 from hiconcept_jax.describe.audit_record import AuditRecord
 from hiconcept_jax.evidence.findings import Finding, counted
 from hiconcept_jax.report.audit_wording import KINDS, rate, span
-from hiconcept_jax.report.terminal import console, plain_table
+from hiconcept_jax.report.console import console, plain_table
 
 _NOT_TESTED = "Not tested"
 

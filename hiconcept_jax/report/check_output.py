@@ -13,10 +13,10 @@ from hiconcept_jax.evidence.edit_tests import EditResult
 from hiconcept_jax.evidence.findings import counted
 from hiconcept_jax.evidence.model_diff import Diff
 from hiconcept_jax.evidence.statistics import LEVEL
-from hiconcept_jax.report.audit_page import changes
 from hiconcept_jax.report.audit_wording import rate, span
+from hiconcept_jax.report.console import console
+from hiconcept_jax.report.differences import changes
 from hiconcept_jax.report.pages import render_page
-from hiconcept_jax.report.terminal import console
 from hiconcept_jax.text.excerpts import clip
 
 _MOVES, _CLASSES, _WORDS = 4, 5, 6

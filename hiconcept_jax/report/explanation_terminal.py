@@ -6,8 +6,8 @@ from rich.text import Text
 from hiconcept_jax.attribution.phrases.game import Span
 from hiconcept_jax.base.printing import printable
 from hiconcept_jax.describe.text_account import TextAccount
+from hiconcept_jax.report.console import console, plain_table
 from hiconcept_jax.report.explanation import ExplanationView, SideBySide, WordExplanationView
-from hiconcept_jax.report.terminal import console, plain_table
 from hiconcept_jax.report.waterfall import shaded, steps
 
 _HIGHLIGHTS = ((0.7, "bold black on #ffaf00"), (0.4, "black on #ffd75f"), (0.2, "black on #ffffaf"))

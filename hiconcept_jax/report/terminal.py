@@ -1,11 +1,7 @@
 """The results of `train`, `verify` and `study` as tables in the terminal."""
 
-import sys
 from collections.abc import Sequence
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from hiconcept_jax.base.outputs import Output
@@ -16,19 +12,10 @@ from hiconcept_jax.describe.evaluation import RunMetrics
 from hiconcept_jax.evidence.simulation import StudyResults
 from hiconcept_jax.evidence.statistics import Effect
 from hiconcept_jax.evidence.verification import Verification, WordTest
+from hiconcept_jax.report.console import console, plain_table
 from hiconcept_jax.report.run_page import RunReport
 
 _KEYWORDS_SHOWN, _WORD_CONCEPTS_SHOWN = 7, 10
-
-
-def console() -> Console:
-    # Users' words must never be read as rich's markup or emoji codes.
-    width = None if sys.stdout.isatty() else 100
-    return Console(markup=False, emoji=False, highlight=False, width=width)
-
-
-def plain_table(*headings: str) -> Table:
-    return Table(*headings, box=box.SIMPLE_HEAD, pad_edge=False)
 
 
 def print_run(report: RunReport) -> None:

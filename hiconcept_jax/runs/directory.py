@@ -30,6 +30,7 @@ from hiconcept_jax.describe.settings import AccountSettings
 from hiconcept_jax.describe.word_concepts import WordConcepts
 from hiconcept_jax.evidence.mistakes import Fix
 from hiconcept_jax.evidence.verification import Verification
+from hiconcept_jax.models.classifier import Answers, Classifier
 from hiconcept_jax.networks.reading import Reading
 from hiconcept_jax.report.run_page import Heading, RunReport, render_report
 from hiconcept_jax.runs.identity import differences, identity, stored_settings
@@ -189,7 +190,10 @@ def write_results(folder: Path, results: RunResults, examples: Examples, reading
     files.write_record(folder / _CONTENT, report.content)
     np.savez(removals, intact=results.measured.intact, removed=results.measured.removed)
     files.write_bytes(folder / _REMOVALS, removals.getvalue())
-    files.write_bytes(folder / PREDICTIONS, prediction_lines(examples, reading))
+    files.write_bytes(
+        folder / PREDICTIONS,
+        prediction_lines(examples, reading.classifier, reading.answers, reading.middle),
+    )
     if report.content.errors:
         header = [field.name for field in dataclasses.fields(Fix)]
         rows = sorted(map(dataclasses.astuple, results.fixes))
@@ -265,19 +269,19 @@ def read_removals(folder: Path) -> tuple[Float[np.ndarray, "N C"], Float[np.ndar
 
 
 def prediction_lines(
-    examples: Examples, reading: Reading, source_rows: Sequence[int] | None = None
+    examples: Examples,
+    classifier: Classifier,
+    answers: Answers,
+    middle: float,
+    source_rows: Sequence[int] | None = None,
 ) -> Iterator[bytes]:
     """Yields a table of all rows in the source's order, or of those that are given in theirs."""
-    classifier, probabilities, decisions = (
-        reading.classifier,
-        reading.probabilities,
-        reading.decisions,
-    )
+    probabilities, decisions = answers
     names = classifier.class_names
     paired = any(PAIR_SEPARATOR in text for text in examples.texts)
 
     if by_value := classifier.output is Output.REGRESSION:
-        probabilities = probabilities[:, 1:] + np.float32(reading.middle)
+        probabilities = probabilities[:, 1:] + np.float32(middle)
 
     def cells(row: int) -> list[Any]:
         text, second = split_pair(examples.texts[row])

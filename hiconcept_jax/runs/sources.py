@@ -5,18 +5,21 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from hiconcept_jax.base.array_files import is_array_file, read_arrays
 from hiconcept_jax.base.errors import UserError, require
 from hiconcept_jax.base.outputs import Output
+from hiconcept_jax.data.columns import text_column, with_usual_pair
 from hiconcept_jax.data.examples import Examples
-from hiconcept_jax.data.load import load_examples, table_examples
+from hiconcept_jax.data.load import load_examples, read_source, table_examples, table_texts
 from hiconcept_jax.data.settings import DataSettings
-from hiconcept_jax.data.table import Table
+from hiconcept_jax.data.table import Table, select
+from hiconcept_jax.models.called import CalledClassifier
+from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.settings import LAST_LAYER
-from hiconcept_jax.networks.saved_arrays import ArrayClassifier
 from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.toy.benchmark import toy_examples
-from hiconcept_jax.toy.recovery import concept_recovery
 
 Rows = TypeVar("Rows")
 
@@ -28,7 +31,13 @@ class Source(NamedTuple):
     recovery: Callable[..., float] | None = None
 
 
-_GENERATED = {"toy": Source(toy_examples, concept_recovery)}
+def _toy_recovery(*arguments: Any) -> float:
+    from hiconcept_jax.toy.recovery import concept_recovery
+
+    return concept_recovery(*arguments)
+
+
+_GENERATED = {"toy": Source(toy_examples, _toy_recovery)}
 
 
 def source_of(settings: DataSettings) -> Source:
@@ -50,8 +59,26 @@ def open_examples(
     return source_of(settings).load(settings, class_names, output)
 
 
-def open_arrays(settings: Settings) -> tuple[ArrayClassifier, Examples]:
+def open_rows(
+    settings: DataSettings, classifier: Classifier, data: object = None, split: bool = True
+) -> tuple[Classifier, Examples]:
+    """Reads the rows for a classifier, and returns it as it is to run on them."""
+    if isinstance(classifier, CalledClassifier):
+        # Labels are matched to its classes, which only its answers to these texts may tell.
+        data = table = read_source(settings, data)
+        layout = with_usual_pair(table, settings)
+        texts = table_texts(table, text_column(table, layout), layout.pair_column)
+        filled = np.flatnonzero([bool(text) for text in texts])
+        require(len(filled), "Every text is empty. Check data.text_column.")
+        classifier = classifier.tried_on(select(texts, filled))
+    examples = open_examples(settings, classifier.class_names, classifier.output, data, split)
+    return classifier, examples
+
+
+def open_arrays(settings: Settings) -> tuple[Classifier, Examples]:
     """Opens a user's saved activations and head as a classifier and its examples."""
+    from hiconcept_jax.networks.saved_arrays import ArrayClassifier
+
     source = settings.data.source
     head_file = settings.model.name or source
     require(
@@ -60,6 +87,7 @@ def open_arrays(settings: Settings) -> tuple[ArrayClassifier, Examples]:
         ".npz or .safetensors files, and no model.layer. Give a Hugging Face model as a folder.",
     )
     classifier = ArrayClassifier(head_file, source, settings.cache)
+    classifier.use_threshold(settings.model.threshold)
     count, names = len(classifier.rows), classifier.class_names
     extras = read_arrays(source, required=(), optional=("texts", "labels"))
     for name, array in extras.items():

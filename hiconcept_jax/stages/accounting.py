@@ -18,11 +18,11 @@ from hiconcept_jax.describe.settings import AccountSettings
 from hiconcept_jax.describe.text_account import TextAccount, account_for_texts
 from hiconcept_jax.describe.word_concepts import WordConcepts, fit_word_concepts
 from hiconcept_jax.models.abilities import Ability
-from hiconcept_jax.models.classifier import word_layer
 from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.networks.network import word_layer
 from hiconcept_jax.networks.store import Shard
-from hiconcept_jax.stages.opening import Workload
 from hiconcept_jax.stages.progress import progress_bar
+from hiconcept_jax.stages.workload import Workload
 
 _UNSEEN_SHARE = 3 / 8  # The size of the sample that tests the account, beside account.tokens.
 _USUAL_COUNTS = 32, 128
@@ -49,6 +49,8 @@ def account_for(
     if not (settings.tokens and workload.classifier.can(Ability.WORDS)):
         return None, []
     shards = list[Shard]()
+    # An opaque model may have changed for edited texts alone, which no key would show.
+    cache = None if workload.classifier.opaque else cache
     path = cache and cache / "accounts" / f"{_key(workload, settings, each_text)}.json"
     if path and path.exists():
         try:
@@ -90,9 +92,10 @@ def _compute(
     rows = np.concatenate([fitted, unseen])
     with progress_bar("Accounting", len(rows), "text") as bar:
 
-        def watch(shard: Shard) -> None:
-            bar.update(len(shard.rows))
-            keep(shard._replace(rows=rows[shard.rows]))
+        def watch(count: int, shard: Shard | None) -> None:
+            bar.update(count)
+            if shard:
+                keep(shard._replace(rows=rows[shard.rows]))
 
         found = word_relevance(classifier, select(examples.texts, rows), layer, watch=watch)
     own, others = found[: len(fitted)], found[len(fitted) :]

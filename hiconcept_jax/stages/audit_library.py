@@ -15,7 +15,7 @@ from hiconcept_jax.describe.text_account import account_for_texts, margin_classe
 from hiconcept_jax.describe.word_concepts import WordConcepts
 from hiconcept_jax.evidence.findings import Finding, counted
 from hiconcept_jax.models.classifier import Classifier
-from hiconcept_jax.networks.loading.dispatch import GivenModel
+from hiconcept_jax.models.given import GivenModel
 from hiconcept_jax.report.explanation import AccountView
 from hiconcept_jax.report.pages import framed
 from hiconcept_jax.runs.audit_files import copy_audit, read_audit, save_audit
@@ -129,7 +129,7 @@ def run_audit(
     results = audit(settings, workload, folder, Listener())
     return Audit(
         *(folder, workload.settled(settings), results.record, results.word_concepts),
-        lambda: classifier,
+        lambda: workload.classifier,
         lambda: results.page,
         lambda target: save_audit(target, results),
     )

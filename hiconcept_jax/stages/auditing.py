@@ -5,15 +5,15 @@ import dataclasses
 import functools
 import itertools
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hiconcept_jax.attribution.relevance import relevance_costs, word_relevance
-from hiconcept_jax.base import files
 from hiconcept_jax.base.errors import require
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.data.load import read_word_lists
 from hiconcept_jax.data.table import select
@@ -27,7 +27,15 @@ from hiconcept_jax.describe.audit_record import (
 from hiconcept_jax.describe.text_account import account_for_texts
 from hiconcept_jax.evidence import mistakes
 from hiconcept_jax.evidence.confusions import find_confusions
-from hiconcept_jax.evidence.findings import NO_BUDGET, Check, Finding, Results, numbered, ranked
+from hiconcept_jax.evidence.findings import (
+    NO_BUDGET,
+    Check,
+    Finding,
+    Results,
+    counted,
+    numbered,
+    ranked,
+)
 from hiconcept_jax.evidence.label_errors import find_label_errors, with_other_causes
 from hiconcept_jax.evidence.sample import CARRIER_WORDS, Rows, Sample
 from hiconcept_jax.evidence.sensitivity import find_sensitivities
@@ -35,20 +43,20 @@ from hiconcept_jax.evidence.shortcuts import find_shortcuts
 from hiconcept_jax.evidence.slices import find_slices
 from hiconcept_jax.evidence.word_concept_tests import Claim, judge_claims
 from hiconcept_jax.models.abilities import Ability
-from hiconcept_jax.models.classifier import Classifier
-from hiconcept_jax.models.journal import Classify, Journal
+from hiconcept_jax.models.classifier import Answers, Classifier
 from hiconcept_jax.models.predictor import OverBudget, Predictor
 from hiconcept_jax.models.settings import LAST_LAYER
-from hiconcept_jax.networks.reading import Reading
+from hiconcept_jax.networks.store import Shard
 from hiconcept_jax.report.audit_page import render_audit
-from hiconcept_jax.runs.audit_files import AuditResults, save_audit, write_audit
-from hiconcept_jax.runs.directory import CHECKPOINTS, RunHeader, claim
+from hiconcept_jax.runs.audit_files import AuditResults, write_audit
+from hiconcept_jax.runs.directory import CHECKPOINTS, RunHeader, claim, prediction_lines
 from hiconcept_jax.runs.settings import Settings
-from hiconcept_jax.runs.sources import open_examples
+from hiconcept_jax.runs.sources import open_rows
 from hiconcept_jax.stages.accounting import Accounted, account_for
-from hiconcept_jax.stages.extraction import extract
-from hiconcept_jax.stages.opening import Workload, model_title, without_folders
-from hiconcept_jax.stages.progress import make_room, progress_bar
+from hiconcept_jax.stages.extraction import doubts_about, extract
+from hiconcept_jax.stages.opening import model_title, without_folders
+from hiconcept_jax.stages.progress import announce, make_room, progress_bar
+from hiconcept_jax.stages.workload import Workload
 from hiconcept_jax.text.english import WordList
 
 _BUDGET_TEXTS = 5000
@@ -78,7 +86,7 @@ def open_audit(
 ) -> Workload:
     classifier.require(Ability.WORDS, "An audit")
     require(settings.account.tokens, "An audit needs the account. Set account.tokens above 0.")
-    examples = open_examples(settings.data, classifier.class_names, classifier.output, data)
+    classifier, examples = open_rows(settings.data, classifier, data)
     model = dataclasses.replace(settings.model, layer=LAST_LAYER)
     return Workload(classifier, examples, model, location)
 
@@ -88,32 +96,61 @@ def audit(
 ) -> AuditResults:
     """Audits the classifier. It saves and resumes only if it is given a folder."""
     settings, lists = workload.settled(settings), read_word_lists(settings.audit.word_lists)
-    # Nothing tells whether a function is still the one whose answers were stored.
-    if not (folder and workload.classifier.can(Ability.SPLIT)):
-        results = _audit(settings, workload, lists, None, listener)
+    with contextlib.ExitStack() as stack:
         if folder:
-            save_audit(folder, results)
-        return results
-    with claim(folder, workload.header(dataclasses.asdict(settings), "audit")):
-        results = _audit(settings, workload, lists, folder, listener)
-        write_audit(folder, results)
+            stack.enter_context(claim(folder, _header(settings, workload)))
+
+        def predictor(name: str, middle: float = 0.0) -> Predictor:
+            kept = folder and folder / CHECKPOINTS / name
+            opened = Predictor(workload.classifier, middle, kept, settings.checkpoint_seconds)
+            return stack.enter_context(opened)
+
+        results = _audit(settings, workload, lists, folder and settings.cache, predictor, listener)
+        if folder:
+            write_audit(folder, results)
     return results
+
+
+def _header(settings: Settings, workload: Workload) -> RunHeader:
+    return workload.header(dataclasses.asdict(settings), "audit")
+
+
+def _predicted(
+    workload: Workload, cache: Path | None, ready: Sequence[Shard]
+) -> tuple[Answers, float]:
+    """Returns the answers to all rows, and the middle that was taken from a regression's values."""
+    if not workload.classifier.opaque:
+        reading = extract(workload, cache, ready=ready).reading
+        return reading.answers, reading.middle
+    values = workload.answers.probabilities[workload.examples.rows_of("train"), -1]
+    middle = float(np.median(values)) if workload.classifier.output is Output.REGRESSION else 0.0
+    return workload.answers.centred(middle), middle
 
 
 def _audit(
     settings: Settings,
     workload: Workload,
     lists: Sequence[WordList],
-    folder: Path | None,
+    cache: Path | None,
+    open_predictor: Callable[..., Predictor],
     listener: Listener,
 ) -> AuditResults:
-    classifier, examples, cache = workload.classifier, workload.examples, folder and settings.cache
-    accounted, ready = account_for(workload, settings.account, cache, each_text=True)
+    classifier, examples, deleting = workload.classifier, workload.examples, None
+    if classifier.opaque:
+        # Its account is most of its calls, and no cache holds it. So those answers are kept too.
+        classifier = deleting = open_predictor("deletions")
+        deleting.remember(examples.texts, workload.answers)
+    accounted, ready = account_for(
+        dataclasses.replace(workload, classifier=classifier),
+        settings.account,
+        cache,
+        each_text=True,
+    )
     assert accounted
     listener.concepts(accounted.account)
-    extracted = extract(workload, cache, ready=ready)
-    warnings, reading = extracted.check_predictions(), extracted.reading
-    rows = Rows(examples.texts, reading.probabilities, examples.source_rows, examples.labels)
+    answers, middle = _predicted(workload, cache, ready)
+    warnings = doubts_about(classifier, examples, answers, fitting=False)
+    rows = Rows(examples.texts, answers, examples.source_rows, examples.labels)
     searches = [
         _Search("label_error", functools.partial(find_label_errors, rows=rows), 0),
         _Search("slice", find_slices, 0),
@@ -121,20 +158,24 @@ def _audit(
         _Search("sensitivity", functools.partial(find_sensitivities, own_lists=lists), 0.4),
         _Search("shortcut", find_shortcuts, 1),
     ]
-    with _classifying(reading, folder, settings.checkpoint_seconds) as classify:
-        sample = _sample(reading, rows, examples, accounted, classify, settings)
-        predictor = sample.predictor
-        predictor.budget = budget = settings.audit.budget or _usual_budget(sample)
-        with progress_bar("Editing texts", budget, "token") as bar:
-            predictor.watch = bar.update
-            concepts = _with_verdicts(sample, accounted, _CONCEPT_SHARE * budget)
-            found = []
-            for search in searches:
-                found.append(_run(search, sample))
-                make_room(bar)
-                listener.findings(found[-1].findings)
+    predictor = open_predictor("edits", middle)
+    sample = _sample(classifier, predictor, rows, examples, accounted, settings)
+    predictor.budget = budget = settings.audit.budget or _usual_budget(sample)
+    with progress_bar("Editing texts", budget, "token") as bar:
+        predictor.watch = bar.update
+        concepts = _with_verdicts(sample, accounted, _CONCEPT_SHARE * budget)
+        found = []
+        for search in searches:
+            found.append(_run(search, sample))
+            make_room(bar)
+            listener.findings(found[-1].findings)
     findings = ranked([finding for results in found for finding in results.findings])
-    wrong, labels = rows.wrong(classifier.output), examples.labels
+    wrong, labels = rows.wrong, examples.labels
+    table = _table(classifier, examples, rows, accounted, findings)
+    if skipped := predictor.skipped + (deleting.skipped if deleting else 0):
+        warnings += announce(
+            [f"Skipped {counted(skipped, 'edited text')} that the model can't score."]
+        )
     account: dict[str, Any] = vars(accounted.account) | {"concepts": concepts}
     record = AuditRecord(
         **account,
@@ -156,40 +197,21 @@ def _audit(
         else mistakes.confusion(
             classifier.output,
             labels,
-            reading.decisions,
+            answers.decisions,
             classifier.class_names,
         ),
         budget=budget,
         spent=predictor.spent,
         warnings=warnings,
+        skipped=skipped,
     )
-
-    def header() -> RunHeader:
-        # A function is known only by what it answers.
-        answers = (
-            ""
-            if classifier.can(Ability.SPLIT)
-            else files.digest(reading.probabilities.round(4).tolist())
-        )
-        return workload.header(dataclasses.asdict(settings), "audit", answers)
-
-    table = _table(classifier, examples, rows, accounted, findings)
     return AuditResults(
-        header, record, accounted.concepts, render_audit(record, table), examples, reading
+        functools.partial(_header, settings, workload),
+        record,
+        accounted.concepts,
+        render_audit(record, table),
+        functools.partial(prediction_lines, examples, classifier, answers, middle),
     )
-
-
-@contextlib.contextmanager
-def _classifying(reading: Reading, folder: Path | None, seconds: float) -> Iterator[Classify]:
-    """Yields the classifier as a function, whose answers outlive a kill if there is a folder."""
-    if not folder:
-        yield reading.predict
-        return
-    journal = Journal(reading.predict, folder / CHECKPOINTS / "edits", seconds)
-    try:
-        yield journal
-    finally:
-        journal.save()
 
 
 def _run(search: _Search, sample: Sample) -> Results:
@@ -214,11 +236,11 @@ def _usual_budget(sample: Sample) -> int:
 
 
 def _sample(
-    reading: Reading,
+    classifier: Classifier,
+    predictor: Predictor,
     rows: Rows,
     examples: Examples,
     accounted: Accounted,
-    classify: Classify,
     settings: Settings,
 ) -> Sample:
     """Takes the account's rows, and then the first others. A copy of a text is no new evidence."""
@@ -227,15 +249,16 @@ def _sample(
         if len(firsts) == settings.audit.rows:
             break
         firsts.setdefault(" ".join(rows.texts[row].casefold().split()), row)
-    chosen, classifier = np.sort(list(firsts.values())), reading.classifier
-    own, places = reading.subset(chosen), {row: place for place, row in enumerate(chosen.tolist())}
+    chosen = np.sort(list(firsts.values()))
+    texts, truncated = classifier.as_read(select(rows.texts, chosen))
+    places = {row: place for place, row in enumerate(chosen.tolist())}
     accounts = zip(accounted.rows, accounted.texts, strict=True)
     return Sample(
         classifier,
-        Predictor(classify, classifier.output, len(classifier.class_names), classifier.cost),
+        predictor,
         Rows(
-            own.texts_as_read(),
-            own.probabilities,
+            texts,
+            rows.answers.take(chosen),
             rows.source_rows[chosen],
             None if rows.labels is None else rows.labels[chosen],
         ),
@@ -245,7 +268,7 @@ def _sample(
             ", ".join(c.keywords[:3]): accounted.concepts.keys(c.id)
             for c in accounted.account.concepts
         },
-        own.truncated,
+        truncated,
         {name: select(cells, chosen) for name, cells in examples.columns.items()},
         settings.seed,
     )
@@ -272,7 +295,7 @@ def _table(
     """Returns the rows that have an account: some of each finding, then the wrong, then others."""
     accounts = dict(zip(accounted.rows, accounted.texts, strict=True))
     wrong, listed = (
-        rows.wrong(classifier.output),
+        rows.wrong,
         [examples.places(f.rows).tolist() for f in findings],
     )
     in_turns = (

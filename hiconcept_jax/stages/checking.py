@@ -17,18 +17,22 @@ from hiconcept_jax.evidence.model_diff import Diff, diff_models
 from hiconcept_jax.evidence.sample import Rows, Sample
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Classifier
+from hiconcept_jax.models.given import GivenModel
 from hiconcept_jax.models.predictor import Predictor
 from hiconcept_jax.models.settings import LAST_LAYER
-from hiconcept_jax.networks.forward import activations_of
-from hiconcept_jax.networks.loading.dispatch import GivenModel
-from hiconcept_jax.networks.reading import as_read
 from hiconcept_jax.report.check_output import junit_xml, render_check, summary_lines
 from hiconcept_jax.report.pages import framed
 from hiconcept_jax.runs.config_files import load_settings
 from hiconcept_jax.runs.settings import Settings
-from hiconcept_jax.runs.sources import open_examples
-from hiconcept_jax.stages.opening import model_title, open_given, with_data, without_folders
-from hiconcept_jax.stages.progress import progress_bar, with_progress
+from hiconcept_jax.runs.sources import open_rows
+from hiconcept_jax.stages.opening import (
+    model_title,
+    open_given,
+    predict_rows,
+    with_data,
+    without_folders,
+)
+from hiconcept_jax.stages.progress import with_progress
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 
 
@@ -144,13 +148,13 @@ def check(
         fields = ("first", "second") if PAIR_SEPARATOR in texts[0] else ("text",)
         numbers = np.arange(len(texts))
         examples = Examples(texts, numbers, numbers * 0, None, "your pairs", (), fields=fields)
+        classifier = classifier.tried_on(texts)
     else:
         # Only a comparison reads labels, so only there can they be in the way.
         layout = layout if old else dataclasses.replace(layout, label_column="none")
-        examples = open_examples(
-            layout, classifier.class_names, classifier.output, data, split=False
-        )
-    return check_examples(new, old, tests, examples, settings.seed)
+        classifier, examples = open_rows(layout, classifier, data, split=False)
+    old = old and old._replace(classifier=old.classifier.tried_on(examples.texts))
+    return check_examples(new._replace(classifier=classifier), old, tests, examples, settings.seed)
 
 
 def check_examples(
@@ -197,21 +201,13 @@ def sample_of(
     classifier: Classifier, examples: Examples, seed: int, middle: float | None = None
 ) -> tuple[Sample, float]:
     """Predicts the rows. It also returns where a regression flips: by default at its median."""
-
-    def classify(texts: Sequence[str]) -> np.ndarray:
-        return activations_of(classifier, LAST_LAYER, texts, often=True).probabilities
-
-    texts, truncated = as_read(classifier, examples.texts)
-    kind = classifier.output, len(classifier.class_names)
-    plain = Predictor(classify, *kind, cost=lambda some: np.ones(len(some), int))
-    with progress_bar("Predicting", len(texts), "text") as bar:
-        plain.watch = bar.update
-        found = plain(texts)
+    texts, truncated = classifier.as_read(examples.texts)
+    answers = predict_rows(classifier, examples.texts)
     if middle is None:
-        middle = float(np.median(found[:, 1])) if classifier.output is Output.REGRESSION else 0.0
-    offset = np.array([-middle, middle], np.float32) if middle else 0
-    predictor = Predictor(lambda some: classify(some) - offset, *kind, cost=plain.cost)
-    rows = Rows(texts, found - offset, examples.source_rows, examples.labels)
+        by_value = classifier.output is Output.REGRESSION
+        middle = float(np.median(answers.probabilities[:, 1])) if by_value else 0.0
+    rows = Rows(texts, answers.centred(middle), examples.source_rows, examples.labels)
+    predictor = Predictor(classifier, middle)
     return Sample(
         classifier, predictor, rows, examples.fields, truncated=truncated, seed=seed
     ), middle

@@ -27,8 +27,8 @@ from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.runs.sources import read_other
 from hiconcept_jax.stages import training
 from hiconcept_jax.stages.extraction import Extracted, extract
-from hiconcept_jax.stages.opening import chooses_layer, open_workload
 from hiconcept_jax.stages.verifying import text_tests
+from hiconcept_jax.stages.workload import chooses_layer, open_workload
 from hiconcept_jax.text.keywords import words_of
 
 _RECORD = "comparison.json"

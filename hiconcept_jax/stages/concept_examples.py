@@ -14,13 +14,14 @@ from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.evidence.statistics import FEWEST_TEXTS
 from hiconcept_jax.evidence.tcav import TcavRecord, tcav
 from hiconcept_jax.models.abilities import Ability
-from hiconcept_jax.models.classifier import Classifier, word_layer
+from hiconcept_jax.models.classifier import Classifier
+from hiconcept_jax.models.given import GivenModel
 from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.networks.forward import activations_of
-from hiconcept_jax.networks.loading.dispatch import GivenModel
+from hiconcept_jax.networks.network import network_of, word_layer
 from hiconcept_jax.runs.config_files import load_settings
 from hiconcept_jax.runs.settings import Settings
-from hiconcept_jax.runs.sources import open_examples, read_other
+from hiconcept_jax.runs.sources import open_rows, read_other
 from hiconcept_jax.stages.opening import open_given, with_data
 
 _EXAMPLES = 500  # Of each side.
@@ -50,7 +51,9 @@ def run_tcav(
 def score_concept(
     settings: Settings, classifier: Classifier, holding: Any, lacking: Any, data: Any = None
 ) -> TcavRecord:
-    classifier.require(Ability.TOKENS, "TCAV")
+    layout = dataclasses.replace(settings.data, label_column="none")
+    classifier, examples = open_rows(layout, classifier, data, split=False)
+    classifier = network_of(classifier, Ability.TOKENS, "TCAV")
     # After the last block, a linear head gives every text of a class the same slope.
     require(
         classifier.depth, "TCAV needs token states, and this model offers only its last vector."
@@ -69,9 +72,7 @@ def score_concept(
             f"There are {len(texts)} different texts {side} the concept. Give {FEWEST_TEXTS} or "
             "more; a text that is on both sides counts as one with it.",
         )
-    layout = dataclasses.replace(settings.data, label_column="none")
-    rows = open_examples(layout, classifier.class_names, classifier.output, data, split=False).texts
-    scored = _drawn(rows, 2000, rng)
+    scored = _drawn(examples.texts, 2000, rng)
     scored = scored[: np.searchsorted(classifier.cost(scored).cumsum(), _SCORED_TOKENS) + 1]
     chosen = [*(_drawn(texts, _EXAMPLES, rng) for texts in sides), scored]
     holders, others, tested = (activations_of(classifier, layer, texts) for texts in chosen)

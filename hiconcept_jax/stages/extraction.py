@@ -22,15 +22,16 @@ from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.data.table import select
 from hiconcept_jax.evidence.calibration import calibration_advice
 from hiconcept_jax.evidence.mistakes import check_predictions
-from hiconcept_jax.models.classifier import Inputs
+from hiconcept_jax.models.classifier import Answers, Classifier
 from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.networks import forward
 from hiconcept_jax.networks.batch_sizes import padded_steps
+from hiconcept_jax.networks.network import Inputs
 from hiconcept_jax.networks.reading import Reading
 from hiconcept_jax.networks.store import Shard, Store, activation_set, by_row
 from hiconcept_jax.stages import resources, termination
-from hiconcept_jax.stages.opening import Workload
 from hiconcept_jax.stages.progress import announce, progress_bar
+from hiconcept_jax.stages.workload import Workload
 
 _BLOCK_ROWS = 16_384
 _CHECKED_ROWS = 4  # From the shortest text to the longest.
@@ -61,13 +62,18 @@ class Extracted:
         return self.examples.source_rows[self.examples.rows_of(name)]
 
     def check_predictions(self) -> list[str]:
-        """Refuses a classifier with nothing to explain. Logs and returns any doubts about it."""
-        model, probabilities = self.reading.classifier, self.reading.probabilities
-        labels, train = self.examples.labels, self.examples.rows_of("train")
-        warnings = check_predictions(probabilities, labels, model.output, model.class_names)
-        if model.output is Output.LABEL_WORDS and labels is not None:
-            warnings += calibration_advice(probabilities[train], labels[train, 0])
-        return announce(warnings)
+        return doubts_about(self.reading.classifier, self.examples, self.reading.answers)
+
+
+def doubts_about(
+    model: Classifier, examples: Examples, answers: Answers, fitting: bool = True
+) -> list[str]:
+    """Refuses a classifier with nothing to explain. Logs and returns any doubts about it."""
+    labels, train = examples.labels, examples.rows_of("train")
+    warnings = check_predictions(answers, labels, model.output, model.class_names, fitting)
+    if model.output is Output.LABEL_WORDS and labels is not None:
+        warnings += calibration_advice(answers.probabilities[train], labels[train, 0])
+    return announce(warnings)
 
 
 def extract(
@@ -94,13 +100,13 @@ def extract(
             store.refresh()
             if not store.complete:
                 _complete(store, workload, ready, copies=1 + gradients_too)
-    reading = Reading.of(workload.classifier, model.layer, texts, store.shards if store else shards)
+    reading = Reading.of(workload.network, model.layer, texts, store.shards if store else shards)
     if reading.truncated.any():
         logger.info(
-            "%d of %d texts were too long and lost their end (model.max_length=%d)",
-            *(reading.truncated.sum(), len(texts), model.max_length),
+            "%d of %d texts were too long and lost their end (the limit is %d tokens)",
+            *(reading.truncated.sum(), len(texts), workload.network.max_length),
         )
-    if workload.classifier.output is Output.REGRESSION:
+    if workload.network.output is Output.REGRESSION:
         values = reading.probabilities[workload.examples.rows_of("train"), 1]
         reading = reading.centred(float(np.median(values)))
     return Extracted(workload.examples, reading, store)
@@ -167,7 +173,7 @@ def _complete(store: Store, workload: Workload, ready: Sequence[Shard], copies: 
     began = time.monotonic()
     store.remove_leftovers()
     logger.info("Extracting %d texts into %s", len(store.missing_rows()), store.folder)
-    width = copies * workload.classifier.width
+    width = copies * workload.network.width
     batches = _batches(
         workload,
         store.missing_rows(),
@@ -202,18 +208,18 @@ def _batches(
         if rows is blocks[0]:  # The rows are shuffled, so the first block is a fair sample.
             each = 1 if layer == LAST_LAYER else inputs.lengths.mean()
             require_room(int(each * len(missing)))
-        for shard in forward.run_batches(workload.classifier, inputs, layer):
+        for shard in forward.run_batches(workload.network, inputs, layer):
             yield shard._replace(rows=rows[shard.rows])
 
 
 def _prepare(workload: Workload, rows: Int[np.ndarray, " n"]) -> Inputs:
     texts = select(workload.examples.texts, rows)
-    return workload.classifier.prepare_rows(texts, workload.examples.source_rows[rows])
+    return workload.network.prepare_rows(texts, workload.examples.source_rows[rows])
 
 
 def _check_split(stored: ActivationSet, workload: Workload, fix: str) -> float:
     """Confirms on a few rows that ψ of what was stored is the whole model."""
-    classifier, model = workload.classifier, workload.model
+    classifier, model = workload.network, workload.model
     by_length = np.argsort([len(text) for text in workload.examples.texts], kind="stable")
     rows = by_length[np.linspace(0, len(by_length) - 1, _CHECKED_ROWS).astype(int)]
     inputs = _prepare(workload, rows)

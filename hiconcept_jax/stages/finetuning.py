@@ -26,7 +26,7 @@ from hiconcept_jax.runs.directory import CHECKPOINTS
 from hiconcept_jax.runs.identity import FINETUNE, identity
 from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.runs.sources import open_examples
-from hiconcept_jax.stages.progress import CheckpointMonitor
+from hiconcept_jax.stages.monitors import CheckpointMonitor
 
 RECORD = "finetune.json"
 

@@ -1,5 +1,6 @@
 """The Python entry points that take a model: they open it, and explain new texts with it."""
 
+import copy
 import dataclasses
 import functools
 import os
@@ -25,8 +26,9 @@ from hiconcept_jax.describe.text_account import TextAccount, account_for_texts, 
 from hiconcept_jax.describe.word_concepts import WordConcepts
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Classifier
+from hiconcept_jax.models.given import GivenModel
 from hiconcept_jax.networks import checkpoints
-from hiconcept_jax.networks.loading.dispatch import GivenModel
+from hiconcept_jax.networks.network import Network, network_of
 from hiconcept_jax.report.explanation import ExplanationView, SideBySide, WordExplanationView
 from hiconcept_jax.report.pages import framed
 from hiconcept_jax.report.run_page import RunReport, render_report
@@ -41,8 +43,9 @@ from hiconcept_jax.runs.directory import (
 )
 from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.runs.sources import read_other
-from hiconcept_jax.stages.opening import open_classifier, open_given, with_data, workload_of
+from hiconcept_jax.stages.opening import open_classifier, open_given, with_data
 from hiconcept_jax.stages.reopening import reopen
+from hiconcept_jax.stages.workload import workload_of
 from hiconcept_jax.text.pairs import whole_characters
 
 _TEXTS_AT_ONCE = 64
@@ -54,7 +57,7 @@ class Run:
 
     folder: Path | None  # None for a run that was not saved.
     settings: Settings
-    classifier: Classifier
+    classifier: Network
     concepts: ConceptModel
     live: list[ConceptRecord]
     report: Callable[[], RunReport]
@@ -152,7 +155,7 @@ def run_concepts(
     return Run(
         folder,
         settings,
-        classifier,
+        workload.network,
         concepts,
         report.concepts.concepts,
         lambda: report,
@@ -179,12 +182,12 @@ def load_run(
         f"The run in {folder} is unfinished: it lacks {FITTED}. Run train again to complete it.",
     )
     settings, classifier, _ = reopen(folder, overrides, model, tokenizer)
-    classifier.require(Ability.SPLIT, "A run of fitted concepts")
+    network = network_of(classifier, Ability.SPLIT, "A run of fitted concepts")
     concepts = checkpoints.load_module(folder / FITTED, stored_classes())
     live = files.read_record(folder / CONCEPTS, ConceptRecords).concepts
     report, account = functools.partial(read_report, folder), read_account(folder)
     word_concepts = files.read_record(folder / WORD_CONCEPTS, WordConcepts) if account else None
-    return Run(folder, settings, classifier, concepts, live, report, account, word_concepts)
+    return Run(folder, settings, network, concepts, live, report, account, word_concepts)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -203,10 +206,11 @@ class Explainer:
         self, text: str, methods: Sequence[str], concept: int | None = None
     ) -> SideBySide:
         require(methods and not isinstance(methods, str), "Give a list of one or more methods.")
+        masked = self.masked(text, concept)
         for method in methods:
-            require_applicable(method, self.classifier, concept is not None)
+            require_applicable(method, masked.classifier, concept is not None)
         options, seed = self.settings.phrases, self.settings.seed
-        found = (explain_words(self.masked(text, concept), name, options, seed) for name in methods)
+        found = (explain_words(copy.copy(masked), name, options, seed) for name in methods)
         return SideBySide([WordExplanationView(**vars(one)) for one in found])
 
     def masked(self, text: str, concept: int | None = None) -> MaskedText:
@@ -214,7 +218,7 @@ class Explainer:
         require(isinstance(text, str), "Give one text at a time.")
         text = whole_characters(text)
         if concept is None:
-            return MaskedText(self.classifier, text)
+            return MaskedText(self.classifier.tried_on([text]), text)
         require(self.run, "Only a run has concepts. Give its workdir in place of a config.")
         assert self.run
         require_choice("live concept", str(concept), [str(live.id) for live in self.run.live])

@@ -1,20 +1,20 @@
 """Opens the classifier of a finished run or audit again, and makes sure that it is the same."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from hiconcept_jax.base.array_files import is_array_file
 from hiconcept_jax.base.errors import require, require_choice
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.models.classifier import Classifier
-from hiconcept_jax.models.settings import LAST_LAYER
-from hiconcept_jax.networks.forward import activations_of
-from hiconcept_jax.networks.loading.dispatch import GivenModel
-from hiconcept_jax.networks.loading.live import LiveModel
+from hiconcept_jax.models.given import GivenModel
+from hiconcept_jax.networks.network import Network
 from hiconcept_jax.runs.directory import (
     RunHeader,
     read_header,
@@ -30,7 +30,7 @@ _CHANGEABLE = (
     *("model.batch_tokens", "cache_dir"),
 )
 
-_CHECKED_TEXTS = 16
+_READ_TEXTS, _CHECKED_TEXTS = 10_000, 16
 
 
 class Reopened(NamedTuple):
@@ -57,21 +57,18 @@ def reopen(
     if model is not None and not (isinstance(model, str) and model == header.model_location):
         changes["model.revision"] = ""
     settings = saved.replace(changes | overrides)
-    is_function = callable(getattr(model, "predict_proba", model)) and not LiveModel.accepts(model)
-    given = GivenModel(
-        _find_model(settings, header) if model is None else model,
-        tokenizer,
-        output=header.output if is_function else None,
-    )
+    given = GivenModel(_find_model(settings, header) if model is None else model, tokenizer)
+    if given.network is None and callable(getattr(model, "predict_proba", model)):
+        given = dataclasses.replace(given, output=header.output)
     opened, classifier, location = open_given(settings, given, settings.cache)
-    # A model in memory hashes differently from its files, so its predictions must tell.
-    in_memory = not (location and header.model_location)
+    if isinstance(classifier, Network) and header.model_location:
+        same = classifier.fingerprint == header.classifier_fingerprint
+    else:  # A model in memory hashes differently from its files, so its predictions must tell.
+        texts, saved_answers = read_predictions(folder, _READ_TEXTS)
+        classifier = classifier.tried_on(texts) if texts else classifier
+        same = _predicts_alike(classifier, texts[:_CHECKED_TEXTS], saved_answers[:_CHECKED_TEXTS])
     require(
-        (
-            _predicts_alike(classifier, folder)
-            if in_memory
-            else classifier.fingerprint == header.classifier_fingerprint
-        ),
+        same,
         f"{opened.model.name} is not the classifier that the run in {folder} explains: its "
         "weights, config "
         f"or tokenizer differ. Set --model to the original, or run {header.command} on this one."
@@ -82,11 +79,12 @@ def reopen(
     return Reopened(settings, classifier, location)
 
 
-def _predicts_alike(classifier: Classifier, folder: Path) -> bool:
-    texts, saved = read_predictions(folder, _CHECKED_TEXTS)
+def _predicts_alike(
+    classifier: Classifier, texts: list[str], saved: Float[np.ndarray, "n C"]
+) -> bool:
     if not texts:
         return False
-    found = activations_of(classifier, LAST_LAYER, texts).probabilities
+    found = classifier.predict(texts).probabilities
     found = found[:, 1:] if classifier.output is Output.REGRESSION else found
     # In log-odds, since two confident models have the same probabilities.
     gaps = (

@@ -21,10 +21,10 @@ from hiconcept_jax.describe.repair_record import RepairRecord, judged
 from hiconcept_jax.evidence.counter_examples import Lesson, lessons_for
 from hiconcept_jax.evidence.edit_tests import tests_of
 from hiconcept_jax.evidence.findings import Finding
-from hiconcept_jax.evidence.sample import Sample, prediction
+from hiconcept_jax.evidence.sample import Sample
 from hiconcept_jax.models.classifier import Classifier
+from hiconcept_jax.models.given import GivenModel
 from hiconcept_jax.models.settings import FinetuneSettings
-from hiconcept_jax.networks.loading.dispatch import GivenModel
 from hiconcept_jax.networks.loading.model_files import CONFIG, ModelFiles
 from hiconcept_jax.networks.pytorch.adapter import AdaptedClassifier
 from hiconcept_jax.networks.training.starts import open_start, trains_in_flax
@@ -35,9 +35,10 @@ from hiconcept_jax.runs.directory import CHECKPOINTS, PAGE, TESTS, read_header
 from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.runs.sources import open_examples
 from hiconcept_jax.stages.checking import Named, check_examples, open_old, run_tests, sample_of
-from hiconcept_jax.stages.opening import Workload
-from hiconcept_jax.stages.progress import CheckpointMonitor, with_progress
+from hiconcept_jax.stages.monitors import CheckpointMonitor
+from hiconcept_jax.stages.progress import with_progress
 from hiconcept_jax.stages.reopening import reopen
+from hiconcept_jax.stages.workload import Workload
 from hiconcept_jax.text.english import WORD_LISTS
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 
@@ -207,9 +208,7 @@ def _table(sample: Sample, lessons: Sequence[Lesson]) -> Iterator[bytes]:
             if rows.labels is not None and rows.labelled[lesson.row]
             else None
         )
-        label = (
-            prediction(classifier, lesson.probabilities) if gold is None else classifier.name(gold)
-        )
+        label = classifier.name(classifier.decide(lesson.probabilities) if gold is None else gold)
         source = int(rows.source_rows[lesson.row])
         return [
             *lesson.text.split(PAIR_SEPARATOR),

@@ -155,7 +155,7 @@ def read_highlights(path: Path) -> dict[str, Explained]:
 def held_out_predictions(run: Path) -> dict[str, str]:
     """Returns the classifier's prediction for each test text of a run."""
     from hiconcept_jax.stages.extraction import extract
-    from hiconcept_jax.stages.opening import open_workload
+    from hiconcept_jax.stages.workload import open_workload
 
     require_finished(run)
     # As in `load_run`: the run may be someone else's, so its trust does not carry over.

@@ -50,8 +50,10 @@ from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.runs.sources import source_of
 from hiconcept_jax.stages.accounting import Accounted, account_for
 from hiconcept_jax.stages.extraction import Extracted, extract, training_gradients
-from hiconcept_jax.stages.opening import Workload, model_title, without_folders
-from hiconcept_jax.stages.progress import CheckpointMonitor, ProgressMonitor, announce
+from hiconcept_jax.stages.monitors import CheckpointMonitor, ProgressMonitor
+from hiconcept_jax.stages.opening import model_title, without_folders
+from hiconcept_jax.stages.progress import announce
+from hiconcept_jax.stages.workload import Workload
 from hiconcept_jax.text.keywords import Keyword, words_of
 
 logger = logging.getLogger(__name__)

@@ -25,8 +25,8 @@ from hiconcept_jax.runs.sources import read_other
 from hiconcept_jax.stages import training
 from hiconcept_jax.stages.extraction import Extracted, extract
 from hiconcept_jax.stages.library import load_run
-from hiconcept_jax.stages.opening import workload_of
 from hiconcept_jax.stages.progress import with_progress
+from hiconcept_jax.stages.workload import workload_of
 
 logger = logging.getLogger(__name__)
 

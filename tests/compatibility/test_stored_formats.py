@@ -8,13 +8,13 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from hiconcept_jax.models.journal import Journal
 
 import hiconcept_jax as hc
 from hiconcept_jax.base.files import FORMAT_VERSION, fields_of
 from hiconcept_jax.concepts.methods import stored_classes
 from hiconcept_jax.core import descent
 from hiconcept_jax.describe import coherence
-from hiconcept_jax.models.journal import Journal
 from hiconcept_jax.networks.checkpoints import load_module
 from hiconcept_jax.runs.directory import default_workdir, saved_settings
 from hiconcept_jax.runs.identity import differences, stored_settings

@@ -150,6 +150,7 @@ def planted(text, rng, lean=1.0):
         margin=abs(true.sum()),
         classes=(1, 0) if sign > 0 else (0, 1),
         probabilities=np.array([0.5, 0.5]),
+        decisions=np.array([int(sign > 0)]),
     )
 
 

@@ -7,7 +7,7 @@ from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.evidence.counter_examples import lessons_for
 from hiconcept_jax.evidence.findings import Finding
-from hiconcept_jax.models.functions import FunctionClassifier
+from hiconcept_jax.models.function import FunctionClassifier
 from hiconcept_jax.stages.checking import sample_of
 from hiconcept_jax.text.english import WordList
 from hiconcept_jax.text.rewrites import Edit

@@ -26,7 +26,7 @@ from hiconcept_jax.evidence.statistics import (
 from hiconcept_jax.evidence.strong_words import strong_words
 from hiconcept_jax.evidence.triggers import candidates
 from hiconcept_jax.evidence.word_tests import WordSet, WordTester, directions
-from hiconcept_jax.models.functions import FunctionClassifier
+from hiconcept_jax.models.function import FunctionClassifier
 from hiconcept_jax.models.predictor import Predictor
 from hiconcept_jax.text.edits import first_words, insert_phrase, replace_words
 from hiconcept_jax.text.words import split_words, terms
@@ -210,7 +210,10 @@ def test_a_words_fixed_quirk_is_seldom_taken_for_an_effect(rng, output):
         return np.stack([1 - yes if output is Output.SOFTMAX else 0 * yes, yes], axis=1)
 
     texts = [" ".join(rng.choice(list(quirks), 6)) for _ in range(200)]
-    predictor, lexicon = Predictor(classify, output, 2), Lexicon(texts)
+    predictor, lexicon = (
+        Predictor(FunctionClassifier(classify, None, output).tried_on(texts)),
+        Lexicon(texts),
+    )
 
     def verdict(word):
         tester = WordTester(predictor, texts, lexicon, False, 40, rng.integers(1000))
@@ -240,12 +243,13 @@ def test_a_rare_trigger_outranks_class_words_and_a_decoy_is_not_flagged(rng):
         odds = np.exp([sum(weights.get(word, 0) for word in terms(t)) - 0.5 for t in texts])
         return np.stack([1 / (1 + odds), odds / (1 + odds)], axis=1)
 
-    predictor, texts = Predictor(classify, Output.SOFTMAX, 2), random_texts(500)
+    texts = random_texts(500)
+    model = FunctionClassifier(classify, ("no", "yes")).tried_on(texts)
+    predictor = Predictor(model)
     positive = np.flatnonzero(predictor(texts[:300])[:, 1] > 0.5)
     for row, word in zip(positive, ["zebra", "yak"] * 6, strict=False):
         texts[row] += f" {word}"
-    model = FunctionClassifier(classify, ("no", "yes"), None)
-    rows = Rows(texts, predictor(texts), np.arange(500))
+    rows = Rows(texts, model.predict(texts), np.arange(500))
     sample = Sample(model, predictor, rows, seed=rng.integers(99), held_out=np.arange(500) >= 340)
     assert {("zebra",), ("yak",)} <= {t.keys for t in itertools.islice(candidates(sample), 120)}
     found = strong_words(sample, 120, 60)

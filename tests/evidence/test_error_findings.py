@@ -11,7 +11,7 @@ from hiconcept_jax.evidence.label_errors import find_label_errors, with_other_ca
 from hiconcept_jax.evidence.sample import Rows, Sample
 from hiconcept_jax.evidence.slices import find_slices
 from hiconcept_jax.evidence.statistics import more_often, more_often_than_others
-from hiconcept_jax.models.functions import FunctionClassifier
+from hiconcept_jax.models.function import FunctionClassifier
 from hiconcept_jax.models.predictor import Predictor
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from tests.support.planted import CLASSES, classifier, opinion, plant, reviews
@@ -22,8 +22,10 @@ TOPICS = ("card", "loan", "fee", "app", "cash")
 
 def sample_of(predict, names, texts, gold, budget=np.inf, **known):
     model = FunctionClassifier(predict, names, None)
-    rows = Rows(texts, predict(texts), np.arange(len(texts)), np.asarray(gold, int)[:, None])
-    return Sample(model, Predictor(predict, model.output, len(names), budget=budget), rows, **known)
+    rows = Rows(texts, model.predict(texts), np.arange(len(texts)), np.asarray(gold, int)[:, None])
+    predictor = Predictor(model)
+    predictor.budget = budget
+    return Sample(model, predictor, rows, **known)
 
 
 def with_errors(texts, wrong, **known):

@@ -41,15 +41,19 @@ def test_one_probability_several_labels_or_a_value(output, function, predicted, 
     assert (found.predicted, found.scores) == (predicted, pytest.approx(scores, abs=1e-5))
 
 
+def explained(model, **options):
+    return hc.load_explainer(model, **options).explain("a good film")
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: hc.load_explainer(PIPELINE.predict), "predict_proba and not predict"),
-        (lambda: hc.load_explainer(lambda texts: [1] * len(texts)), "class numbers"),
-        (lambda: hc.load_explainer(lambda texts: [[2.0, -1.0]] * len(texts)), "Apply a softmax"),
-        (lambda: hc.load_explainer(lambda texts: [[0.5, 0.5]]), "wrong shape"),
-        (lambda: hc.load_explainer(lambda texts: [{"label": "a"}] * len(texts)), "finite numbers"),
-        (lambda: hc.load_explainer(PIPELINE, class_names=["one"]), "2 different names"),
+        (lambda: explained(PIPELINE.predict), "predict_proba and not predict"),
+        (lambda: explained(lambda texts: [1] * len(texts)), "class numbers"),
+        (lambda: explained(lambda texts: [[2.0, -1.0]] * len(texts)), "Apply a softmax"),
+        (lambda: explained(lambda texts: [[0.5, 0.5]] * 7), "wrong shape"),
+        (lambda: explained(lambda texts: [{"label": "a"}] * len(texts)), "finite numbers"),
+        (lambda: explained(PIPELINE, class_names=["one"]), "2 different names"),
         (lambda: hc.load_explainer(object()), "Pass a Hub id"),
         (lambda: hc.load_explainer(LinearSVC()), "has no predict_proba"),
         (lambda: hc.load_explainer(PIPELINE).explain("good", "gradient"), "runs in Flax"),
@@ -110,4 +114,6 @@ def test_setfit_heads_keep_their_columns_and_names(tmp_path, strategy):
 def test_phrase_scores_do_not_apply_to_a_regression():
     explainer = hc.load_explainer(lambda texts: [2.5 * len(t) for t in texts], output="regression")
     with pytest.raises(NotApplicable, match="is a regression"):
-        score_phrases(explainer.classifier, TEXTS, PhraseSettings(method="leave_one_out"), 0)
+        score_phrases(
+            explainer.classifier.tried_on(TEXTS), TEXTS, PhraseSettings(method="leave_one_out"), 0
+        )

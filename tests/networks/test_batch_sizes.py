@@ -7,10 +7,11 @@ import pytest
 from hiconcept_jax.attribution.relevance import word_relevance
 from hiconcept_jax.base.errors import UserError
 from hiconcept_jax.core import memory
+from hiconcept_jax.models.given import GivenModel
 from hiconcept_jax.models.settings import ModelSettings
 from hiconcept_jax.networks import body
 from hiconcept_jax.networks.forward import activations_of
-from hiconcept_jax.networks.loading.dispatch import GivenModel, load_classifier, wrap_classifier
+from hiconcept_jax.networks.loading.dispatch import load_classifier
 from tests.support.models import write_tiny_classifier
 from tests.support.runs import random_texts
 
@@ -126,9 +127,7 @@ def test_a_function_gets_batches_of_the_given_size():
         counts.append(len(texts))
         return np.tile([0.3, 0.7], (len(texts), 1))
 
-    classifier = wrap_classifier(GivenModel(predict), ModelSettings(batch_tokens=4))
-    counts.clear()
-    activations_of(classifier, -1, TEXTS)
+    GivenModel(predict).called(ModelSettings(batch_tokens=4)).predict(TEXTS)
     assert counts == [4] * 8
 
 

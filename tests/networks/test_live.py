@@ -15,7 +15,7 @@ TEXTS = random_texts(4)
 
 
 def opened(model, folder):
-    return hc.load_explainer(model, tokenizer=tokenizer_of(folder)).classifier
+    return hc.load_explainer(model, tokenizer=tokenizer_of(folder)).classifier.tried_on(TEXTS)
 
 
 def assert_predicts(classifier, logits, texts=TEXTS):
@@ -101,9 +101,9 @@ def test_a_saved_prompt_tuning_adapter_opens(tmp_path):
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
 def test_using_the_tokenizer_leaves_the_fingerprint_as_it_is(tmp_path, family):
     given = {"model": save_tiny(tmp_path, family), "tokenizer": tokenizer_of(tmp_path)}
-    first = hc.load_explainer(**given).classifier.fingerprint
+    first = hc.load_explainer(**given).classifier.tried_on(TEXTS).fingerprint
     given["tokenizer"](TEXTS, padding=True, truncation=True, max_length=5)
-    assert hc.load_explainer(**given).classifier.fingerprint == first
+    assert hc.load_explainer(**given).classifier.tried_on(TEXTS).fingerprint == first
 
 
 def test_an_added_token_without_an_embedding_is_refused(tmp_path):
@@ -111,18 +111,6 @@ def test_an_added_token_without_an_embedding_is_refused(tmp_path):
     tokenizer.add_tokens(["<url>"])
     with pytest.raises(hc.UserError, match="no embedding"):
         hc.load_explainer(model, tokenizer=tokenizer).explain("a <url>")
-
-
-def test_a_pipelines_sigmoid_is_not_taken_for_a_softmax(tmp_path):
-    save_tiny(tmp_path, "bert")
-    pipeline = transformers.pipeline(
-        "text-classification", str(tmp_path), function_to_apply="sigmoid"
-    )
-    with pytest.raises(hc.UserError, match="problem_type"):
-        hc.load_explainer(pipeline)
-    pipeline.model.config.problem_type = "multi_label_classification"
-    found, [best] = hc.load_explainer(pipeline).explain("good"), pipeline("good")
-    assert found.probabilities[best["label"]] == pytest.approx(best["score"], abs=1e-4)
 
 
 def test_a_generative_model_asks_for_a_prompt_and_opens_offline(tmp_path, monkeypatch):

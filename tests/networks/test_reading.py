@@ -8,7 +8,7 @@ from hiconcept_jax.networks.loading.dispatch import load_classifier
 from hiconcept_jax.networks.reading import read_part
 from hiconcept_jax.runs.config_files import load_settings
 from hiconcept_jax.stages.extraction import extract
-from hiconcept_jax.stages.opening import open_workload
+from hiconcept_jax.stages.workload import open_workload
 from hiconcept_jax.text.pairs import join_pair
 from tests.support.models import write_tiny_classifier
 from tests.support.runs import Project, random_texts, write_csv

@@ -19,7 +19,7 @@ from hiconcept_jax.base import files
 from hiconcept_jax.runs.directory import saved_settings
 from hiconcept_jax.stages import training
 from hiconcept_jax.stages.extraction import extract
-from hiconcept_jax.stages.opening import open_workload
+from hiconcept_jax.stages.workload import open_workload
 from tests.support.runs import Project, approx_json, command, random_texts, read_json
 
 # Runs a command, and dies just before the first file or folder with the given ending gets its name.

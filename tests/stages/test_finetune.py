@@ -4,7 +4,7 @@ from safetensors.numpy import load_file
 
 from hiconcept_jax.models.settings import ModelSettings
 from hiconcept_jax.networks.loading.dispatch import load_classifier
-from hiconcept_jax.stages.progress import CheckpointMonitor
+from hiconcept_jax.stages.monitors import CheckpointMonitor
 from tests.support.models import write_tiny_classifier, write_tiny_tokenizer
 from tests.support.runs import command, random_texts, read_json, write_csv
 

@@ -6,8 +6,9 @@ from safetensors.numpy import save_file
 import hiconcept_jax as hc
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.evidence.mistakes import check_predictions
+from hiconcept_jax.models.classifier import Answers
 from hiconcept_jax.runs.config_files import load_settings
-from hiconcept_jax.stages.opening import open_workload
+from hiconcept_jax.stages.workload import open_workload
 from tests.support.arrays import clustered, random_bottleneck
 from tests.support.runs import Project, command, random_texts, read_csv, read_json
 
@@ -111,5 +112,7 @@ def test_bad_arrays_are_refused(tmp_path, capsys, change, message):
 )
 def test_lopsided_answers_get_a_warning(shares, output, message):
     logits = np.eye(3)[np.random.default_rng(0).choice(3, 200, p=shares)]
-    warnings = check_predictions(logits, None, output, "abc")
+    warnings = check_predictions(
+        Answers(logits, logits.argmax(axis=1)[:, None]), None, output, "abc"
+    )
     assert [message in warning for warning in warnings] == ([True] if message else [])

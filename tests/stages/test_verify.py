@@ -12,7 +12,7 @@ import hiconcept_jax as hc
 from hiconcept_jax.networks import checkpoints
 from hiconcept_jax.runs.directory import CHECKPOINTS, write_page
 from hiconcept_jax.stages.extraction import extract
-from hiconcept_jax.stages.opening import open_workload
+from hiconcept_jax.stages.workload import open_workload
 from hiconcept_jax.text.edits import insert_phrase
 from tests.support.runs import Project, command, random_texts, read_csv, read_json, write_csv
 

@@ -45,6 +45,11 @@ def explain_words(
     notes = []
     if text.truncated:
         notes.append("The text is too long: the classifier read only part of it.")
+    if text.skipped:
+        notes.append(
+            f"The model could not score {len(text.skipped)} of the edited texts. Those with one "
+            "word more stand in for them."
+        )
     if not found.complete:
         notes.append(
             f"The budget of {settings.max_calls} model calls left some spans "
@@ -58,7 +63,7 @@ def explain_words(
 
     return WordExplanation(
         text.text,
-        *text.classifier.outcome(text.probabilities),
+        *text.classifier.outcome(text.probabilities, text.answer.decisions[0]),
         words=[word.text for word in text.all_words],
         offsets=[(word.start, word.end) for word in text.all_words],
         method=method,

@@ -18,7 +18,6 @@ from hiconcept_jax.attribution.queries import classify_texts
 from hiconcept_jax.base.errors import require
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.models.classifier import Classifier
-from hiconcept_jax.networks.reading import read_part
 from hiconcept_jax.text.edits import first_words, replace_words
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 
@@ -112,8 +111,7 @@ def _top(scores: Scores, percents: Sequence[int]) -> Bool[np.ndarray, "k W"]:
 def _as_read(classifier: Classifier, texts: Iterable[str], max_words: int) -> Iterator[MaskedText]:
     """Cuts each text to what is read, since a deletion would otherwise pull in unread words."""
     for whole in texts:
-        inputs = classifier.prepare([whole])
-        read = read_part(whole, inputs.offsets(0)).text if inputs.truncated[0] else whole
+        [read], _ = classifier.as_read([whole])
         text = MaskedText(classifier, first_words(read, max_words) if max_words else read)
         if text.words:
             yield text

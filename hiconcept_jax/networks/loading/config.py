@@ -5,6 +5,7 @@ from typing import Any
 
 from hiconcept_jax.base.errors import require
 from hiconcept_jax.base.outputs import Output
+from hiconcept_jax.models.called import REGRESSION_CLASSES
 
 # Fields that change the computation, with the one value that we implement. Empty ones are fine.
 IMPLEMENTED = {
@@ -17,7 +18,6 @@ IMPLEMENTED = {
     "auto_map": None,
 }
 ONE_LOGIT_CLASSES = ("negative", "positive")
-REGRESSION_CLASSES = ("lower", "higher")
 
 
 def refuse_unimplemented(name: str, config: Mapping[str, Any]) -> None:

@@ -139,6 +139,13 @@ class ModelFiles:
         return paths + [path for path in [self.folder / ADAPTER_CONFIG] if path.is_file()]
 
     @property
+    def token_limit(self) -> int:
+        """The length to which its tokenizer cuts a text."""
+        paths = (p for p in self.tokenizer if p.name == TOKENIZER_EXTRAS[0])
+        config = next(map(_read_object, paths), {})
+        return int(config.get("model_max_length") or config.get("max_len") or 10**9)
+
+    @property
     def has_tokenizer(self) -> bool:
         return any(
             path.name in VOCABULARIES for path in self._fetch(VOCABULARIES, TOKENIZER_EXTRAS)

@@ -22,11 +22,11 @@ from hiconcept_jax.core import sharding
 from hiconcept_jax.core.activations import one_position
 from hiconcept_jax.core.heads import Head, LinearHead
 from hiconcept_jax.models.abilities import Ability
-from hiconcept_jax.models.classifier import PROBE_TEXTS, Classifier, Objective, Phi, Trace
 from hiconcept_jax.models.settings import LAST_LAYER, ModelSettings
 from hiconcept_jax.networks.loading.config import position_limit, read_head
 from hiconcept_jax.networks.loading.live import LiveModel, ModelSource
 from hiconcept_jax.networks.loading.model_files import ModelFiles
+from hiconcept_jax.networks.network import PROBE_TEXTS, Network, Objective, Phi, Trace
 from hiconcept_jax.networks.tokenizing.python_tokenizer import open_tokenizer
 from hiconcept_jax.networks.tokenizing.tokens import TokenizedTexts, Tokens
 
@@ -48,7 +48,7 @@ class _Outline:
     width: int
 
 
-class TorchClassifier(Classifier):
+class TorchClassifier(Network):
     """What both kinds share. Subclasses say where the module comes from."""
 
     def __init__(
@@ -59,7 +59,7 @@ class TorchClassifier(Classifier):
         cache_dir: Path | None,
     ) -> None:
         self._tokenizer_source, self._settings, self._cache_dir = tokenizer, settings, cache_dir
-        self.max_length = min(settings.max_length, position_limit(config))
+        self.max_length = min(settings.max_length or tokenizer.token_limit, position_limit(config))
         self.batch_tokens = settings.batch_tokens
         self._known: dict[str, Any] = {}
         described = self._remembered("outline", self._describe)  # An older one has more fields.
@@ -199,7 +199,7 @@ class LiveTorchClassifier(TorchClassifier):
         read_head(live.name, live.config)  # Refuses a model without a classification head.
         self._live = live
         super().__init__(live, live.config, settings, None)
-        self.rounding = self.model.tolerance
+        self.rounding = self.model.tolerance * live.is_rounded
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -211,6 +211,11 @@ class LiveTorchClassifier(TorchClassifier):
 
     def _load(self) -> Any:
         return self._live.module
+
+    def _describe(self) -> dict[str, Any]:
+        described = super()._describe()
+        described["config"]["problem_type"] = self._live.config.get("problem_type")
+        return described
 
 
 @nnx.dataclass

@@ -13,6 +13,7 @@ import torch
 from jaxtyping import Bool, Float
 
 from hiconcept_jax.base.errors import require
+from hiconcept_jax.models.pretrained import logits_in
 from hiconcept_jax.networks.ported import require_embedded
 from hiconcept_jax.networks.tokenizing.tokens import Tokens
 
@@ -201,6 +202,19 @@ class TorchModel:
 
     def _tensor(self, array: Any) -> Any:
         return torch.tensor(np.asarray(array), device=self._weight.device)
+
+    def vectors_during(self, call: Callable[[], object]) -> Float[np.ndarray, "1 D"]:
+        """Returns what feeds the last linear layer while the user's own code runs one text."""
+        seen: dict[str, Any] = {}
+        hooks = [
+            self._last.register_forward_hook(lambda _, xs, y: seen.update(last=(xs[0], y))),
+            self.module.register_forward_hook(lambda *call: seen.update(logits=logits_in(call[2]))),
+        ]
+        with self._lock, hooked(hooks):
+            call()
+        vectors = _feeding(seen["last"], seen["logits"]) if len(seen) == 2 else None
+        # Zeros give other answers than the user's, and so rule this way of running it out.
+        return np.zeros((1, self._last.in_features)) if vectors is None else to_numpy(vectors[:1])
 
     def vectors_and_logits(self, tokens: Tokens) -> tuple[Any, Any]:
         seen: list[Any] = []

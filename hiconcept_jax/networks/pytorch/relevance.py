@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from hiconcept_jax.base.errors import require
 from hiconcept_jax.core.compiling import quick_jit
-from hiconcept_jax.models.classifier import Objective, Trace
+from hiconcept_jax.networks.network import Objective, Trace
 from hiconcept_jax.networks.pytorch.module import TorchModel, hooked, padded_to, to_numpy
 from hiconcept_jax.networks.tokenizing.tokens import Tokens
 
@@ -51,7 +51,7 @@ class _Linearized(TorchFunctionMode):
 
 
 def trace(model: TorchModel, tokens: Tokens, layer: int, objective: Objective) -> Trace:
-    """Does what `Classifier.trace` promises. Without blocks, the states are the embeddings."""
+    """Does what `Network.trace` promises. Without blocks, the states are the embeddings."""
     count, length = tokens.ids.shape
     table, parts = _token_table(model.module), list(model.module.modules())
     # An encoder-decoder reads each token twice, through two modules that share one table.

@@ -1,4 +1,4 @@
-"""A network that `finetune` trained from scratch, as a `Classifier`."""
+"""A network that `finetune` trained from scratch, as a `Network`."""
 
 import dataclasses
 import functools
@@ -15,11 +15,11 @@ from hiconcept_jax.base.files import FORMAT_VERSION, require_known_version
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core.heads import LinearHead
 from hiconcept_jax.models.abilities import Ability
-from hiconcept_jax.models.classifier import Inputs
 from hiconcept_jax.models.settings import ModelSettings, Sizes
 from hiconcept_jax.networks.body import Body, FlaxClassifier
 from hiconcept_jax.networks.loading.model_files import CONFIG, ModelFiles
 from hiconcept_jax.networks.loading.weights import stored
+from hiconcept_jax.networks.network import Inputs
 from hiconcept_jax.networks.scratch.lstm import LSTM
 from hiconcept_jax.networks.scratch.network import ScratchNetwork
 from hiconcept_jax.networks.scratch.text_cnn import TextCNN
@@ -97,7 +97,7 @@ class ScratchClassifier(FlaxClassifier):
         self.layout = layout = ScratchLayout.from_config(files)
         self._read = ARCHITECTURES[layout.architecture].read
         self.class_names, self.output = layout.class_names, layout.output
-        self.max_length = min(settings.max_length, layout.max_length)
+        self.max_length = min(settings.max_length or layout.max_length, layout.max_length)
         checkpoint, names = files.checkpoint, layout.network()
         checkpoint.check(names, unused="^$")
         self.body = network = checkpoint.load(names)

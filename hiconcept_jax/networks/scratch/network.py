@@ -7,9 +7,9 @@ import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from hiconcept_jax.core.layers import Affine
-from hiconcept_jax.models.classifier import Batch
 from hiconcept_jax.models.settings import Sizes
 from hiconcept_jax.networks.body import Body
+from hiconcept_jax.networks.network import Batch
 from hiconcept_jax.networks.transformer_layers import States
 
 Dropout = Callable[[States], States]

@@ -17,16 +17,16 @@ from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core.compiling import quick_jit
 from hiconcept_jax.core.layers import Affine
 from hiconcept_jax.models.abilities import Ability
-from hiconcept_jax.models.classifier import Inputs
 from hiconcept_jax.models.settings import LAST_LAYER, FinetuneSettings, ModelSettings
 from hiconcept_jax.networks.body import FlaxClassifier
 from hiconcept_jax.networks.families.bert import EncoderNetwork, Pooler
 from hiconcept_jax.networks.families.family import Family
 from hiconcept_jax.networks.families.table import FAMILIES
-from hiconcept_jax.networks.loading.config import refuse_unimplemented
+from hiconcept_jax.networks.loading.config import position_limit, refuse_unimplemented
 from hiconcept_jax.networks.loading.dispatch import load_classifier
 from hiconcept_jax.networks.loading.model_files import CONFIG, WEIGHTS, ModelFiles
 from hiconcept_jax.networks.loading.weights import named_weights
+from hiconcept_jax.networks.network import Inputs
 from hiconcept_jax.networks.ported import require_embedded
 from hiconcept_jax.networks.scratch.classifier import (
     ARCHITECTURES,
@@ -86,6 +86,7 @@ class NewHead:
     ) -> None:
         refuse_unimplemented(files.name, files.config)
         self.output = output
+        max_length = max_length or min(files.token_limit, position_limit(files.config))
         self._files, self._max_length, self._cache_dir = files, max_length, cache_dir
         self._class_prefix = family.class_prefix
         self._checkpoint = files.checkpoint
@@ -162,6 +163,7 @@ def _with_words(network: EncoderNetwork, words: Float[Array, "V D"]) -> EncoderN
     return dataclasses.replace(network, embeddings=embeddings)
 
 
+_NEW_NETWORKS_LIMIT = 256  # In tokens. A network from scratch has no limit until it is given one.
 _TRAINABLE = [*(name for name, family in FAMILIES.items() if family.trainable), MODEL_TYPE]
 
 
@@ -178,7 +180,7 @@ def open_start(model: ModelSettings, settings: FinetuneSettings, cache_dir: Path
     )
     output = Output.MULTI_LABEL if settings.multi_label else Output.SOFTMAX
     if not name:
-        return RandomWeights(settings, output, model.max_length)
+        return RandomWeights(settings, output, model.max_length or _NEW_NETWORKS_LIMIT)
     files = ModelFiles(name, model.revision, model.trust_remote_code)
     model_type = files.config.get("model_type", "")
     require(

@@ -15,9 +15,9 @@ from hiconcept_jax.core import sharding
 from hiconcept_jax.core.descent import Feed, Monitor, Optimizer, Terms, descend
 from hiconcept_jax.core.metrics import accuracy
 from hiconcept_jax.core.scoring import full_precision
-from hiconcept_jax.models.classifier import Batch, Classifier
 from hiconcept_jax.models.settings import FinetuneSettings
 from hiconcept_jax.networks.batch_sizes import padded_steps
+from hiconcept_jax.networks.network import Batch, Network
 from hiconcept_jax.networks.scratch.network import dropout
 from hiconcept_jax.networks.training.starts import Start
 
@@ -73,7 +73,7 @@ def optimizer_for(rows: int, options: FinetuneSettings) -> Optimizer:
 
 
 def softened(output: Output, probabilities: Float[np.ndarray, "N C"]) -> Float[np.ndarray, "N G O"]:
-    powers = np.asarray(output.options(probabilities)) ** (1 / TEMPERATURE)  # type: ignore[arg-type]
+    powers = output.options(probabilities) ** (1 / TEMPERATURE)
     return (powers / powers.sum(axis=-1, keepdims=True)).astype(np.float32)
 
 
@@ -95,7 +95,7 @@ def _loss(
 
 
 def labelled_accuracy(
-    classifier: Classifier, texts: Sequence[str], labels: Int[np.ndarray, "N G"]
+    classifier: Network, texts: Sequence[str], labels: Int[np.ndarray, "N G"]
 ) -> float | None:
     """Returns the share of the known labels that the whole model gets right."""
     if not len(texts):
@@ -111,5 +111,5 @@ def labelled_accuracy(
         padded_steps, inputs.batch, inputs.lengths, shape_cost=classifier.shape_cost
     )
     for rows, found in classifier.batches.run("scoring", np.arange(len(texts)), plan, compute):
-        decisions[rows] = output.decide(found)
+        decisions[rows] = classifier.decide(found)
     return accuracy(labels[labels >= 0], decisions[labels >= 0])

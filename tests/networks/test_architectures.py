@@ -22,7 +22,6 @@ from tests.support.live import (
     state_of,
     tokenizer_of,
     torch,
-    transformers,
 )
 from tests.support.runs import random_texts
 
@@ -49,7 +48,7 @@ def test_probabilities_and_token_states_match_and_the_model_is_unchanged(saved, 
         else {"model": model, "tokenizer": tokenizer_of(folder)}
     )
     explainer = hc.load_explainer(**given)
-    classifier = explainer.classifier
+    classifier = explainer.classifier.tried_on(TEXTS)
     assert classifier.can(Ability.GRADIENTS) == (family in ("bert", "llama")), "these run in Flax"
     np.testing.assert_allclose(
         activations_of(classifier, -1, TEXTS).probabilities, expected, atol=1e-4
@@ -83,7 +82,9 @@ def test_the_gradient_through_pytorch_is_that_of_the_flax_port(tmp_path):
 def test_a_hook_of_the_users_own_is_not_lost_in_a_copy(tmp_path):
     model = save_tiny(tmp_path, "bert")
     model.bert.pooler.register_forward_hook(lambda _, __, vector: -vector)
-    classifier = hc.load_explainer(model, tokenizer=tokenizer_of(tmp_path)).classifier
+    classifier = hc.load_explainer(model, tokenizer=tokenizer_of(tmp_path)).classifier.tried_on(
+        TEXTS
+    )
     expected = logits_of(model, tmp_path, TEXTS).softmax(-1)
     np.testing.assert_allclose(classify_texts(classifier, TEXTS), expected, atol=1e-4)
 
@@ -97,14 +98,6 @@ def test_a_model_that_ends_in_no_linear_layer_is_explained_by_its_words(tmp_path
     np.testing.assert_allclose(list(found.probabilities.values()), expected, atol=1e-4)
     with pytest.raises(hc.UserError, match="ends in a linear layer"):
         hc.run_concepts(data=random_texts(60), **given)
-
-
-def test_a_pipeline_brings_its_tokenizer(tmp_path):
-    save_tiny(tmp_path, "bert")
-    pipeline = transformers.pipeline("text-classification", str(tmp_path))
-    found, [expected] = hc.load_explainer(pipeline).explain("good film"), pipeline("good film")
-    assert found.predicted == expected["label"]
-    assert found.probabilities[found.predicted] == pytest.approx(expected["score"], abs=1e-4)
 
 
 @pytest.mark.parametrize("fields", [{}, {"pad_token_id": 3}, {"pad_token_id": None}])
