@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import hiconcept_jax as hc
-from hiconcept_jax.attribution.relevance import margins, word_relevance
+from hiconcept_jax.attribution.relevance import leading_classes, margins_between, word_relevance
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.models.settings import ModelSettings, Sizes
 from hiconcept_jax.networks.body import _trace
@@ -193,9 +193,7 @@ def test_a_function_gets_it_by_deletion_within_its_budget():
 
 
 def test_a_prompted_models_rival_is_a_label_word_and_not_other():
-    head = hc.LinearHead(
-        np.eye(3),
-    )
-    head.output = Output.LABEL_WORDS
-    found, classes = margins(head, np.full((2, 2), -1), np.array([[0.0, 3, 2], [1, 0, 5]]))
-    assert classes.tolist() == [[1, 0], [2, 0]] and found.tolist() == [3, 4]
+    logits = np.array([[0.0, 3, 2], [1, 0, 5]])
+    classes = leading_classes(Output.LABEL_WORDS, logits)
+    assert classes.tolist() == [[1, 0], [2, 0]]
+    assert margins_between(logits, classes).tolist() == [3, 4]
