@@ -120,7 +120,7 @@ def test_t5_is_differentiable_and_saved_whole(tmp_path):
 
 
 def test_what_decides_the_fingerprint_and_what_is_refused(tmp_path):
-    name = write_prompted_model(tmp_path, "mistral", sliding_window=100)
+    name = write_prompted_model(tmp_path, "mistral", max_position_embeddings=100)
     config = json.loads((tmp_path / "config.json").read_text())
 
     def opened(fields=None, **changes):

@@ -39,7 +39,7 @@ CONFIGS = {
 
 def save_tiny(folder, model_type, labels=3, **fields):
     torch.manual_seed(0)
-    fields = CONFIGS[model_type] | fields
+    fields = CONFIGS.get(model_type, CONFIGS["llama"]) | fields
     config = transformers.AutoConfig.for_model(
         model_type, vocab_size=len(VOCABULARY), num_labels=labels, **fields
     )

@@ -1,7 +1,7 @@
 """Llama, Mistral and Qwen2: one decoder, run after a cached prompt prefix."""
 
+import dataclasses
 import functools
-import math
 from collections.abc import Container, Mapping
 from typing import Any
 
@@ -48,6 +48,8 @@ class Block(nnx.Module):
     attention: Attention = nnx.data()
     feed_forward: FeedForward = nnx.data()
     frequencies: tuple[float, ...] = nnx.static()  # Of the rotary embedding, in radians a token.
+    # How many tokens each token sees, itself included. None: all that precede it.
+    window: Int[Array, ""] | None = nnx.data(default=None)
 
     def __call__(
         self,
@@ -92,7 +94,10 @@ class Block(nnx.Module):
             mask = jnp.pad(mask, ((0, 0), (start, 0)), constant_values=True)
         group = queries.shape[1] // keys.shape[1]
         keys, values = (jnp.repeat(x, group, axis=1) for x in (keys, values))
-        visible = jnp.arange(mask.shape[1]) <= positions[:, None, :, None]
+        distance = positions[:, None, :, None] - jnp.arange(mask.shape[1])
+        visible = distance >= 0
+        if self.window is not None:
+            visible &= distance < self.window
         context = attend(queries, keys, values, mask, jnp.where(visible, 0, MASKED))
         return self.feed_forward(asking + own.merged(context))
 
@@ -112,6 +117,7 @@ class Llama(Body):
     words: Float[Array, "V D"] = nnx.data()
     stacked: Block = nnx.data()
     norm: RMSNorm = nnx.data()
+    windows: tuple[int, ...] = nnx.static(default=())  # One for each block, or none at all.
     prefix: Prefix | None = nnx.data(default=None)
 
     abilities = Body.abilities | {Ability.ATTENTION, Ability.LAST_ATTENTION}
@@ -121,7 +127,7 @@ class Llama(Body):
 
     def pool(self, states: States, mask: Mask, layer: int = 0) -> Float[Array, "B D"]:
         last = stack_size(self.stacked) - 1
-        block, prefix = pick((self.stacked, self.prefix), last)
+        block, prefix = self._pick(last)
         return self.norm(block.last_token(self.advance(states, mask, layer, last), mask, prefix))
 
     def pooled_in_full(self, batch: Tokens) -> Float[Array, "B D"]:
@@ -142,7 +148,7 @@ class Llama(Body):
     @quick_jit
     def read_prefix(self, ids: Int[Array, " S"]) -> Prefix:
         def step(states: States, number: Array) -> tuple[States, Prefix]:
-            block = pick(self.stacked, number)
+            block, _ = self._pick(number)
             keys, values = block.keys_and_values(states)
             return block(states, jnp.ones((1, len(ids)), bool)), Prefix(keys[0], values[0])
 
@@ -152,8 +158,13 @@ class Llama(Body):
     def _block(
         self, number: Array, states: States, mask: Mask, attend: Attend = attend_to
     ) -> States:
-        block, prefix = pick((self.stacked, self.prefix), number)
+        block, prefix = self._pick(number)
         return block(states, mask, prefix, attend)
+
+    def _pick(self, number: int | Array) -> tuple[Block, Prefix | None]:
+        block, prefix = pick((self.stacked, self.prefix), number)
+        window = jnp.array(self.windows)[number] if self.windows else None
+        return dataclasses.replace(block, window=window), prefix
 
 
 def last_position(mask: Mask) -> Int[Array, " B"]:
@@ -185,7 +196,7 @@ _NO_BIAS = {"attention_bias": False, "mlp_bias": False}
 Variant = tuple[Mapping[str, Any], Mapping[str, Any]]
 LLAMA: Variant = {}, {"use_sliding_window": False}
 MISTRAL: Variant = {**_LONG, "num_key_value_heads": 8}, {**_NO_BIAS, "use_sliding_window": True}
-QWEN2: Variant = _LONG, {**_NO_BIAS, "qkv_bias": True}
+QWEN2: Variant = {**_LONG, "max_window_layers": 28}, {**_NO_BIAS, "qkv_bias": True}
 WORDS, LM_HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
 
@@ -209,6 +220,17 @@ def rotary_frequencies(fields: Mapping[str, Any], head_width: int) -> tuple[floa
     return tuple(frequencies.tolist())
 
 
+def sliding_windows(fields: Mapping[str, Any]) -> tuple[int, ...]:
+    """Returns how many tokens each block sees, or nothing if every block sees them all."""
+    window = fields.get("use_sliding_window") and fields["sliding_window"]
+    if not window:
+        return ()
+    sliding = [kind == "sliding_attention" for kind in fields.get("layer_types") or ()] or [
+        n >= fields.get("max_window_layers", 0) for n in range(fields["num_hidden_layers"])
+    ]
+    return tuple(window if slides else fields["max_position_embeddings"] for slides in sliding)
+
+
 class LlamaLayout(Layout):
     unused_weights = r"\.rotary_emb\.inv_freq$"
 
@@ -217,9 +239,7 @@ class LlamaLayout(Layout):
     ) -> None:
         self._fields = fields = {**DEFAULTS, **variant[0], **config, **variant[1]}
         self._dtype = dtype
-        # A sliding window changes nothing in a prompt that fits inside it.
-        window = fields.get("use_sliding_window") and fields["sliding_window"]
-        self.max_length = min(fields["max_position_embeddings"], window or math.inf)
+        self.max_length = fields["max_position_embeddings"]
         self.width = fields["hidden_size"]
         self.depth = fields["num_hidden_layers"]
         self.vocabulary_size = fields["vocab_size"]
@@ -263,8 +283,8 @@ class LlamaLayout(Layout):
             contract=linear("mlp.down", hidden, width, fields["mlp_bias"]),
             activation=fields["hidden_act"],
         )
-        block = Block(attention, feed_forward, self._frequencies)
-        return Llama(self._table(WORDS), stack(block, range(self.depth)), self._norm("model.norm"))
+        blocks = stack(Block(attention, feed_forward, self._frequencies), range(self.depth))
+        return Llama(self._table(WORDS), blocks, self._norm("model.norm"), sliding_windows(fields))
 
     def _norm(self, name: str) -> RMSNorm:
         return RMSNorm(stored(f"{name}.weight", (self.width,)), self._fields["rms_norm_eps"])

@@ -38,6 +38,15 @@ class PromptTokenizer:
         self.backend.no_truncation()
         self._before, _, self._after = prompt.partition(PLACEHOLDER)
         self._max_length, self._causal = max_length, causal
+        # Chat markup often spells out the start token that the tokenizer would add as well.
+        written, added = (
+            self.backend.encode(self._before, add_special_tokens=add) for add in (False, True)
+        )
+        self.writes_start_token = (
+            bool(written.ids)
+            and added.ids[:2] == written.ids[:1] * 2
+            and added.sequence_ids[0] is None
+        )
         empty = self._encode("")
         require(empty.ids, f"model.prompt needs words of its own around {PLACEHOLDER}.")
         require(
@@ -94,11 +103,8 @@ class PromptTokenizer:
     def _answer(self, word: str) -> list[int]:
         if not self._causal:
             return self.backend.encode(word, add_special_tokens=False).ids
-        question = f"{self._before}text{self._after}"
-        asked = self.backend.encode(question).ids
-        answered = self.backend.encode(
-            question + ("" if question[-1].isspace() else " ") + word
-        ).ids
+        gap = "" if self._after[-1:].isspace() else " "
+        asked, answered = self._encode("text").ids, self._encode("text", gap + word).ids
         require(
             answered[: len(asked)] == asked,
             f"The label word {word!r} cannot follow the prompt's last token, "
@@ -107,8 +113,9 @@ class PromptTokenizer:
         )
         return answered[len(asked) :]
 
-    def _encode(self, text: str) -> tokenizers.Encoding:
-        return self.backend.encode(self._before + text + self._after)
+    def _encode(self, text: str, answer: str = "") -> tokenizers.Encoding:
+        filled = self._before + text + self._after + answer
+        return self.backend.encode(filled, add_special_tokens=not self.writes_start_token)
 
     def _shared_count(self, empty: tokenizers.Encoding) -> int:
         """The tokens before the last word that precedes the text, which may merge with it."""
