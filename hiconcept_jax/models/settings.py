@@ -9,6 +9,7 @@ from hiconcept_jax.base.errors import UserError, require, require_between, requi
 LAST_LAYER = -1
 PLACEHOLDER = "{text}"
 OTHER = "Other"  # The class of all tokens but the label words.
+OUTPUTS = ("softmax", "one_logit", "multi_label", "regression")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +21,8 @@ class ModelSettings:
     max_length: int = 0  # In tokens. 0: the model's or the pipeline's own limit.
     # The probability from which a two-class or multi-label model says yes. -1: its own rule.
     threshold: float = -1.0
+    # What the logits mean, where config.json doesn't say. Empty, or one of `OUTPUTS`.
+    output: str = ""
     dtype: str = "float32"
     batch_tokens: int = 0  # In a batch, for each device. 0: as many as suit the device.
     trust_remote_code: bool = False  # Lets a model or its tokenizer run the code that it brings.
@@ -40,6 +43,8 @@ class ModelSettings:
             f"model.threshold must lie between 0 and 1, not {self.threshold}.",
         )
         require_between("model.", self, 0, math.inf, "batch_tokens")
+        if self.output:
+            require_choice("model.output", self.output, OUTPUTS)
         require_choice("model.dtype", self.dtype, ("float32", "bfloat16"))
         require(
             not self.prompt or self.prompt.count(PLACEHOLDER) == 1,

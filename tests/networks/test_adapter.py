@@ -47,7 +47,7 @@ def test_a_peft_adapter_with_its_own_number_of_classes(tmp_path):
     lora = peft.LoraConfig(task_type="SEQ_CLS", init_lora_weights=False)
     model = peft.get_peft_model(base, lora).eval()
     model.save_pretrained(tmp_path / "lora")
-    assert_matches(model, tmp_path / "lora", tmp_path / "base", tmp_path / "cache")
+    assert_matches(model, tmp_path / "lora", tmp_path / "base", None, output="softmax")
     before, tokenizer = state_of(model.train()), tokenizer_of(tmp_path / "base")
     live = hc.load_explainer(model, tokenizer=tokenizer).classifier
     expected = logits_of(model, tmp_path / "base", TEXTS).softmax(-1)

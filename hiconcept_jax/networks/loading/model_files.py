@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from safetensors import SafetensorError, safe_open
 
 from hiconcept_jax.base import hashing
 from hiconcept_jax.base.errors import UserError, reason_of, require
@@ -133,10 +134,27 @@ class ModelFiles:
         """The weights in any form that transformers reads, and the code that comes with them."""
         names = ADAPTER_WEIGHTS if self.adapter_base else (WEIGHTS, "pytorch_model.bin")
         paths = next(filter(None, map(self._weights, names)), [])
-        require(paths, f"{self.name} has no {' or '.join(names)}. Save the model again.")
+        require(paths, f"{self.name} has no {' or '.join(names)}. Save or fetch it again.")
         if self.config.get("auto_map"):
             paths += self._code()
         return paths + [path for path in [self.folder / ADAPTER_CONFIG] if path.is_file()]
+
+    @functools.cached_property
+    def adapter_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shapes of a PEFT adapter's weights, under the names that its base gives them."""
+        path = self.torch_files[0]
+        try:
+            if path.suffix == ".safetensors":
+                with safe_open(path, "numpy") as file:
+                    shapes = {name: file.get_slice(name).get_shape() for name in file.offset_keys()}
+            else:
+                import torch
+
+                saved = torch.load(path, "meta", weights_only=True)
+                shapes = {name: weight.shape for name, weight in saved.items()}
+        except (SafetensorError, RuntimeError) as error:
+            raise UserError(f"{path} is damaged ({error}). Fetch or save it again.") from error
+        return {name.removeprefix("base_model.model."): tuple(s) for name, s in shapes.items()}
 
     @property
     def token_limit(self) -> int:
@@ -214,15 +232,19 @@ def _snapshot(
         )
         return Path(folder)
 
+    folder, complete = None, False
     try:
-        folder = download(cached=True)
-        if any(any(folder.glob(pattern)) for pattern in one_of):
-            return folder
-    except (OSError, ValueError):
-        pass  # Not cached, or only in part.
+        folder, complete = download(cached=True), True
+    except (OSError, ValueError) as error:  # Not cached, or only in part.
+        folder = Path(partial) if (partial := getattr(error, "snapshot_path", "")) else None
+    usable = folder and any(any(folder.glob(pattern)) for pattern in one_of)
+    if folder and ((usable and complete) or huggingface_hub.constants.HF_HUB_OFFLINE):
+        return folder
     try:
         return download(cached=False)
     except Exception as error:  # The client's network errors share no narrower base class.
+        if folder and usable:  # transformers fetches only the files that it reads.
+            return folder
         # A refusal can come wrapped in an error that blames the network.
         for cause in (error, error.__cause__):
             if isinstance(cause, huggingface_hub.errors.HfHubHTTPError) and (

@@ -23,7 +23,12 @@ from hiconcept_jax.core.activations import one_position
 from hiconcept_jax.core.heads import Head, LinearHead
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.settings import LAST_LAYER, ModelSettings
-from hiconcept_jax.networks.loading.config import position_limit, read_head
+from hiconcept_jax.networks.loading.config import (
+    adapter_head,
+    position_limit,
+    read_head,
+    with_output,
+)
 from hiconcept_jax.networks.loading.live import LiveModel, ModelSource
 from hiconcept_jax.networks.loading.model_files import ModelFiles
 from hiconcept_jax.networks.network import PROBE_TEXTS, Network, Objective, Phi, Trace
@@ -169,6 +174,12 @@ class AdaptedClassifier(TorchClassifier):
             f"{self._base.name} brings its own Python code. If you have read it and trust it, set "
             "model.trust_remote_code=true.",
         )
+        if self._adapter is None:
+            head = with_output(files.name, files.config, settings.output)
+        else:
+            configs = files.config, self._base.config
+            head = adapter_head(files.name, *configs, files.adapter_shapes, settings.output)
+        self._head_config = head
         logger.info("%s Using the PyTorch adapter.", reason)
         self.tokenizer_files = files if files.has_tokenizer else self._base
         super().__init__(self.tokenizer_files, self._base.config, settings, cache_dir)
@@ -177,18 +188,21 @@ class AdaptedClassifier(TorchClassifier):
     def fingerprint(self) -> str:
         models = [self._base, *filter(None, [self._adapter])]
         paths = [path for files in models for path in files.torch_files]
+        problem = self._head_config.get("problem_type")
+        saved = (models[-1].config or self._base.config).get("problem_type")
         return hashing.fingerprint(
             [*paths, *self.tokenizer_files.tokenizer],
             self._cache_dir,
             [files.config for files in models],
             self.max_length,
             self._settings.dtype,
+            *[problem] * (problem != saved),  # model.output counts where it changes the reading.
         )
 
     def _load(self) -> Any:
         from hiconcept_jax.networks.pytorch.pretrained import load_pretrained
 
-        return load_pretrained(self._base, self._adapter, self._settings)
+        return load_pretrained(self._base, self._adapter, self._head_config, self._settings)
 
 
 class LiveTorchClassifier(TorchClassifier):

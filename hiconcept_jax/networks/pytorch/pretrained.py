@@ -1,6 +1,7 @@
 """Loads a classifier's files with transformers, and refuses one that would be partly untrained."""
 
 import logging
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -15,8 +16,14 @@ logger = logging.getLogger(__name__)
 
 
 @quiet_transformers()
-def load_pretrained(base: ModelFiles, adapter: ModelFiles | None, settings: ModelSettings) -> Any:
-    options: dict[str, Any] = {} if adapter is None else _adapter_labels(adapter, base)
+def load_pretrained(
+    base: ModelFiles, adapter: ModelFiles | None, head: Mapping[str, Any], settings: ModelSettings
+) -> Any:
+    """`head` is a config with the problem type and, for an adapter, the labels."""
+    options = {"problem_type": head["problem_type"]} if "problem_type" in head else {}
+    if adapter is not None:
+        options["id2label"] = {int(index): label for index, label in head["id2label"].items()}
+        options["label2id"] = {label: index for index, label in options["id2label"].items()}
     try:
         model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
             base.folder,
@@ -34,13 +41,8 @@ def load_pretrained(base: ModelFiles, adapter: ModelFiles | None, settings: Mode
         ) from error
     missing = {*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])}
     if adapter is not None:
-        import peft
-
-        supplied = {name.removeprefix("base_model.model.") for name in _adapter_weights(adapter)}
-        missing -= supplied
-        model = peft.PeftModel.from_pretrained(model, adapter.folder)
-        if hasattr(model, "merge_and_unload"):  # Virtual tokens can't be merged into weights.
-            model = model.merge_and_unload()
+        missing -= adapter.adapter_shapes.keys()
+        model = _adapted(model, adapter)
     require(
         not missing,
         f"{settings.name} lacks the weights {', '.join(sorted(missing)[:4])}, which would be left "
@@ -62,19 +64,23 @@ def own_device() -> str:
     return f"cuda:{int(first) % torch.cuda.device_count()}" if first.isdecimal() else "cuda"
 
 
-def _adapter_weights(adapter: ModelFiles) -> dict[str, Any]:
+def _adapted(model: Any, adapter: ModelFiles) -> Any:
+    """Returns the base model with the adapter on it, and with the tokens that were added for it."""
     import peft
 
-    return peft.utils.load_peft_weights(str(adapter.folder), device="cpu")
-
-
-def _adapter_labels(adapter: ModelFiles, base: ModelFiles) -> dict[str, Any]:
-    """An adapter's folder may hold a config.json. If not, only its head tells the class count."""
-    if labels := adapter.config.get("id2label"):
-        named = {int(index): label for index, label in labels.items()}
-        return {"id2label": named, "problem_type": adapter.config.get("problem_type")}
-    head_names = ("classifier.weight", "score.weight", "out_proj.weight")
-    heads = [w for name, w in _adapter_weights(adapter).items() if name.endswith(head_names)]
-    if not heads or len(heads[-1]) == len(base.config.get("id2label", "01")):
-        return {}
-    return {"num_labels": len(heads[-1])}
+    table, config = model.get_input_embeddings(), model.config.get_text_config()
+    place = next(name for name, part in model.named_modules() if part is table)
+    for name, shape in adapter.adapter_shapes.items():
+        if name.startswith(f"{place}.") and name.endswith(".weight"):
+            model.resize_token_embeddings(shape[0], mean_resizing=False)
+    # A decoder reads the last token that is not this one.
+    if (pad := adapter.config.get("pad_token_id")) is not None and pad < config.vocab_size:
+        config.pad_token_id = pad
+    try:
+        model = peft.PeftModel.from_pretrained(model, adapter.folder)
+    except (RuntimeError, ValueError) as error:
+        raise UserError(
+            f"The adapter {adapter.name} does not fit {adapter.adapter_base}: {reason_of(error)}"
+        ) from error
+    # Virtual tokens can't be merged into weights.
+    return model.merge_and_unload() if hasattr(model, "merge_and_unload") else model
