@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import itertools
+import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -11,15 +12,34 @@ from typing import Any
 import numpy as np
 import torch
 from jaxtyping import Bool, Float
+from torch.overrides import TorchFunctionMode
 
 from hiconcept_jax.base.errors import require
 from hiconcept_jax.models.pretrained import logits_in
 from hiconcept_jax.networks.ported import require_embedded
 from hiconcept_jax.networks.tokenizing.tokens import Tokens
 
+logger = logging.getLogger(__name__)
+
+_FLOAT32_ROUNDING = 1e-4
+
 
 class _Enough(Exception):
     """Ends a forward pass at the states that were asked for."""
+
+
+class _InFloat32(TorchFunctionMode):
+    """Widens the arguments of each function as it is called, so that no weight is changed."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, given: Any = (), named: Any = None
+    ) -> Any:
+        def widened(x: Any) -> Any:
+            if torch.is_tensor(x):
+                return x.to(widened(x.dtype))
+            return torch.float32 if x is torch.bfloat16 or x is torch.float16 else x
+
+        return function(*map(widened, given), **{k: widened(x) for k, x in (named or {}).items()})
 
 
 class TorchModel:
@@ -30,7 +50,10 @@ class TorchModel:
         self.module, self._name, self._lock = module, name, threading.RLock()
         self._config = module.config.get_text_config()
         self._weight = next(module.parameters())
-        self.tolerance = 1e-4 if self._weight.dtype.itemsize >= 4 else 5e-2
+        # Such layers round their input by its range over the whole batch, and pass no gradients.
+        self.is_quantized = any(".quantized." in type(m).__module__ for m in module.modules())
+        is_coarse = self.is_quantized or self._weight.dtype.itemsize < 4
+        self.tolerance = 5e-2 if is_coarse else _FLOAT32_ROUNDING
         self._unread = _unread_inputs(module)
         require(
             "input_ids" not in self._unread,
@@ -41,14 +64,14 @@ class TorchModel:
         with contextlib.suppress(AttributeError, NotImplementedError):  # It may have no such table.
             self._vocabulary_size = module.get_input_embeddings().num_embeddings
         self._last: Any = None
-        self._blocks: list[Any] = []
+        self.blocks: list[Any] = []
         self.depth = self.width = 0
         self._can_pad = self._tokens_first = False
-        self._probe = rows_of(probe, [0])
-        self._explore(self._probe)
-        # Some models read a fixed position, such as the last, or let padding leak in.
-        padded, alone = (self._run(batch)[1][-1] for batch in (probe, rows_of(probe, [1])))
-        self._can_pad = np.abs(padded - alone).max() <= self.tolerance
+        self.probe = rows_of(probe, [0])
+        self._explore(self.probe)
+        self._can_pad = not self.is_quantized and self._ignores_padding(probe)
+        if not self._can_pad:
+            logger.info("A batch would change the answers of %s, so each text runs alone.", name)
 
     def head(self) -> tuple[Float[np.ndarray, "D L"], Float[np.ndarray, " L"]] | None:
         """Returns the last linear layer, or None if the logits don't come straight from one."""
@@ -63,7 +86,11 @@ class TorchModel:
         self, tokens: Tokens, *, alone: bool = False
     ) -> tuple[Float[np.ndarray, "B D"], Float[np.ndarray, "B L"]]:
         """Returns what feeds the last linear layer (the logits, without one), and the logits."""
-        return self.by_group(tokens, lambda _, batch: self._run(batch), alone)
+        vectors, logits = self.by_group(tokens, lambda _, batch: self._run(batch), alone)
+        if self.is_quantized and (head := self.head()):
+            # The layer rounds its input, so take the nearest vectors that give its own logits.
+            vectors = vectors + (logits - vectors @ head[0] - head[1]) @ np.linalg.pinv(head[0])
+        return vectors, logits
 
     def states(self, tokens: Tokens, layer: int) -> Float[np.ndarray, "B P D"]:
         """Returns the token states after that many blocks."""
@@ -119,7 +146,11 @@ class TorchModel:
 
         In BART no layer's do. DeBERTa's convolution reads the embeddings past the first block.
         """
-        tokens = self._probe
+        require(
+            not self.is_quantized,
+            f"{self._name} is quantised, so no gradient reaches its layers. Use model.layer=-1.",
+        )
+        tokens = self.probe
         try:
             found = self.resume(layer, self.states(tokens, layer), np.asarray(tokens.mask))
         except (ValueError, RuntimeError, IndexError):  # The placeholder tokens were refused.
@@ -196,7 +227,7 @@ class TorchModel:
             )
 
         with hooked(
-            block.register_forward_pre_hook(hook, with_kwargs=True) for block in self._blocks
+            block.register_forward_pre_hook(hook, with_kwargs=True) for block in self.blocks
         ):
             yield
 
@@ -235,6 +266,18 @@ class TorchModel:
     def _run(self, tokens: Tokens) -> tuple[np.ndarray, ...]:
         with torch.no_grad():
             return tuple(map(to_numpy, self.vectors_and_logits(tokens)))
+
+    def _ignores_padding(self, probe: Tokens) -> bool:
+        """Some models read a fixed position, such as the last, or let padding leak in."""
+
+        def agrees(tolerance: float) -> bool:
+            padded, alone = (self._run(batch)[1][-1] for batch in (probe, rows_of(probe, [1])))
+            return np.abs(padded - alone).max() <= tolerance * max(1, np.abs(alone).max())
+
+        # In half precision, rounding alone moves the logits as far as a leak does.
+        with contextlib.suppress(Exception), _InFloat32():
+            return agrees(_FLOAT32_ROUNDING)
+        return agrees(self.tolerance)  # It has a kernel that takes no float32.
 
     def _explore(self, tokens: Tokens) -> None:
         """Takes the last linear layer that runs, and the first list of blocks that reads tokens."""
@@ -277,7 +320,7 @@ class TorchModel:
             break
         if blocks:
             owner, shape = blocks[0]
-            self._blocks, self.width, self._tokens_first = list(owner), shape[2], shape[0] > 1
+            self.blocks, self.width, self._tokens_first = list(owner), shape[2], shape[0] > 1
             self.depth = sum(found is owner for found, _ in blocks)
 
     def _measured_head(self, layer: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -26,6 +26,7 @@ def imitate(
     progress: Callable[[Sequence[int]], Iterable[int]],
 ) -> None:
     """Changes the model in place. Its dropout stays off, as it is in what it imitates."""
+    require(not model.is_quantized, "A quantised model can't be trained. Give the original.")
     plan, weights = optimizer_for(len(targets), options), list(model.module.parameters())
     for weight in weights:
         weight.requires_grad_()  # A merged adapter leaves them frozen.
