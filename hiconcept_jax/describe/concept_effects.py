@@ -12,7 +12,6 @@ from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.metrics import cace as concept_cace
 from hiconcept_jax.evidence import redundancy
 from hiconcept_jax.evidence.statistics import share_interval
-from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.networks.reading import Reading
 from hiconcept_jax.text.keywords import Keyword, top_texts, words_of
 
@@ -71,11 +70,11 @@ def live_concepts(
     rows. A given `dead_below` is the least CACE on the validation rows.
     """
     if dead_below == AUTO:
-        alive = np.zeros(concepts.count, bool)
+        alive, output = np.zeros(concepts.count, bool), test.head.output
         on_validation = scoring.measure(concepts, validation.head, validation.activations)
         for rows, found in ((validation, on_validation), (test, measured)):
-            alive |= _matters(test.classifier, found.intact, found.removed)
-            alive |= _matters(test.classifier, rows.probabilities, found.erased)
+            alive |= _matters(output, test.activations.threshold, found.intact, found.removed)
+            alive |= _matters(output, test.activations.threshold, rows.probabilities, found.erased)
     else:
         probabilities = scoring.removals(concepts, validation.head, validation.activations)
         alive = concept_cace(probabilities[0], probabilities[1:]) >= dead_below
@@ -163,11 +162,14 @@ def doubts_about_dead(records: ConceptRecords, dead_below: float) -> list[str]:
 
 
 def _matters(
-    model: Classifier, before: Float[np.ndarray, "N C"], after: Float[np.ndarray, "N K C"]
+    output: Output,
+    threshold: float | None,
+    before: Float[np.ndarray, "N C"],
+    after: Float[np.ndarray, "N K C"],
 ) -> Bool[np.ndarray, " K"]:
     changes = np.abs(after - before[:, None])
-    variation = changes.max(axis=-1) if model.output.has_level else changes.sum(axis=-1) / 2
-    flips = model.decide(after) != model.decide(before)[:, None]
+    variation = changes.max(axis=-1) if output.has_level else changes.sum(axis=-1) / 2
+    flips = output.decide(after, threshold) != output.decide(before, threshold)[:, None]
     return np.asarray((variation.mean(axis=0) >= _LIVE_ABOVE) | flips.any(axis=(0, 2)))
 
 

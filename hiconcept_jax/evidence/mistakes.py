@@ -14,7 +14,7 @@ from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core.metrics import accuracy
 from hiconcept_jax.core.scoring import Measurements
 from hiconcept_jax.evidence.statistics import LEVEL, normal_quantile
-from hiconcept_jax.models.classifier import Answers, Classifier
+from hiconcept_jax.models.classifier import Answers
 from hiconcept_jax.networks.reading import Reading
 
 _MATRIX_CLASSES = 8  # A matrix of more is mostly zeros, and too wide to read.
@@ -109,7 +109,13 @@ def analyse_errors(
     fixes = {}
     for row in np.flatnonzero(wrong).tolist():
         gold = labels[row]
-        fix = best_fix(classifier, measured.removed[row], gold, live if reproduced[row] else [])
+        fix = best_fix(
+            classifier.output,
+            classifier.threshold,
+            measured.removed[row],
+            gold,
+            live if reproduced[row] else [],
+        )
         really = fix is not None and bool(
             (classifier.decide(measured.erased[row, fix]) == gold).all()
         )
@@ -182,14 +188,15 @@ def _chance_of_at_least(count: int, draws: Sequence[tuple[int, int, int]]) -> fl
 
 
 def best_fix(
-    classifier: Classifier,
+    output: Output,
+    threshold: float | None,
     removed: Float[np.ndarray, "K C"],
     gold: Int[np.ndarray, " G"],
     candidates: Sequence[int],
 ) -> int | None:
     """Of the concepts whose removal gives one row its gold label, the one that does so best."""
-    fixing = [i for i in candidates if (classifier.decide(removed[i]) == gold).all()]
-    target = classifier.chosen(gold[None])[0]
+    fixing = [i for i in candidates if (output.decide(removed[i], threshold) == gold).all()]
+    target = output.chosen(gold[None], removed.shape[1])[0]
     return min(fixing, key=lambda i: np.abs(removed[i] - target).sum(), default=None)
 
 

@@ -74,6 +74,10 @@ class Network(Classifier):
     def fingerprint(self) -> str:
         """A hash of the content, never the location, of all that decides the activations."""
 
+    def as_stored(self, fingerprint: str) -> "Network | None":
+        """Returns the network that a stored run explains, or None if this is another model."""
+        return self if self.fingerprint == fingerprint else None
+
     @functools.cached_property
     def batches(self) -> BatchSizes:
         """Runs work on this model in batches that fit. Asking for it loads the weights."""

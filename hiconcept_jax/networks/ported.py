@@ -22,8 +22,9 @@ from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.settings import OTHER, ModelSettings
 from hiconcept_jax.networks.body import Body, FlaxClassifier, model_logits
 from hiconcept_jax.networks.families.family import Family
-from hiconcept_jax.networks.loading.config import read_head, refuse_unimplemented
+from hiconcept_jax.networks.loading.config import read_head, refuse_unimplemented, with_output
 from hiconcept_jax.networks.loading.live import ModelSource
+from hiconcept_jax.networks.network import Network
 from hiconcept_jax.networks.tokenizing.prompts import PromptTokenizer
 from hiconcept_jax.networks.tokenizing.python_tokenizer import open_tokenizer
 from hiconcept_jax.networks.tokenizing.tokens import TokenizedTexts, Tokens
@@ -38,6 +39,7 @@ class PortedClassifier(FlaxClassifier):
     """What both kinds share. The body's weights load when they are first needed."""
 
     tokenizer: Callable[[Sequence[str]], TokenizedTexts]
+    written_start = ""  # The start token, where a prompt writes that itself.
 
     def __init__(
         self, family: Family, files: ModelSource, settings: ModelSettings, cache_dir: Path | None
@@ -57,7 +59,9 @@ class PortedClassifier(FlaxClassifier):
     @functools.cached_property
     def fingerprint(self) -> str:
         files, settings = self._files, self._settings
-        prompt = (settings.prompt, settings.label_words) if settings.prompt else ()
+        # A start token counts the same whether the prompt writes it or the tokenizer adds it.
+        text = settings.prompt.removeprefix(self.written_start)
+        prompt = (text, settings.label_words) if settings.prompt else ()
         bias = (settings.label_offsets,) if settings.label_bias else ()
         return files.fingerprint(
             self._cache_dir, self._config_fact(), self.max_length, settings.dtype, *prompt, *bias
@@ -113,6 +117,7 @@ class LinearClassifier(PortedClassifier):
             f"{files.name} has its own classification head, and takes no prompt. "
             "Leave model.prompt and model.label_words empty.",
         )
+        files.config = with_output(files.name, files.config, settings.output)
         self.output, self.class_names = read_head(files.name, files.config)
         super().__init__(family, files, settings, cache_dir)
         logit_count = 1 if self.output.has_one_logit else len(self.class_names)
@@ -184,10 +189,21 @@ class PromptedClassifier(PortedClassifier):
         self.tokenizer = PromptTokenizer(
             files, settings.prompt, self.max_length, cache_dir, family.causal
         )
+        self._family, self.written_start = family, self.tokenizer.written_start
         self.label_tokens = self.tokenizer.label_tokens(settings.label_words)
         fixed = [np.array(self.label_tokens), self.tokenizer.prefix]
         require_embedded(files.name, fixed, self.layout.vocabulary_size)
         self._expect_head(VocabularyHead(self.layout.unembedding(), self.label_tokens))
+
+    def as_stored(self, fingerprint: str) -> Network | None:
+        """In format 1, a prompt that wrote the start token got a second one."""
+        if self.fingerprint == fingerprint or not self.written_start:
+            return super().as_stored(fingerprint)
+        then = dataclasses.replace(
+            self._settings, prompt=self.written_start + self._settings.prompt
+        )
+        doubled = PromptedClassifier(self._family, self._files, then, self._cache_dir)
+        return doubled if doubled.fingerprint == fingerprint else None
 
     @functools.cached_property
     def head(self) -> Head:  # type: ignore[override]

@@ -1,6 +1,5 @@
 """Opens the classifier of a finished run or audit again, and makes sure that it is the same."""
 
-import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -54,15 +53,16 @@ def reopen(
     model = overrides.pop("model.name", None) if model is None else model
     # The run may be someone else's, so its trust in a model's own code does not carry over.
     changes: dict[str, Any] = {"model.trust_remote_code": False}
+    if header.output is not Output.LABEL_WORDS:  # A function or an adapter may not tell its own.
+        changes["model.output"] = header.output
     if model is not None and not (isinstance(model, str) and model == header.model_location):
         changes["model.revision"] = ""
     settings = saved.replace(changes | overrides)
     given = GivenModel(_find_model(settings, header) if model is None else model, tokenizer)
-    if given.network is None and callable(getattr(model, "predict_proba", model)):
-        given = dataclasses.replace(given, output=header.output)
     opened, classifier, location = open_given(settings, given, settings.cache)
     if isinstance(classifier, Network) and header.model_location:
-        same = classifier.fingerprint == header.classifier_fingerprint
+        stored = classifier.as_stored(header.classifier_fingerprint)
+        classifier, same = stored or classifier, bool(stored)
     else:  # A model in memory hashes differently from its files, so its predictions must tell.
         texts, saved_answers = read_predictions(folder, _READ_TEXTS)
         classifier = classifier.tried_on(texts) if texts else classifier

@@ -70,9 +70,9 @@ def test_the_confusion_holds_each_of_many_labels():
 
 def test_the_best_fix_gives_the_gold_label_most_surely():
     removed = np.array([[0.9, 0.1], [0.4, 0.6], [0.2, 0.8], [0.0, 1.0]])
-    assert mistakes.best_fix(Output.SOFTMAX, removed, np.array([1]), [0, 1, 2]) == 2
-    assert mistakes.best_fix(Output.SOFTMAX, removed, np.array([1]), [0]) is None
-    assert mistakes.best_fix(Output.MULTI_LABEL, removed, np.array([1, 0]), [0, 1]) == 0
+    assert mistakes.best_fix(Output.SOFTMAX, None, removed, np.array([1]), [0, 1, 2]) == 2
+    assert mistakes.best_fix(Output.SOFTMAX, None, removed, np.array([1]), [0]) is None
+    assert mistakes.best_fix(Output.MULTI_LABEL, None, removed, np.array([1, 0]), [0, 1]) == 0
 
 
 def test_duplicates_and_restated_classes():

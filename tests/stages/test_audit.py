@@ -15,7 +15,7 @@ import hiconcept_jax as hc
 from hiconcept_jax.models.settings import LAST_LAYER, ModelSettings
 from hiconcept_jax.networks.forward import activations_of
 from hiconcept_jax.networks.loading.dispatch import load_classifier
-from hiconcept_jax.networks.reading import Reading
+from hiconcept_jax.networks.network import Network
 from tests.support.models import write_tiny_classifier
 from tests.support.planted import audit_of, classifier, of_kind, opinion, plant, reviews
 from tests.support.runs import (
@@ -103,7 +103,7 @@ def test_a_text_like_a_formula_stays_a_text(audited):
 
 
 def test_an_interrupted_audit_resumes_and_repeats_no_edit(project, monkeypatch):
-    before, after, predict = [], [], Reading.predict
+    before, after, predict = [], [], Network.predict_edits
 
     def interrupted(reading, texts):
         if len(before) > 500:
@@ -111,12 +111,12 @@ def test_an_interrupted_audit_resumes_and_repeats_no_edit(project, monkeypatch):
         before.extend(texts)
         return predict(reading, texts)
 
-    monkeypatch.setattr(Reading, "predict", interrupted)
+    monkeypatch.setattr(Network, "predict_edits", interrupted)
     assert command("audit", *flags(project, "again")) == 130
     with pytest.raises(hc.UserError, match="unfinished"):
         hc.load_audit(project.folder / "again")
     monkeypatch.setattr(
-        Reading, "predict", lambda r, texts: after.extend(texts) or predict(r, texts)
+        Network, "predict_edits", lambda r, texts: after.extend(texts) or predict(r, texts)
     )
     assert command("audit", *flags(project, "again")) == 0
     assert after and set(after).isdisjoint(before)

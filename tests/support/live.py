@@ -60,7 +60,7 @@ def one_by_one(model, folder, texts, **options):
     """What transformers gives each text alone."""
     tokenizer, model = tokenizer_of(folder), copy.deepcopy(model).eval()
     with torch.no_grad():
-        return [model(tokenizer(t, return_tensors="pt").input_ids, **options) for t in texts]
+        return [model(**tokenizer(t, return_tensors="pt"), **options) for t in texts]
 
 
 def logits_of(model, folder, texts):

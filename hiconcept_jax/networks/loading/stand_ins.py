@@ -21,7 +21,7 @@ from hiconcept_jax.models.setfit import SetFitClassifier
 from hiconcept_jax.models.settings import LAST_LAYER, ModelSettings
 from hiconcept_jax.networks.families.table import FAMILIES
 from hiconcept_jax.networks.forward import activations_of
-from hiconcept_jax.networks.loading.config import has_classification_head
+from hiconcept_jax.networks.loading.config import has_classification_head, with_output
 from hiconcept_jax.networks.loading.dispatch import in_flax
 from hiconcept_jax.networks.loading.live import LiveModel
 from hiconcept_jax.networks.network import PROBE_TEXTS, Network
@@ -43,11 +43,12 @@ def with_stand_ins(owner: CalledClassifier, settings: ModelSettings) -> CalledCl
     generates = family and family.generates and not has_classification_head(live.config)
     own = dataclasses.replace(settings, max_length=owner.max_length)
     if live.is_stock and (settings.prompt or generates):
-        bare = _ported(live, own)
+        bare: Network = _ported(live, own)
         assert isinstance(bare, PromptedClassifier)
         owner = _PromptedModel(owner, bare, settings)
         owner.stand_ins = [bare]
     else:
+        live.config = with_output(live.name, live.config, settings.output)
         bare = LiveTorchClassifier(live, own)
         owner.stand_ins = list(_for_pretrained(owner, bare, live, own))
     owner.take_after(bare.output, bare.class_names, bare.max_length)

@@ -67,8 +67,8 @@ class TorchClassifier(Network):
         self.max_length = min(settings.max_length or tokenizer.token_limit, position_limit(config))
         self.batch_tokens = settings.batch_tokens
         self._known: dict[str, Any] = {}
-        described = self._remembered("outline", self._describe)  # An older one has more fields.
-        outline = _Outline(*(described[field.name] for field in dataclasses.fields(_Outline)))
+        described = self._remembered("description", self._describe)
+        outline = _Outline(**described)
         self.output, self.class_names = read_head(settings.name, outline.config)
         self.abilities = frozenset(
             {Ability.TEXT, Ability.WORDS, Ability.TOKENS, *[Ability.SPLIT] * bool(outline.weight)}
@@ -87,9 +87,9 @@ class TorchClassifier(Network):
         from hiconcept_jax.networks.pytorch.module import TorchModel
 
         module, probe = self._load(), self.tokenizer(PROBE_TEXTS)
-        return TorchModel(
-            module, self._settings.name, probe.batch(np.arange(2), int(probe.lengths.max()))
-        )
+        segmented = "token_type_ids" in self._tokenizer_source.python_tokenizer.model_input_names
+        batch = probe.batch(np.arange(2), int(probe.lengths.max()))
+        return TorchModel(module, self._settings.name, batch, segmented)
 
     def prepare(self, texts: Sequence[str]) -> TokenizedTexts:
         # A byte-level tokenizer gives an empty text no tokens, and so nothing to classify.
@@ -126,6 +126,11 @@ class TorchClassifier(Network):
 
         return trace(self.model, jax.tree.map(sharding.to_host, batch), layer, objective)
 
+    @property
+    def _content(self) -> str:
+        """The hash under which the cache keeps its facts."""
+        return self.fingerprint
+
     @abc.abstractmethod
     def _load(self) -> Any:
         """Returns the PyTorch module."""
@@ -133,7 +138,7 @@ class TorchClassifier(Network):
     def _remembered(self, fact: str, find: Callable[[], Any]) -> Any:
         """Finds a fact about the model once, and keeps it in the cache if there is one."""
         if fact not in self._known:
-            name = f"heads/{self.fingerprint}.{fact}.json" if self._cache_dir else ""
+            name = f"heads/{self._content}.{fact}.json" if self._cache_dir else ""
             self._known[fact] = hashing.remembered(self._cache_dir, name, find)
         return self._known[fact]
 
@@ -186,6 +191,17 @@ class AdaptedClassifier(TorchClassifier):
 
     @functools.cached_property
     def fingerprint(self) -> str:
+        typed = self._remembered("reads_segments", lambda: self.model.reads_zero_segments())
+        return hashing.fingerprint([], None, self._content, "types") if typed else self._content
+
+    def as_stored(self, fingerprint: str) -> Network | None:
+        """In format 1, a single text got no token types."""
+        if fingerprint == self._content != self.fingerprint:
+            self.model.segmented, self.fingerprint = False, fingerprint
+        return super().as_stored(fingerprint)
+
+    @functools.cached_property
+    def _content(self) -> str:
         models = [self._base, *filter(None, [self._adapter])]
         paths = [path for files in models for path in files.torch_files]
         problem = self._head_config.get("problem_type")
@@ -213,7 +229,7 @@ class LiveTorchClassifier(TorchClassifier):
         read_head(live.name, live.config)  # Refuses a model without a classification head.
         self._live = live
         super().__init__(live, live.config, settings, None)
-        self.rounding = self.model.tolerance * live.is_rounded
+        self.rounding = self.model.tolerance * (live.is_rounded or self.model.is_quantized)
 
     @functools.cached_property
     def fingerprint(self) -> str:

@@ -2,11 +2,10 @@
 
 import contextlib
 import functools
-import inspect
 import itertools
 import logging
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from jaxtyping import Bool, Float
 from torch.overrides import TorchFunctionMode
 
 from hiconcept_jax.base.errors import require
-from hiconcept_jax.models.pretrained import logits_in
+from hiconcept_jax.models.pretrained import evaluating, logits_in, unread_inputs
 from hiconcept_jax.networks.ported import require_embedded
 from hiconcept_jax.networks.tokenizing.tokens import Tokens
 
@@ -45,8 +44,12 @@ class _InFloat32(TorchFunctionMode):
 class TorchModel:
     """Finds the model's last linear layer and its blocks by watching it run."""
 
-    def __init__(self, module: Any, name: str, probe: Tokens) -> None:
-        """`probe` is a batch of two texts, the second shorter than the first."""
+    def __init__(self, module: Any, name: str, probe: Tokens, segmented: bool) -> None:
+        """`probe` is a batch of two texts, the second shorter than the first.
+
+        `segmented` says whether its tokenizer gives token types, also for a single text.
+        """
+        self.segmented = segmented
         self.module, self._name, self._lock = module, name, threading.RLock()
         self._config = module.config.get_text_config()
         self._weight = next(module.parameters())
@@ -54,7 +57,7 @@ class TorchModel:
         self.is_quantized = any(".quantized." in type(m).__module__ for m in module.modules())
         is_coarse = self.is_quantized or self._weight.dtype.itemsize < 4
         self.tolerance = 5e-2 if is_coarse else _FLOAT32_ROUNDING
-        self._unread = _unread_inputs(module)
+        self._unread = unread_inputs(module)
         require(
             "input_ids" not in self._unread,
             f"The forward method of {name} takes no input_ids. Name its arguments as transformers "
@@ -157,6 +160,13 @@ class TorchModel:
             return False
         return bool(np.abs(found - self.run(tokens)[1]).max() <= self.tolerance)
 
+    def reads_zero_segments(self) -> bool:
+        """Says whether token types of zero differ from none, as they do in GPT-2 and XLM."""
+        with_them, given = self.run(self.probe)[1], self.segmented
+        self.segmented = False
+        without, self.segmented = self.run(self.probe)[1], given
+        return bool(np.abs(with_them - without).max() > self.tolerance)
+
     def by_group(
         self, tokens: Tokens, run: Callable[[list[int], Tokens], Any], alone: bool = False
     ) -> Any:
@@ -189,19 +199,18 @@ class TorchModel:
             "input_ids": np.where(tokens.mask, tokens.ids, pad),
             "attention_mask": tokens.mask,
         }
-        if tokens.segments.any():
+        if self.segmented or tokens.segments.any():
             arrays["token_type_ids"] = tokens.segments
         inputs = {
             name: self._tensor(a).long() for name, a in arrays.items() if name not in self._unread
         }
         try:
             self._config.pad_token_id = pad
-            with _evaluating(self.module):
+            with evaluating(self.module):
                 result = self.module(**inputs)
         finally:
             self._config.pad_token_id = given_pad
-        result = result.get("logits") if isinstance(result, Mapping) else result
-        logits = result[0] if isinstance(result, tuple) else getattr(result, "logits", result)
+        logits = logits_in(result)
         require(
             getattr(logits, "ndim", 0) == 2,
             f"{self._name} does not return one row of logits for each text. Give a sequence "
@@ -326,7 +335,7 @@ class TorchModel:
     def _measured_head(self, layer: Any) -> tuple[np.ndarray, np.ndarray]:
         """Returns the weight and bias that a layer acts by, with any adapter or hook on it."""
         units = self._tensor(np.eye(layer.in_features + 1, layer.in_features))
-        with torch.no_grad(), _evaluating(layer):
+        with torch.no_grad(), evaluating(layer):
             outputs = to_numpy(layer(units.to(self._weight.dtype)))
         return outputs[:-1] - outputs[-1], outputs[-1]
 
@@ -339,28 +348,8 @@ def hooked(handles: Iterable[Any]) -> Iterator[None]:
         yield
 
 
-@contextlib.contextmanager
-def _evaluating(module: Any) -> Iterator[None]:
-    training = [part for part in module.modules() if part.training]
-    try:
-        for part in training:
-            part.training = False
-        yield
-    finally:
-        for part in training:
-            part.training = True
-
-
 def _is_plain(layer: Any) -> bool:
     return type(layer) is torch.nn.Linear and not layer._forward_hooks
-
-
-def _unread_inputs(module: Any) -> set[str]:
-    """Returns the usual inputs that a forward method of the user's own does not take."""
-    taken = inspect.signature(module.forward).parameters
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values()):
-        return set()
-    return {"input_ids", "attention_mask", "token_type_ids"} - taken.keys()
 
 
 def rows_of(tokens: Tokens, rows: list[int]) -> Tokens:

@@ -42,11 +42,12 @@ class PromptTokenizer:
         written, added = (
             self.backend.encode(self._before, add_special_tokens=add) for add in (False, True)
         )
-        self.writes_start_token = (
+        writes_start = (
             bool(written.ids)
             and added.ids[:2] == written.ids[:1] * 2
             and added.sequence_ids[0] is None
         )
+        self.written_start = prompt[: written.offsets[0][1]] if writes_start else ""
         empty = self._encode("")
         require(empty.ids, f"model.prompt needs words of its own around {PLACEHOLDER}.")
         require(
@@ -115,7 +116,7 @@ class PromptTokenizer:
 
     def _encode(self, text: str, answer: str = "") -> tokenizers.Encoding:
         filled = self._before + text + self._after + answer
-        return self.backend.encode(filled, add_special_tokens=not self.writes_start_token)
+        return self.backend.encode(filled, add_special_tokens=not self.written_start)
 
     def _shared_count(self, empty: tokenizers.Encoding) -> int:
         """The tokens before the last word that precedes the text, which may merge with it."""
