@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from hiconcept_jax.base.errors import UserError
 from hiconcept_jax.data.csv_writing import csv_bytes
 from hiconcept_jax.data.load import read_pairs, read_texts
-from hiconcept_jax.data.readers import limits, unpacking
+from hiconcept_jax.data.readers import decoding, limits, unpacking
 from hiconcept_jax.data.readers.local import read_table
 from hiconcept_jax.data.settings import DataSettings
 
@@ -207,15 +207,45 @@ def test_lines_that_mostly_have_tabs_are_warned_about(tmp_path, caplog):
     assert "data.delimiter=tab" in caplog.text
 
 
-def test_other_encodings_must_be_named(tmp_path):
-    path = write(tmp_path, "a.csv", "text\nотличный фильм\n".encode("cp1251"))
-    with pytest.raises(UserError, match=r"data\.encoding"):
-        read_table(path)
-    assert columns(path, encoding="cp1251") == [["отличный фильм"]]
+LANGUAGES = {
+    "polish": ("cp1250", "Bardzo słaby film, szkoda pieniędzy. Książka była naprawdę wciągająca."),
+    "hungarian": ("cp1250", "Gyönyörű film, remek színészekkel. Előre szólok, hogy hosszú."),
+    "turkish": ("cp1254", "Çok güzel bir filmdi, oyuncular harikaydı. Beğenmediğim şey yok."),
+    "russian": ("cp1251", "Отличный фильм, очень хорошие актёры и добрая история."),
+    "japanese": ("shift_jis", "とても面白い映画でした。俳優の演技も素晴らしいです。"),
+    "english": ("cp1252", "The director’s latest film doesn’t work, and the café scene is “dull”."),
+}
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+@pytest.mark.parametrize("before", [0, 5000])
+def test_a_legacy_encoding_is_recognised(tmp_path, language, before):
+    encoding, text = LANGUAGES[language]
+    texts = ["so very dull"] * before + [text] * 3
+    assert read_texts(write(tmp_path, "a.txt", "\n".join(texts).encode(encoding))) == texts
+
+
+def test_a_guess_is_shown_with_a_word_that_it_decides(tmp_path, caplog):
+    read_texts(write(tmp_path, "a.txt", LANGUAGES["polish"][1].encode("cp1250")))
+    assert "Windows-1250. If 'słaby' is misspelt" in caplog.text
+
+
+def test_the_fallback_encoding_is_only_for_what_is_not_unicode(tmp_path):
+    for name, encoding in enumerate(["utf-8", "utf-16", "cp1252"]):
+        write(tmp_path, f"{name}.txt", "don’t".encode(encoding))
+    assert columns(tmp_path, fallback_encoding="cp1252") == [["don’t"] * 3]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "message"), [("utf-8", "line 3, is not valid utf-8"), ("hex", "Unknown data.enc")]
+)
+def test_a_wrong_encoding_is_named(tmp_path, encoding, message):
+    with pytest.raises(UserError, match=message):
+        columns(write(tmp_path, "a.csv", b"text\nfine\ncaf\xe9\n"), encoding=encoding)
 
 
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-WESTERN = ["café", "don’t", "Größe, süß", "¿Qué pasó?", "It’s “great” — really…", "ÉTÉ À PARIS"]
+WESTERN = ["café", "Größe, süß", "¿Qué pasó?", "It’s “great” — really…"]
 
 
 @pytest.mark.parametrize("encoding", [*UNICODE, "cp1252"])
@@ -284,7 +314,7 @@ REFUSED = {
     "spill.csv": ('text,label\n"a\nb",1\ngood, really,1\n', "line 4, has more cells"),
     "one_column.csv": ("text\ngood, really\nbad, sadly\n", "line 2, has more cells"),
     "open_quote.csv": ('text,label\nfine,1\n"open,0\nnext,1\n', "line 3"),
-    "mixed.csv": ("text\ncafé\n".encode() + b"caf\xe9\n", "line 3|neither UTF-8"),
+    "mixed.csv": ("text\ncafé\n".encode() + b"caf\xe9\n", "line 3"),
     "two_texts.csv": ("premise,hypothesis\na b c,d e f\n", "data.text_column"),
     "twice.csv": ("text,Text\na,b\n", "data.text_column"),
     "either.csv": ("good; really,pos\nbad; sadly,neg\n", "data.delimiter"),
@@ -384,6 +414,7 @@ def test_where_blocks_end_never_matters(
     label = number if layout != "csv" else "" if number is None else str(number)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(unpacking, "BLOCK_BYTES", block)
+        patch.setattr(decoding, "PIECE_CHARACTERS", block)
         found = columns(write(tmp_path_factory.getbasetemp(), "blocks.csv", content))
     assert found == [texts, [label] * len(texts)]
 

@@ -55,7 +55,7 @@ def _read_file(path: Path, settings: DataSettings) -> Table:
             f"{path} is in a format that can't be read. "
             "Save it as CSV, xlsx, JSON Lines or Parquet.",
         )
-        text = TextFile(file, origin, settings.encoding)
+        text = TextFile(file, origin, settings)
         if re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', text.start):
             return read_json(text, settings)
         return TEXT_READERS.get(_suffix(path), read_delimited)(text, settings)
@@ -111,7 +111,7 @@ def _suffix(path: Path) -> str:
 def _whole_text(path: Path, settings: DataSettings) -> str:
     text = ""
     with open_bytes(path) as (file, _):
-        for piece in TextFile(file, str(path), settings.encoding).pieces():
+        for piece in TextFile(file, str(path), settings).pieces():
             text += piece
             check_row(path, 1, len(text))
     return text.rstrip("\n")
