@@ -6,8 +6,11 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+from jaxtyping import Int
+
 from hiconcept_jax.base.errors import UserError, require, unknown_choice
-from hiconcept_jax.data.examples import UNLABELLED
+from hiconcept_jax.data.examples import UNLABELLED, Examples
 from hiconcept_jax.data.table import fold, is_blank, is_number
 
 logger = logging.getLogger(__name__)
@@ -16,6 +19,7 @@ MISSING = {"", "na", "n a", "#n a", "nan", "<na>", "null", "none", "\\n", "?"}  
 TRUTH = {"false": 0, "no": 0, "true": 1, "yes": 1}
 _SIDES = TRUTH | {"negative": 0, "neg": 0, "bad": 0, "positive": 1, "pos": 1, "good": 1}
 MAX_CLASSES = 1000
+_SIGNIFICANCE = 0.001
 
 
 def label_key(cell: Any) -> str:
@@ -59,8 +63,11 @@ def classes_in(labels: Sequence[Any], declared: Sequence[str], label_map: str) -
 
 def match_classes(
     keys: set[str], classes: Sequence[str], declared: Sequence[str], label_map: str
-) -> dict[str, int]:
-    """The class index of each label key. `declared` is the source's own list of its classes."""
+) -> tuple[dict[str, int], dict[str, int]]:
+    """Returns the class index of each label key, and those that rest on nothing but their order.
+
+    `declared` is the source's own list of its classes.
+    """
     by_name = {label_key(name): index for index, name in enumerate(classes)}
     matched = {key: UNLABELLED for key in MISSING} | by_name
     mapped = parse_label_map(label_map)
@@ -69,20 +76,74 @@ def match_classes(
             raise unknown_choice("class in data.label_map", name, classes)
         matched[key] = by_name[label_key(name)] if name else UNLABELLED
     if keys <= matched.keys():
-        return matched
+        return matched, {}
 
     # A guess must account for all the labels at once; half a match is no evidence.
     present = {key for key in keys if matched.get(key) != UNLABELLED}
-    guessed = (
-        _by_abbreviation(present, by_name)
-        or _by_meaning(present, by_name)
-        or _by_position(present, classes, declared)
-    )
+    by_words = _by_abbreviation(present, by_name) or _by_meaning(present, by_name)
+    guessed = by_words or _by_position(present, classes, declared)
     if not guessed or any(matched.get(key, index) != index for key, index in guessed.items()):
         raise _ask_for_map(sorted(keys - matched.keys()), classes)
-    pairs = ", ".join(f"{key}={classes[index]}" for key, index in sorted(guessed.items()))
-    logger.info("Reading the labels as %s. To change that, set data.label_map.", pairs)
-    return matched | guessed
+    logger.info("Reading the labels as %s (see data.label_map).", _as_map(guessed, classes))
+    return matched | guessed, {} if by_words or mapped else guessed
+
+
+def require_fitting_labels(examples: Examples, decisions: Int[np.ndarray, "N G"]) -> None:
+    """Stops if labels were matched by their order, and another matching fits the model far better.
+
+    `decisions` are the model's, for all of `examples.texts`.
+    """
+    labels, classes = examples.labels, examples.class_names
+    if labels is None or not examples.guessed_classes:
+        return
+    from scipy.optimize import linear_sum_assignment
+    from scipy.sparse.csgraph import connected_components
+
+    if labels.shape[1] > 1:  # Multi-label.
+        counts = (labels == 1).T.astype(int) @ decisions
+    else:
+        counts, known = np.zeros((len(classes),) * 2, int), labels != UNLABELLED
+        np.add.at(counts, (labels[known], decisions[known]), 1)
+    stays = np.eye(len(classes))
+    best = linear_sum_assignment(counts + stays / len(classes) / 2, maximize=True)[1]
+    # Each cycle of classes that exchange their labels must prove itself.
+    cycles = connected_components(stays[best])[1]
+    fitting = np.arange(len(classes))
+    for cycle in np.unique(cycles[best != fitting]):
+        members = np.flatnonzero(cycles == cycle)
+        if _fits_far_better(counts, members, best[members]):
+            fitting[members] = best[members]
+    proposed = {key: int(fitting[index]) for key, index in examples.guessed_classes.items()}
+    if moved := [key for key in proposed if proposed[key] != examples.guessed_classes[key]]:
+        as_read = _as_map({moved[0]: examples.guessed_classes[moved[0]]}, classes)
+        raise UserError(
+            f"The labels {', '.join(sorted(moved))} of {examples.origin} seem to stand for other "
+            f"classes. In the model's order, it agrees with {counts.trace():,} labels, and with "
+            f"{counts[:, fitting].trace():,} under data.label_map='{_as_map(proposed, classes)}'. "
+            f"Set that, or data.label_map='{as_read}' if the model's order is right."
+        )
+
+
+def _fits_far_better(
+    counts: Int[np.ndarray, "C C"], labels: Int[np.ndarray, " M"], targets: Int[np.ndarray, " M"]
+) -> bool:
+    """Whether the model gives those labels' rows the classes `targets`, and not their own.
+
+    `counts` holds the rows by label and decision. A model that favours one class would make an
+    exchange fit uneven labels too, so most labels must also go with their target more than the
+    other labels do, by Fisher's exact test.
+    """
+    from scipy.stats import hypergeom
+
+    rows, hits = counts[labels], counts[labels, targets]
+    p_values = hypergeom.sf(hits - 1, rows.sum(), rows[:, targets].sum(axis=0), rows.sum(axis=1))
+    fits = hits.sum() >= max(2 * counts[labels, labels].sum(), rows.sum() / 2)
+    return bool(fits and (p_values < _SIGNIFICANCE).mean() > 0.5)
+
+
+def _as_map(matched: dict[str, int], classes: Sequence[str]) -> str:
+    keys = sorted(matched, key=lambda key: (len(key), key))
+    return ",".join(f"{key}={classes[matched[key]]}" for key in keys)
 
 
 def _by_abbreviation(keys: set[str], by_name: dict[str, int]) -> dict[str, int]:
@@ -121,6 +182,10 @@ def _by_position(keys: set[str], classes: Sequence[str], declared: Sequence[str]
     # Both ends must fit: 0/1 against negative, neutral and positive is no match.
     if (low in (0, 1) and high - low + 1 == count) or (nameless and low == 0 and high < count):
         return {key: int(key) - low for key in keys}
+    if low == high:  # A lone label counts from 0, unless it can only count from 1.
+        if low == 0 or (low < count and (nameless or count == 2)):
+            return dict.fromkeys(keys, low)
+        return dict.fromkeys(keys, low - 1) if low == count else {}
     return {}
 
 

@@ -15,6 +15,7 @@ from hiconcept_jax.base.errors import require
 from hiconcept_jax.data.settings import DataSettings
 
 SPLITS = ("train", "validation", "test")
+TRAIN, VALIDATION, TEST = range(len(SPLITS))
 UNLABELLED = NO_SPLIT = -1
 
 
@@ -31,6 +32,8 @@ class Examples:
     # The source's other columns, in the order of `texts` and read on demand. A blank cell is None.
     columns: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
     fields: tuple[str, ...] = ("text",)  # The names of the one or two columns of text.
+    # The class of each label, if only their order matched them: see `require_fitting_labels`.
+    guessed_classes: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
     def places(self, source_rows: Sequence[int]) -> Int[np.ndarray, " n"]:
         """Returns where those rows of the source stand among the texts."""
@@ -77,13 +80,14 @@ def shuffle_and_split(
         distinct >= MIN_TEXTS,
         f"Too few rows: {distinct} different texts, but at least {MIN_TEXTS} are needed. {fix}.",
     )
-    splits = (
-        deal(distinct, settings) if given is None else _completed(given[usable], ranks, settings)
-    )
-    other = "data.validation_share and data.test_share" if given is None else "data.split_column"
+    if given is None:
+        splits, other = deal(distinct, settings), "change data.validation_share and data.test_share"
+    else:
+        splits = _completed(given[usable], ranks, distinct, settings)
+        other = "set data.split_column=none"
     require(
         len(np.unique(splits[:distinct])) == len(SPLITS),
-        f"{distinct} texts leave a split empty. {fix}, or change {other}.",
+        f"{distinct} texts leave a split empty. {fix}, or {other}.",
     )
     return Dealt(usable, usable[places], splits[ranks[places]])
 
@@ -97,7 +101,7 @@ def every_row(texts: Sequence[str], settings: DataSettings) -> Dealt:
     if 0 < settings.max_rows < len(usable):  # A file is often sorted by its label.
         drawn = np.random.RandomState(settings.split_seed % 2**32).permutation(usable)
         rows = np.sort(drawn[: settings.max_rows])
-    return Dealt(usable, rows, np.full(len(rows), SPLITS.index("test"), np.int32))
+    return Dealt(usable, rows, np.full(len(rows), TEST, np.int32))
 
 
 def _warn_of_empty(usable: Int[np.ndarray, " U"], count: int) -> None:
@@ -114,25 +118,30 @@ def _in_one_split(
     np.maximum.at(last, ranks, given)
     blank, copies = given == NO_SPLIT, given < last[ranks]
     if blank.any():
-        logger.warning("Skipped %d rows with no split in data.split_column.", blank.sum())
+        logger.warning("Skipped %d rows with no split in their split column.", blank.sum())
     if count := (copies & ~blank).sum():
         logger.warning("Skipped %d rows whose text is also in a held-out split.", count)
     return ~(blank | copies)
 
 
 def _completed(
-    given: Int[np.ndarray, " U"], ranks: Int[np.ndarray, " U"], settings: DataSettings
+    given: Int[np.ndarray, " U"], ranks: Int[np.ndarray, " U"], used: int, settings: DataSettings
 ) -> Int[np.ndarray, " texts"]:
-    """Returns each text's split, by rank. A split that is not given takes a share of train."""
+    """Returns the splits of the first `used` texts. A split that they lack takes part of train."""
     splits = np.empty(ranks.max() + 1, np.int32)
     splits[ranks] = given
-    train, missing = splits == 0, np.setdiff1d(np.arange(len(SPLITS)), given)
-    require(train.any(), "data.split_column marks no text as train. Mark some, or leave it unset.")
-    for split in missing:
-        logger.warning("data.split_column has no %s rows. Taking them from train.", SPLITS[split])
-    if len(missing):
-        dealt = deal(int(train.sum()), settings)
-        splits[train] = np.where(np.isin(dealt, missing), dealt, 0)
+    require(TRAIN in splits, "The split column marks no text as train. Set data.split_column=none.")
+    splits = splits[:used]
+    missing = np.setdiff1d([VALIDATION, TEST], splits)
+    for source in (TRAIN, splits.max()):  # The second serves only if train has too few to spare.
+        if len(missing):
+            dealt = deal(int((splits == source).sum()), settings)
+            splits[splits == source] = np.where(np.isin(dealt, missing), dealt, source)
+            for split in np.intersect1d(missing, dealt):
+                logger.info(
+                    "No row is marked %s. Taking some of %s.", SPLITS[split], SPLITS[source]
+                )
+            missing = np.setdiff1d(missing, dealt)
     return splits
 
 

@@ -3,7 +3,7 @@
 import logging
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +33,7 @@ class Labels(NamedTuple):
     gold: Int[np.ndarray, "N G"] | None
     classes: Sequence[str]
     columns: Sequence[int] = ()  # The table's columns that held them.
+    guessed_classes: Mapping[str, int] = {}  # As in `Examples`.
 
 
 def read_labels(
@@ -53,9 +54,8 @@ def read_labels(
         return Labels(None, classes, [index])
     declared = table.label_names.get(table.names[index], [])
     if output is Output.MULTI_LABEL:
-        return Labels(
-            *_label_sets(table.columns[index], classes, declared, settings.label_map), [index]
-        )
+        sets = _label_sets(table.columns[index], classes, declared, settings.label_map)
+        return sets._replace(columns=[index])
     cells = table.columns[index]
     labels = Lazy(lambda row: _named(cells[row], declared), len(cells))
     if classes:
@@ -63,10 +63,9 @@ def read_labels(
     else:
         classes = gold_classes = classes_in(labels, declared, settings.label_map)
     keys = [sys.intern(label_key(label)) for label in labels]
-    present = set(keys) - (MISSING - set(map(label_key, classes)))
-    _require_variety(len(present))
-    matched = match_classes(set(keys), gold_classes, declared, settings.label_map)
-    return Labels(np.array([matched[key] for key in keys], np.int32)[:, None], classes, [index])
+    matched, guessed = match_classes(set(keys), gold_classes, declared, settings.label_map)
+    gold = np.array([matched[key] for key in keys], np.int32)[:, None]
+    return Labels(gold, classes, [index], guessed)
 
 
 def _is_withheld(
@@ -83,14 +82,10 @@ def _is_withheld(
 
 
 def require_several_classes(labels: Int[np.ndarray, "N G"]) -> None:
-    _require_variety(len(np.unique(labels[(labels != UNLABELLED).any(axis=1)], axis=0)))
-
-
-def _require_variety(class_count: int) -> None:
     require(
-        class_count != 1,
-        "The labelled rows are all of a single class. Add rows of another class, or set "
-        "data.label_column to the right column or to none.",
+        len(np.unique(labels[(labels != UNLABELLED).any(axis=1)], axis=0)) != 1,
+        "The labelled rows are all of a single class, and a new classifier needs two. Add rows of "
+        "another class, or set data.label_column to the right column.",
     )
 
 
@@ -130,27 +125,27 @@ def _flags(columns: Sequence[Sequence[Any]], names: Sequence[str]) -> Int[np.nda
 
 def _label_sets(
     cells: Sequence[Any], classes: Sequence[str], declared: Sequence[str], label_map: str
-) -> tuple[Int[np.ndarray, "N C"], Sequence[str]]:
+) -> Labels:
     """Each cell lists the classes that apply. An empty one says none do; a null doesn't say."""
     known = [row for row, cell in enumerate(cells) if isinstance(cell, str) or not is_blank(cell)]
     lists = [[_named(item, declared) for item in _items(cells[row])] for row in known]
     items = [item for listed in lists for item in listed]
     keys = set(map(label_key, items))
-    lengths = set(map(len, lists))
+    lengths, guessed = set(map(len, lists)), dict[str, int]()
     if keys <= {"0", "1"} and len(lengths) == 1 and (length := lengths.pop()) > 1:
         classes = classes or [str(i) for i in range(length)]
         require(length == len(classes), f"Rows have {length} flags for {len(classes)} classes.")
         flags = _flags(list(zip(*lists, strict=True)), classes)
     else:
         classes = classes or classes_in(items, declared, label_map)
-        matched = match_classes(keys, classes, declared, label_map)
+        matched, guessed = match_classes(keys, classes, declared, label_map)
         chosen = [{matched[label_key(item)] for item in listed} for listed in lists]
         flags = np.array([[index in row for index in range(len(classes))] for row in chosen])
         # "NA" alone marks an unlabelled row.
         flags = np.where([[row == {UNLABELLED}] for row in chosen], UNLABELLED, flags)
     labels = np.full((len(cells), len(classes)), UNLABELLED, np.int32)
     labels[known] = flags.reshape(len(known), len(classes))
-    return labels, classes
+    return Labels(labels, classes, guessed_classes=guessed)
 
 
 def _items(cell: Any) -> list[Any]:

@@ -64,24 +64,29 @@ def table_examples(
     split: bool = True,
 ) -> Examples:
     settings = columns.with_usual_pair(table, settings)
+    given = None
+    if split:
+        split_column, given = given_splits(table, settings)
+        settings = dataclasses.replace(settings, split_column=split_column)
+        if split_column:
+            logger.info("Keeping the splits of the column %r (data.split_column).", split_column)
     text_index = columns.text_column(table, settings)
     texts = table_texts(table, text_index, settings.pair_column)
 
     usable, rows, splits = (
-        shuffle_and_split(texts, settings, given_splits(table, settings))
-        if split
-        else every_row(texts, settings)
+        shuffle_and_split(texts, settings, given) if split else every_row(texts, settings)
     )
 
     # Labels are matched over all usable rows, so that max_rows can't change what they mean.
     kept = [select(column, usable) for column in table.columns]
-    labels, class_names, label_columns = read_labels(
+    for_new_classifier = not class_names
+    labels, class_names, label_columns, guessed = read_labels(
         dataclasses.replace(table, columns=kept), settings, text_index, class_names, output
     )
     require(class_names, f"Training needs labels. Set data.label_column for {table.origin}.")
     if labels is not None:
         labels = labels[np.searchsorted(usable, rows)]
-        if split:
+        if for_new_classifier:
             require_several_classes(labels)
         if unlabelled := int((labels == UNLABELLED).all(axis=1).sum()):
             logger.warning("%d of %d rows have no label.", unlabelled, len(labels))
@@ -92,9 +97,8 @@ def table_examples(
     logger.info("Using %d texts, %s of %s.", len(rows), named, table.origin)
     others = _other_columns(table, settings, {text_index, *label_columns})
     others = {name: select(cells, rows) for name, cells in others.items()}
-    return Examples(
-        select(texts, rows), rows, splits, labels, table.origin, tuple(class_names), others, fields
-    )
+    texts, classes = select(texts, rows), tuple(class_names)
+    return Examples(texts, rows, splits, labels, table.origin, classes, others, fields, guessed)
 
 
 def _other_columns(

@@ -52,6 +52,13 @@ def in_source_order(examples):
         ([5, 1, 3], SENTIMENT, "1=negative, 5=POSITIVE,3=", [1, 0, -1]),
         ([0, 1], SENTIMENT, "0=POSITIVE,1=NEGATIVE", [1, 0]),
         ([0, 1, -1], SENTIMENT, "-1=", [0, 1, -1]),
+        ([1, None], SENTIMENT, "", [1, -1]),
+        ([0], SENTIMENT, "", [0]),
+        ([2], SENTIMENT, "", [1]),
+        (["pos"], SENTIMENT, "", [1]),
+        ([True], ("ham", "spam"), "", [1]),
+        ([4], TOPICS, "", [3]),
+        ([1], ("LABEL_0", "LABEL_1", "LABEL_2"), "", [1]),
     ],
 )
 def test_labels_are_matched_to_classes(load, labels, classes, label_map, expected):
@@ -68,6 +75,7 @@ def test_labels_are_matched_to_classes(load, labels, classes, label_map, expecte
         (["pos", "neg", "neutral"], SENTIMENT),
         ([0, 1], ("negative", "neutral", "positive")),
         ([1, 2, 3], TOPICS),
+        ([2], TOPICS),
         ([-1, 0, 1], SENTIMENT),
         (["ham", "spam"], ("LABEL_0", "LABEL_1")),
     ],
@@ -139,7 +147,7 @@ def test_pairs(load):
         (cycle([0, 1]), {"label_map": "0=NEG"}, "Unknown class"),
         (cycle([0, 1]), {"max_rows": 10}, "Raise data.max_rows"),
         (cycle([0, 1], 10) * 10, {}, "Too few rows"),
-        (cycle([1, None]), {}, "single class"),
+        (cycle([1, None]), {"classes": ()}, "single class"),
     ],
 )
 def test_bad_input(load, rows, settings, message):
@@ -202,8 +210,7 @@ def test_flag_columns_that_are_all_minus_one_are_none(load):
 
 def test_minus_one_can_still_be_a_class(load):
     assert in_source_order(load(cycle([-1, 1]), ("-1", "1")))[:2] == [[0], [1]]
-    with pytest.raises(UserError, match="single class"):
-        load(cycle([-1]), label_map="-1=NEGATIVE")
+    assert in_source_order(load(cycle([-1]), label_map="-1=NEGATIVE")) == [[0]] * 60
 
 
 def test_a_data_set_that_needs_a_config_lists_them(monkeypatch):
