@@ -34,11 +34,8 @@ class CalledClassifier(Classifier):
     reads_blank = True  # Whether an edit that leaves nothing may be put to it.
 
     def __init__(self, names: Any, output: str | None, settings: ModelSettings) -> None:
-        self.given_names, self._kind, self._settings = (
-            names,
-            output or settings.output or None,
-            settings,
-        )
+        self.given_names, self._settings = names, settings
+        self._kind = output or settings.output or None
         # Networks that may run in its place, the quickest first.
         self.stand_ins: Sequence[Classifier] = ()
         self._sound_text = ""  # One that it has scored.

@@ -10,6 +10,7 @@ import numpy as np
 from hiconcept_jax.base import files
 from hiconcept_jax.base.errors import UserError, require
 from hiconcept_jax.base.outputs import Output
+from hiconcept_jax.data.class_matching import require_fitting_labels
 from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.describe.check_record import CheckRecord
 from hiconcept_jax.evidence.edit_tests import EditResult, EditTest, run_test
@@ -175,6 +176,7 @@ def check_examples(
             f"{', '.join(ours.class_names[:8])}. Set id2label in their config.json.",
         )
     sample, middle = sample_of(new.classifier, examples, seed)
+    require_fitting_labels(examples, sample.rows.answers.decisions)
     results, diff = run_tests(sample, tests), None
     if old:
         before, _ = sample_of(

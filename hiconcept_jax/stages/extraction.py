@@ -18,6 +18,7 @@ from hiconcept_jax.core.activations import ActivationSet
 from hiconcept_jax.core.batching import padded_length, prefetched
 from hiconcept_jax.core.heads import margin_gradients
 from hiconcept_jax.core.scoring import classify, full_precision, only_words, with_gradients
+from hiconcept_jax.data.class_matching import require_fitting_labels
 from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.data.table import select
 from hiconcept_jax.evidence.calibration import calibration_advice
@@ -69,6 +70,7 @@ def doubts_about(
     model: Classifier, examples: Examples, answers: Answers, fitting: bool = True
 ) -> list[str]:
     """Refuses a classifier with nothing to explain. Logs and returns any doubts about it."""
+    require_fitting_labels(examples, answers.decisions)
     labels, train = examples.labels, examples.rows_of("train")
     warnings = check_predictions(answers, labels, model.output, model.class_names, fitting)
     if model.output is Output.LABEL_WORDS and labels is not None:

@@ -232,3 +232,12 @@ print(sorted({"jax", "flax", "orbax", "transformers", "torch"} & sys.modules.key
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout.strip() == "[]", done.stderr
+
+
+def test_exchanged_label_numbers_stop_an_audit_until_they_are_mapped():
+    data = {"text": TEXTS, "label": [int(opinion(text) < 0) for text in TEXTS]}
+    given = {"model": classifier(opinion), "data": data, "class_names": CLASSES}
+    with pytest.raises(hc.UserError, match=r"data\.label_map='0=positive,1=negative'"):
+        hc.run_audit(**given, overrides=SMALL)
+    mapped = SMALL | {"data.label_map": "0=positive,1=negative"}
+    assert hc.run_audit(**given, overrides=mapped).record.wrong == 0
