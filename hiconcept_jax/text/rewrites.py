@@ -18,6 +18,7 @@ _CONTRACTED = regex.compile(r"(.+)['’](?i:s|d|m|ll|re|ve)")
 EditKind = Literal[
     "insert",
     "append",
+    "prepend",
     "swap",
     "delete",
     "female",
@@ -34,7 +35,7 @@ class Edit:
     """One way to change a text."""
 
     kind: EditKind
-    # What is inserted, each at a place of its own; what is appended; or what is taken out.
+    # What is inserted, each at a place of its own; what is added at an end; or what is taken out.
     words: tuple[str, ...] = ()
     into: str = ""  # What a swap puts in.
     after: tuple[str, ...] = ()  # An insertion follows the first of these words, if any are given.
@@ -129,6 +130,7 @@ def _no_punctuation(edit: Edit, text: str, rng: np.random.Generator) -> str:
 _EDITS: dict[EditKind, Callable[[Edit, str, np.random.Generator], str]] = {
     "insert": _insert,
     "append": lambda edit, text, rng: join_words([text.rstrip(), *edit.words]).lstrip(),
+    "prepend": lambda edit, text, rng: join_words([*edit.words, text.lstrip()]).rstrip(),
     "swap": _swap,
     "delete": lambda edit, text, rng: replace_words(text, matches(text, edit.words)),
     "female": _gender,
