@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from jaxtyping import Bool, Float
 
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.concepts.settings import AUTO
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
