@@ -14,5 +14,5 @@ preset_folders = [f"{PRESETS}.{name}" for name in find_namespace_packages("confi
 setup(
     packages=[*code, PRESETS, *preset_folders],
     package_dir={"hiconcept_jax": "hiconcept_jax", PRESETS: "configs"},
-    package_data={"": ["*.html", "*.css", "*.js", "*.json", "py.typed"]},
+    package_data={"": ["*.html", "*.css", "*.js", "py.typed"]},
 )

@@ -6,14 +6,13 @@ from hiconcept_jax.base.errors import require
 from hiconcept_jax.base.printing import say
 from hiconcept_jax.cli.command import CONFIG_HELP, SOURCE_FLAGS, Call, Command
 from hiconcept_jax.cli.process import start_jax
-from hiconcept_jax.runs.config_files import as_released, plan_cells, predates_defaults
+from hiconcept_jax.runs.config_files import plan_cells
 
 
 def _compare(call: Call) -> None:
     """Runs methods × seeds × sweeps over one store, and writes tables and plots. It resumes."""
     settings, folder = call.settings(), call.workdir()
-    with as_released(predates_defaults(folder, call.config, call.overrides)):
-        cells = plan_cells(settings, call.overrides)
+    cells = plan_cells(settings, call.overrides)
     start_jax(settings)
     from hiconcept_jax.stages.comparing import compare
 

@@ -18,7 +18,7 @@ import msgspec
 from hiconcept_jax.base import hosts
 from hiconcept_jax.base.errors import UserError, require
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Record = TypeVar("Record")
 
 logger = logging.getLogger(__name__)
@@ -110,9 +110,11 @@ def write_record(path: Path, record: Any) -> None:
     write_json(path, fields_of(record))
 
 
-def read_record(path: Path, kind: type[Record]) -> Record:
+def read_record(
+    path: Path, kind: type[Record], migrate: Callable[[dict[str, Any]], Any] = dict
+) -> Record:
     try:
-        return msgspec.convert(read_json(path), kind)
+        return msgspec.convert(migrate(read_json(path)), kind)
     except msgspec.ValidationError as error:
         raise UserError(f"{path} is damaged ({error}). Restore it, or use a new folder.") from error
 

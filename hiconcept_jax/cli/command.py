@@ -19,7 +19,7 @@ from hiconcept_jax.base.errors import (
 )
 from hiconcept_jax.base.printing import printable
 from hiconcept_jax.cli.process import keep_freed_memory
-from hiconcept_jax.runs.config_files import presets, settings_for
+from hiconcept_jax.runs.config_files import load_settings, presets
 from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.stages import termination
 
@@ -55,8 +55,7 @@ class Call(NamedTuple):
         return self.flags.config
 
     def settings(self) -> Settings:
-        given = "workdir" in self.flags and self.flags.workdir
-        return settings_for(self.workdir() if given else None, self.config, self.overrides)
+        return load_settings(self.config, self.overrides)
 
     def run_settings(self) -> Settings:
         """Returns the settings of the run in --workdir, with any override of its cache."""

@@ -55,9 +55,6 @@ class ConceptSettings:
     # For one method each.
     grounded_threshold: float = 0.5  # The least cosine at which a token holds a concept.
     gradient_power: float = 8.0  # For "grounded": how strongly it prefers tokens that matter.
-    # These two have no effect. They are accepted because stored runs and configs name them.
-    impact_weight: float = 0.01
-    distinctness_weight: float = 0.05
     conceptshap_threshold: float = 0.3
     tcvae_beta: float = 6.0
     sae_active: int = 3  # The k of top-k.

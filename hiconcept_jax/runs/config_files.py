@@ -1,34 +1,21 @@
 """Turns config files into settings, and a comparison's settings into its cells."""
 
-import contextlib
-import contextvars
 import dataclasses
-import functools
 import itertools
-import json
-import logging
-import math
 import runpy
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hiconcept_jax.attribution.phrases.methods import PHRASE_METHODS
 from hiconcept_jax.base.errors import UserError, require, unknown_choice
-from hiconcept_jax.runs.identity import LATER_SETTINGS, RUN, differences, stored_settings
 from hiconcept_jax.runs.settings import Settings, flatten
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
-CELLS, STARTED = "cells", "started.json"  # In a comparison's folder.
-_RECORDS_OF_SETTINGS = ("settings.json", "comparison.json", STARTED)
 _BIAS, _BIAS_IS_FOR = "model.label_bias", ("model.name", "model.prompt", "model.label_words")
-# Config files call `default_config` and `preset` themselves, so no argument could reach those.
-_released = contextvars.ContextVar("released", default=False)
-
-logger = logging.getLogger(__name__)
 
 
 def presets() -> dict[str, Path]:
@@ -53,7 +40,9 @@ def find_config(name: str) -> Path:
 
 def default_config() -> "ConfigDict":
     """A locked ConfigDict of every default, for a config file's `get_config()` to change."""
-    return _as_config(_defaults())
+    from ml_collections import ConfigDict
+
+    return ConfigDict(dataclasses.asdict(Settings())).lock()
 
 
 def preset(name: str) -> "ConfigDict":
@@ -61,67 +50,7 @@ def preset(name: str) -> "ConfigDict":
     return _config_in(find_config(name))
 
 
-@contextlib.contextmanager
-def as_released(wanted: bool = True) -> Iterator[None]:
-    """Gives configs the defaults and presets of release 0.1.0, and so the settings of then."""
-    token = _released.set(wanted)
-    try:
-        yield
-    finally:
-        _released.reset(token)
-
-
-def predates_defaults(folder: Path | None, name: str, overrides: dict[str, Any]) -> bool:
-    """Whether what the folder stores is nearer to this command as the release read it."""
-    if not folder:
-        return False
-    if not (paths := [folder / r for r in _RECORDS_OF_SETTINGS if (folder / r).is_file()]):
-        return (folder / CELLS).is_dir()  # The release recorded a comparison only at its end.
-    from hiconcept_jax.base.files import read_json
-
-    stored = stored_settings(read_json(paths[0]).get("settings", {}))
-
-    def distance(released: bool) -> float:
-        with as_released(released):
-            try:
-                return len(differences(stored, load_settings(name, overrides)))
-            except UserError:  # The command makes no sense with those presets.
-                return math.inf
-
-    return distance(released=True) < distance(released=False)
-
-
-def settings_for(folder: Path | None, name: str, overrides: dict[str, Any]) -> Settings:
-    """As `load_settings`. On a folder from before a default changed, it keeps the old default."""
-    if released := predates_defaults(folder, name, overrides):
-        logger.info("%s began with the defaults of release 0.1.0, and keeps them.", folder)
-    with as_released(released):
-        return load_settings(name, overrides)
-
-
-@functools.cache
-def _release() -> dict[str, Any]:
-    return json.loads(Path(__file__).with_name("release_0.1.0.json").read_bytes())
-
-
-def _defaults() -> Settings:
-    if not _released.get():
-        return Settings()
-    later = {key: value for key, value in LATER_SETTINGS.items() if RUN.holds(key)}
-    return Settings().replace(later | _release()["defaults"])
-
-
-def _as_config(settings: Settings) -> "ConfigDict":
-    from ml_collections import ConfigDict
-
-    return ConfigDict(dataclasses.asdict(settings)).lock()
-
-
 def _config_in(path: Path) -> Any:
-    if _released.get():
-        for name, own in presets().items():
-            if own.samefile(path) and name in _release()["presets"]:
-                return _as_config(_defaults().replace(_release()["presets"][name]))
     get_config = runpy.run_path(str(path)).get("get_config")
     return get_config() if get_config else None
 
@@ -138,7 +67,7 @@ def load_settings(name: str, overrides: dict[str, Any]) -> Settings:
         hasattr(config, "to_dict"),
         f"{path} must define get_config(), which returns a changed hiconcept_jax.default_config().",
     )
-    return _changed(_defaults(), flatten(config.to_dict()) | overrides, overrides)
+    return _changed(Settings(), flatten(config.to_dict()) | overrides, overrides)
 
 
 def _changed(base: Settings, changes: dict[str, Any], given: Mapping[str, Any]) -> Settings:
@@ -167,7 +96,7 @@ def plan_cells(settings: Settings, overrides: Mapping[str, str]) -> list[Cell]:
     """Expands the `compare.` settings, and so checks every cell before any work starts."""
     grid = settings.compare
     # An override counts even where it repeats a default that an inner config has changed.
-    changed = {**dict(settings.flat().items() - _defaults().flat().items()), **overrides}
+    changed = {**dict(settings.flat().items() - Settings().flat().items()), **overrides}
     bases = {name: load_settings(name, changed) for name in grid.configs} or {"": settings}
     cells = []
     for name, variant, value, method, seed in itertools.product(

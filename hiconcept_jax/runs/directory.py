@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import io
 import itertools
-import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,14 +25,19 @@ from hiconcept_jax.describe.account import Account
 from hiconcept_jax.describe.concept_effects import ConceptRecords
 from hiconcept_jax.describe.evaluation import RunMetrics
 from hiconcept_jax.describe.report_content import ReportContent
-from hiconcept_jax.describe.settings import AccountSettings
 from hiconcept_jax.describe.word_concepts import WordConcepts
 from hiconcept_jax.evidence.mistakes import Fix
 from hiconcept_jax.evidence.verification import Verification
 from hiconcept_jax.models.classifier import Answers, Classifier
 from hiconcept_jax.networks.reading import Reading
 from hiconcept_jax.report.run_page import Heading, RunReport, render_report
-from hiconcept_jax.runs.identity import differences, identity, stored_settings
+from hiconcept_jax.runs.identity import (
+    differences,
+    identity,
+    require_no_differences,
+    stored_settings,
+)
+from hiconcept_jax.runs.migrations import migrated
 from hiconcept_jax.runs.settings import HostSettings, Settings
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR, split_pair
 
@@ -60,8 +64,6 @@ _RESULTS = (
     LABEL_ERRORS,
 )
 
-logger = logging.getLogger(__name__)
-
 
 @dataclasses.dataclass(frozen=True)
 class RunHeader:
@@ -85,7 +87,7 @@ def default_workdir(name: str, settings: Settings, fingerprint: str) -> Path:
 def read_header(folder: Path) -> RunHeader:
     path = folder / SETTINGS
     require(path.is_file(), f"{folder} holds no run. Give the --workdir that audit or train wrote.")
-    return files.read_record(path, RunHeader)
+    return files.read_record(path, RunHeader, migrated)
 
 
 def require_finished(folder: Path) -> None:
@@ -106,21 +108,6 @@ def saved_settings(folder: Path) -> Settings:
     return dataclasses.replace(settings, hosts=HostSettings())
 
 
-def settings_to_resume(folder: Path, settings: Settings) -> tuple[Settings, dict[str, Any]]:
-    """Returns the settings to run with, and those to store.
-
-    A run that was stored without the account's settings stays without an account, unless one
-    of them is changed.
-    """
-    stored = dataclasses.asdict(settings)
-    predates = (folder / SETTINGS).is_file() and "account" not in read_header(folder).settings
-    if not predates or settings.account != AccountSettings():
-        return settings, stored
-    logger.info("This run has no account. To add one, set account.seed=1 or use a new --workdir.")
-    del stored["account"]
-    return settings.replace({"account.tokens": 0}), stored
-
-
 @contextlib.contextmanager
 def claim(folder: Path, header: RunHeader) -> Iterator[None]:
     """Holds `folder` for this run, or refuses without touching it."""
@@ -139,24 +126,33 @@ def claim(folder: Path, header: RunHeader) -> Iterator[None]:
             raise
 
 
+def require_same_before_training(folder: Path, settings: Settings) -> None:
+    """Refuses at once what `claim` would refuse only after a classifier has been trained."""
+    if (folder / SETTINGS).exists():
+        changes = differences(stored_settings(read_header(folder).settings), settings)
+        for key in ("model.layer", "data.text_column", "data.pair_column"):  # Chosen on opening.
+            if key in changes and changes[key][1] in (-1, ""):
+                del changes[key]
+        if changes.keys() - {"account.tokens"}:
+            require_no_differences(folder, changes)
+
+
 def _require_free_or_same(folder: Path, header: RunHeader) -> None:
     if not (folder / SETTINGS).exists():
         taken = [name for name in _RESULTS if (folder / name).exists()]
         require(not taken, f"{folder} already holds {', '.join(taken)}. Choose another --workdir.")
         return
-    command = read_header(folder).command
-    require_unchanged(folder, [f"{command} wrote it"] * (command != header.command))
-    changes = differences(saved_settings(folder), stored_settings(header.settings))
-    if not changes and read_header(folder).fingerprint != header.fingerprint:
-        changes = ["the model or the data has changed"]
-    require_unchanged(folder, changes)
-
-
-def require_unchanged(folder: Path, changes: list[str]) -> None:
+    before = read_header(folder)
+    advice = "Nothing was overwritten. Choose another --workdir, or delete this one."
     require(
-        not changes,
-        f"{folder} holds a different run: {'; '.join(changes)}. Nothing was overwritten. "
-        "Choose another --workdir, or delete this one.",
+        before.command == header.command,
+        f"{folder} holds a different run: {before.command} wrote it. {advice}",
+    )
+    old, new = stored_settings(before.settings), stored_settings(header.settings)
+    same_content = before.fingerprint == header.fingerprint
+    require_no_differences(folder, differences(old, new, same_content=same_content))
+    require(
+        same_content, f"{folder} holds a different run: the model or the data has changed. {advice}"
     )
 
 

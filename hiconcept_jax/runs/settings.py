@@ -1,6 +1,7 @@
 """All settings of a run. The dataclasses own every default and every range check."""
 
 import ast
+import contextlib
 import dataclasses
 import math
 import numbers
@@ -8,6 +9,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from hiconcept_jax.attribution.phrases.methods import PHRASE_METHODS
 from hiconcept_jax.attribution.phrases.settings import PhraseSettings
@@ -82,13 +85,14 @@ class Settings:
     @property
     def cache(self) -> Path:
         shared = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "hiconcept_jax"
-        return Path(self.cache_dir or os.environ.get("HICONCEPT_CACHE_DIR") or shared).expanduser()
+        own = "" if self.cache_dir == "None" else self.cache_dir  # As a script formats a None.
+        return Path(own or os.environ.get("HICONCEPT_CACHE_DIR") or shared).expanduser()
 
     def flat(self) -> dict[str, Any]:
         return flatten(dataclasses.asdict(self))
 
     def replace(self, changes: dict[str, Any]) -> "Settings":
-        """Changes settings by dotted key. Values may be text, as on the command line."""
+        """Changes settings by dotted key. A value may be text, or None for the default."""
         values = self.flat()
         defaults = Settings().flat()
         for key, value in changes.items():
@@ -96,8 +100,12 @@ class Settings:
                 section = key.rpartition(".")[0]
                 siblings = [name for name in defaults if name.rpartition(".")[0] == section]
                 raise unknown_choice("setting", key, siblings or defaults)
-            values[key] = _convert(key, value, defaults[key])
-        return _build(Settings(), values, "")
+            default = defaults[key]
+            values[key] = default if value is None else _convert(key, value, type(default))
+        try:
+            return msgspec.convert(nest(values), Settings)
+        except msgspec.ValidationError as error:  # It wraps what a range check raises.
+            raise UserError(str(error.__cause__ or error)) from None
 
 
 def file_layout(overrides: Mapping[str, Any]) -> tuple[DataSettings, dict[str, Any]]:
@@ -114,43 +122,53 @@ def flatten(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _build(default: Any, values: dict[str, Any], prefix: str) -> Any:
-    fields = {}
-    for name, value in vars(default).items():
-        nested = dataclasses.is_dataclass(value)
-        fields[name] = (
-            _build(value, values, f"{prefix}{name}.") if nested else values[prefix + name]
-        )
-    return type(default)(**fields)
+def nest(flat: dict[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        *sections, name = key.split(".")
+        inner = nested
+        for section in sections:
+            inner = inner.setdefault(section, {})
+        inner[name] = value
+    return nested
 
 
 _LAYOUT_KEYS = [
     f"data.{name}"
-    for name in ("encoding", "delimiter", "header_line", "sheet", "text_column", "pair_column")
+    for name in (
+        "encoding",
+        "fallback_encoding",
+        "delimiter",
+        "header_line",
+        "sheet",
+        "text_column",
+        "pair_column",
+    )
 ]
-_BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
-_KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a finite number"}
+_KIND_NAMES = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a finite number",
+    tuple: "a list",
+}
 
 
-def _convert(key: str, value: Any, default: Any) -> Any:
-    kind = type(default)
-    if kind is tuple:
-        items = _split_list(value) if isinstance(value, str) else value
-        return tuple(str(item) for item in items)
+def _convert(key: str, value: Any, kind: type) -> Any:
     if kind is str:
         require(
-            isinstance(value, str | os.PathLike | numbers.Number | None),
+            isinstance(value, str | os.PathLike | numbers.Number),
             f"{key} must be a name or a path, not a {type(value).__name__}. In Python, pass a "
-            "model "
-            "or a table itself to run_concepts or load_explainer.",
+            "model or a table itself to run_concepts or load_explainer.",
         )
         return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
-    try:
-        converted = _BOOLEANS[str(value).lower()] if kind is bool else kind(str(value))
+    with contextlib.suppress(ValueError, TypeError, OverflowError):
+        if kind is tuple:
+            return tuple(map(str, _split_list(value) if isinstance(value, str) else value))
+        # msgspec reads numbers only as JSON writes them, and people also write ".5".
+        given = str(value) if kind is bool or isinstance(value, int) else float(str(value))
+        converted: float = msgspec.convert(given, kind, strict=False)
         if math.isfinite(converted):
             return converted
-    except (KeyError, ValueError, OverflowError):
-        pass
     raise UserError(f"{key} must be {_KIND_NAMES[kind]}, not {value!r}.")
 
 

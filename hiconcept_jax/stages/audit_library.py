@@ -19,7 +19,7 @@ from hiconcept_jax.models.given import GivenModel
 from hiconcept_jax.report.explanation import AccountView
 from hiconcept_jax.report.pages import framed
 from hiconcept_jax.runs.audit_files import copy_audit, read_audit, save_audit
-from hiconcept_jax.runs.config_files import settings_for
+from hiconcept_jax.runs.config_files import load_settings
 from hiconcept_jax.runs.directory import PAGE, saved_settings
 from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.stages.auditing import Listener, audit, open_audit
@@ -122,7 +122,7 @@ def run_audit(
         workdir: A directory to save and resume in. Without it, nothing is written.
     """
     folder = None if workdir is None else local_path("workdir", workdir)
-    settings, data = with_data(settings_for(folder, str(config), dict(overrides or {})), data)
+    settings, data = with_data(load_settings(str(config), dict(overrides or {})), data)
     given = GivenModel(model, tokenizer, class_names, output)
     settings, classifier, location = open_given(settings, given, folder and settings.cache)
     workload = open_audit(settings, classifier, location, data)

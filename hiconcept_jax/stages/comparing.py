@@ -1,8 +1,8 @@
 """`compare`: runs a grid's cells. Each result is a file of its own, so nothing done is lost."""
 
 import dataclasses
+import functools
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -20,9 +20,17 @@ from hiconcept_jax.describe.wording import Wording
 from hiconcept_jax.evidence.pair_changes import explain_pairs
 from hiconcept_jax.report.comparison_plots import comparison_plots
 from hiconcept_jax.report.comparison_tables import CellResult, comparison_tables
-from hiconcept_jax.runs.config_files import CELLS, STARTED, Cell
-from hiconcept_jax.runs.directory import SETTINGS, require_unchanged
-from hiconcept_jax.runs.identity import PHRASES, TEXT_EDITS, differences, identity, stored_settings
+from hiconcept_jax.runs.config_files import Cell
+from hiconcept_jax.runs.directory import SETTINGS
+from hiconcept_jax.runs.identity import (
+    PHRASES,
+    TEXT_EDITS,
+    differences,
+    identity,
+    require_no_differences,
+    stored_settings,
+)
+from hiconcept_jax.runs.migrations import former_cell_names, migrated
 from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.runs.sources import read_other
 from hiconcept_jax.stages import training
@@ -31,7 +39,7 @@ from hiconcept_jax.stages.verifying import text_tests
 from hiconcept_jax.stages.workload import chooses_layer, open_workload
 from hiconcept_jax.text.keywords import words_of
 
-_RECORD = "comparison.json"
+CELLS, STARTED, _RECORD = "cells", "started.json", "comparison.json"
 Figures = TypeVar("Figures")
 
 logger = logging.getLogger(__name__)
@@ -58,12 +66,12 @@ class _Shared(NamedTuple):
 
 def compare(settings: Settings, cells: list[Cell], folder: Path) -> int:
     """Writes the tables and plots, and returns how many cells failed."""
-    _require_free_or_same(folder, settings)
+    earlier = _earlier_record(folder, settings, cells)
     folder.mkdir(parents=True, exist_ok=True)
     with files.locked(folder, wait=False):
         files.write_record(folder / STARTED, _Comparison(settings, []))
         (folder / CELLS).mkdir(exist_ok=True)
-        runner, results = _Runner(folder / CELLS, cells), []
+        runner, results = _Runner(folder / CELLS, earlier), []
         for number, cell in enumerate(cells, 1):
             label = cell.case, cell.swept, cell.method, str(cell.settings.seed)
             name = ", ".join(filter(None, (cell.case, cell.method, f"seed {cell.settings.seed}")))
@@ -90,9 +98,8 @@ def compare(settings: Settings, cells: list[Cell], folder: Path) -> int:
 class _Runner:
     """Keeps the latest model and data open. Cells that share them follow each other."""
 
-    def __init__(self, folder: Path, cells: Sequence[Cell]) -> None:
-        self._folder = folder
-        self._one_dead_below = len({cell.settings.concepts.dead_below for cell in cells}) == 1
+    def __init__(self, folder: Path, earlier: dict[str, Any]) -> None:
+        self._folder, self._earlier = folder, earlier
         self._key: object = None
         self._opened: _Shared | UserError
 
@@ -105,20 +112,17 @@ class _Runner:
         return files.read_record(path, kind).metrics
 
     def _path(self, settings: Settings, fingerprint: str) -> Path:
-        def named(edits: object) -> Path:
-            phrases = [identity(settings, PHRASES)] if settings.phrases.method else []
-            name = files.digest(identity(settings), edits, fingerprint, *phrases)
-            return self._folder / f"{name[:24]}.json"
-
-        if not settings.scores.text_edits:
-            return named(None)
-        edits, pairs = identity(settings, TEXT_EDITS), settings.verify.pairs
-        path = named(edits | {"pairs": files.digest(_pairs(settings)) if pairs else None})
-        # Release 0.1.0 named such a cell by the path of its pairs, and tested it with the first
-        # cell's dead_below. Its result holds unless the grid varies that setting.
-        released = named(edits)
-        if self._one_dead_below and released.exists() and not path.exists():
-            files.once(lambda: released.rename(path))
+        """Returns the cell's file. One that format 1 named is moved there."""
+        tested = settings.scores.text_edits
+        pairs = files.digest(_pairs(settings)) if tested and settings.verify.pairs else None
+        edits = identity(settings, TEXT_EDITS) | {"pairs": pairs} if tested else {}
+        phrases = identity(settings, PHRASES) if settings.phrases.method else {}
+        # Without the empty values, a new setting that is off by default renames no cell.
+        parts = ({k: v for k, v in p.items() if v} for p in (identity(settings), edits, phrases))
+        path = self._folder / f"{files.digest(*parts, fingerprint)[:24]}.json"
+        for name in former_cell_names(settings, fingerprint, pairs, self._earlier):
+            if (former := self._folder / f"{name[:24]}.json").exists() and not path.exists():
+                files.once(functools.partial(former.rename, path))
         return path
 
     def _open(self, settings: Settings) -> _Shared:
@@ -175,9 +179,19 @@ def _pairs(settings: Settings) -> list[tuple[str, str]]:
     return pairs[: settings.verify.max_pairs]
 
 
-def _require_free_or_same(folder: Path, settings: Settings) -> None:
-    """Lets the grid grow or shrink. Another change would replace tables with unrelated ones."""
+def _earlier_record(folder: Path, settings: Settings, cells: list[Cell]) -> dict[str, Any]:
+    """Returns what the folder's comparison has stored, and refuses one of other settings.
+
+    The grid may grow or shrink. Another change would replace tables with unrelated ones.
+    """
     require(not (folder / SETTINGS).exists(), f"{folder} holds a run. Choose another --workdir.")
-    if (folder / _RECORD).exists():
-        before = stored_settings(files.read_json(folder / _RECORD)["settings"])
-        require_unchanged(folder, differences(before, settings))
+    path = folder / (_RECORD if (folder / _RECORD).exists() else STARTED)
+    if not (path.exists() and any((folder / CELLS).glob("*.json"))):
+        return {}
+    record = files.read_json(path)
+    changes = differences(stored_settings(migrated(record)["settings"]), settings)
+    # A value that every cell replaces decides nothing, and as a flag it would replace theirs.
+    used = {item for cell in cells for item in cell.settings.flat().items()}
+    changes.pop("account.tokens", None)  # A cell has no account.
+    require_no_differences(folder, {k: v for k, v in changes.items() if (k, v[1]) in used})
+    return record

@@ -23,7 +23,15 @@ from hiconcept_jax.networks.loading.model_files import CONFIG, WEIGHTS
 from hiconcept_jax.networks.training.starts import Start, open_start
 from hiconcept_jax.networks.training.trainer import labelled_accuracy, train_classifier
 from hiconcept_jax.runs.directory import CHECKPOINTS
-from hiconcept_jax.runs.identity import FINETUNE, identity
+from hiconcept_jax.runs.identity import (
+    FINETUNE,
+    FINETUNE_INPUTS,
+    differences,
+    identity,
+    require_no_differences,
+    stored_settings,
+)
+from hiconcept_jax.runs.migrations import migrated
 from hiconcept_jax.runs.settings import Settings
 from hiconcept_jax.runs.sources import open_examples
 from hiconcept_jax.stages.monitors import CheckpointMonitor
@@ -148,8 +156,11 @@ def _own_record(job: Job, folder: Path) -> FinetuneRecord | None:
     if not (folder / RECORD).exists():
         require(not taken, f"{folder} already holds {', '.join(taken)}. Choose another --workdir.")
         return None
-    record = files.read_record(folder / RECORD, FinetuneRecord)
+    record = files.read_record(folder / RECORD, FinetuneRecord, migrated)
     changes = [key for key, value in job.key.items() if record.job.get(key) != value]
+    if changes:
+        before = stored_settings(record.settings)
+        require_no_differences(folder, differences(before, job.settings, FINETUNE_INPUTS))
     require(
         not changes,
         f"{folder} holds a different job; these have changed: {'; '.join(changes)}. Nothing was "

@@ -32,7 +32,7 @@ from hiconcept_jax.networks.network import Network, network_of
 from hiconcept_jax.report.explanation import ExplanationView, SideBySide, WordExplanationView
 from hiconcept_jax.report.pages import framed
 from hiconcept_jax.report.run_page import RunReport, render_report
-from hiconcept_jax.runs.config_files import load_settings, settings_for
+from hiconcept_jax.runs.config_files import load_settings
 from hiconcept_jax.runs.directory import (
     CONCEPTS,
     FITTED,
@@ -145,7 +145,7 @@ def run_concepts(
     from hiconcept_jax.stages.training import train
 
     folder = None if workdir is None else local_path("workdir", workdir)
-    settings = settings_for(folder, str(config), dict(overrides or {}))
+    settings = load_settings(str(config), dict(overrides or {}))
     settings, data = with_data(settings, data)
     given = GivenModel(model, tokenizer, class_names)
     settings, classifier, location = open_given(settings, given, folder and settings.cache)

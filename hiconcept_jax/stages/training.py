@@ -43,7 +43,6 @@ from hiconcept_jax.runs.directory import (
     heading_of,
     last_metrics,
     read_report,
-    settings_to_resume,
     write_results,
 )
 from hiconcept_jax.runs.settings import Settings
@@ -74,8 +73,9 @@ def train(
     settings = workload.settled(settings)
     with contextlib.ExitStack() as stack:
         if folder:
-            settings, stored = settings_to_resume(folder, settings)
-            stack.enter_context(claim(folder, workload.header(stored, "train")))
+            stack.enter_context(
+                claim(folder, workload.header(dataclasses.asdict(settings), "train"))
+            )
         cache = folder and settings.cache
         accounted, ready = account_for(workload, settings.account, cache)
         extracted = extract(workload, cache, settings.concepts.needs_gradients, ready)

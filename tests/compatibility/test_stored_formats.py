@@ -1,5 +1,7 @@
 """What each release stored opens whole, in another folder and on another machine."""
 
+import contextlib
+import io
 import json
 import shutil
 import tarfile
@@ -16,14 +18,15 @@ from hiconcept_jax.concepts.methods import stored_classes
 from hiconcept_jax.core import descent
 from hiconcept_jax.describe import coherence
 from hiconcept_jax.networks.checkpoints import load_module
-from hiconcept_jax.runs.directory import default_workdir, saved_settings
-from hiconcept_jax.runs.identity import differences, stored_settings
+from hiconcept_jax.runs.directory import saved_settings
+from hiconcept_jax.runs.identity import differences
 from hiconcept_jax.stages import extraction, repairing, training
 from tests.compatibility.write_fixture import HERE, printed
-from tests.support.runs import command, read_json
+from tests.support.runs import command, named_flags, read_json
 
-# Coherence is computed anew from keywords, whose choice is no part of a format.
-MAY_CHANGE = {"format_version", *coherence.NAMES}
+# Coherence is computed anew from keywords, whose choice is no part of a format. A folder that
+# is continued stores its settings anew, in today's format.
+MAY_CHANGE = {"format_version", "settings", *coherence.NAMES}
 
 
 def unpacked(ending):
@@ -67,9 +70,27 @@ def assert_holds(found, saved):
         assert found == (pytest.approx(saved, abs=1e-3) if isinstance(saved, float) else saved)
 
 
-def test_a_moved_run_explains_a_text_as_before(expected):
+def continued(*arguments):
+    """Runs a stored command, with the flags that its folder asks for if a default has changed."""
+    with contextlib.redirect_stderr(io.StringIO()) as log:
+        if command(*arguments) == 0:
+            return
+    flags = named_flags(log.getvalue())
+    assert flags, log.getvalue()
+    printed(*arguments, *flags)
+
+
+def contents():
+    """Returns every stored file but those of the cache, which may gain a compiled program."""
+    paths = (path for path in Path().rglob("*") if path.is_file() and path.parts[0] != "cache")
+    return {path: path.read_bytes() for path in paths}
+
+
+def test_a_moved_run_explains_a_text_as_before_and_no_file_changes(expected):
+    before = contents()
     for arguments, explanation in expected["explanations"]:
         assert_holds(json.loads(printed(*arguments)), explanation)
+    assert contents() == before
 
 
 @pytest.mark.parametrize("folder", ["pooled", "words", "table", "classifier", "study"])
@@ -82,28 +103,27 @@ def test_a_repeated_command_finds_its_work_done(expected, folder, monkeypatch):
     monkeypatch.setattr(descent, "_advance_at_full_speed", None)
     if folder == "table":
         monkeypatch.delattr(training, "fit")
-    printed(*expected["commands"][folder], f"--workdir={folder}")
+    continued(*expected["commands"][folder], f"--workdir={folder}")
     assert paths
     assert_holds(list(map(read_json, paths)), before)
 
 
-def test_an_unfinished_run_goes_on_with_its_own_settings_in_its_own_folder(expected):
-    header = read_json("pooled/settings.json")
-    settings = stored_settings(header["settings"])
-    folder = shutil.copytree("pooled", default_workdir("custom", settings, header["fingerprint"]))
-    before = read_json(folder / "metrics.json")
-    shutil.rmtree(folder / "checkpoints/impact")
+def test_an_unfinished_run_goes_on_with_its_own_settings(expected):
+    folder = shutil.copytree("pooled", Path("unfinished"))
+    settings, before = saved_settings(folder), read_json(folder / "metrics.json")
+    shutil.rmtree(folder / "checkpoints/impact", ignore_errors=True)
     (folder / "metrics.json").unlink()
-    printed(*expected["commands"]["pooled"])
-    assert list(Path("runs").iterdir()) == [folder]
+    continued(*expected["commands"]["pooled"], f"--workdir={folder}")
     assert_holds(read_json(folder / "metrics.json")["concept_cace"], before["concept_cace"])
-    assert differences(saved_settings(folder), settings) == []
+    assert not differences(settings, saved_settings(folder))
 
 
-def test_a_changed_command_is_still_refused(expected, capsys):
-    changed = [*expected["commands"]["pooled"], "--config.concepts.closeness_weight=0.4"]
-    assert command(*changed, "--workdir=pooled") == 2
-    assert "different run: concepts.closeness_weight was 0.1, now 0.4. " in capsys.readouterr().err
+@pytest.mark.parametrize("folder", ["pooled", "table", "classifier"])
+def test_a_changed_command_is_refused_with_its_flag_and_changes_nothing(expected, folder, capsys):
+    before, changed = contents(), "--config.data.test_share=0.3"
+    assert command(*expected["commands"][folder], changed, f"--workdir={folder}") == 2
+    assert "--config.data.test_share=0.2" in named_flags(capsys.readouterr().err)
+    assert contents() == before
 
 
 def test_verify_reads_the_run(expected):
@@ -139,7 +159,7 @@ def test_a_repeated_repair_and_run_find_their_work_done(audited, monkeypatch):
     monkeypatch.delattr(repairing, "_repair")
     monkeypatch.delattr(training, "fit")
     assert "shortcut-1" in printed(*audited["commands"]["repaired"], "--out=repaired")
-    printed(*audited["commands"]["accounted"], "--workdir=accounted")
+    continued(*audited["commands"]["accounted"], "--workdir=accounted")
     assert_holds(list(map(read_json, paths)), before)
 
 
@@ -148,7 +168,7 @@ def test_an_unfinished_audit_goes_on_and_an_old_one_can_be_repaired(audited):
     (folder / "audit.json").unlink()
     edits = folder / "checkpoints/edits"
     assert Journal(None, edits, 1)._known
-    printed(*audited["commands"]["labelled"], f"--workdir={folder}")
+    continued(*audited["commands"]["labelled"], f"--workdir={folder}")
     assert read_json(folder / "audit.json")["wrong"] == read_json("labelled/audit.json")["wrong"]
     printed(*audited["commands"]["repaired"], "--out=again")
 

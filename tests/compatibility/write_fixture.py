@@ -119,7 +119,9 @@ def tidy():
 
 
 def anonymous(member):
-    return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
+    member.uid = member.gid = member.mtime = 0
+    member.uname = member.gname = ""
+    return member
 
 
 if __name__ == "__main__":

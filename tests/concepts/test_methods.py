@@ -177,11 +177,6 @@ def test_grounded_leaves_empty_the_concepts_that_it_has_no_points_for():
     assert not any(scores.concept_cace[3:]) and np.isfinite(scores.concept_erasure).all()
 
 
-def test_grounded_accepts_the_weights_that_it_does_not_use():
-    other = hc.fit(KEY, VALUES, HEAD, "grounded", 6, impact_weight=9.0, distinctness_weight=9.0)
-    np.testing.assert_array_equal(other.directions, fitted("grounded").detectors)
-
-
 def test_the_control_never_moves_its_directions():
     brief = hc.fit(KEY, VALUES, HEAD, "random", 6, steps=1)
     np.testing.assert_array_equal(brief.directions, fitted("random").directions)

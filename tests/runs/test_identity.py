@@ -1,42 +1,52 @@
-"""A setting that comes after a release changes no stored name until it changes the behaviour."""
+"""A folder refuses other settings, and the flags that it names continue it."""
 
-import json
-import tarfile
+import dataclasses
+import re
 from pathlib import Path
 
 import pytest
 
-from hiconcept_jax.runs import identity as identities
-from hiconcept_jax.runs.identity import differences, identity, stored_settings
-from hiconcept_jax.runs.settings import Settings, flatten
-
-
-@pytest.fixture
-def later(monkeypatch):
-    """Takes concepts.steps for a later setting, whose default has moved on from 7."""
-    monkeypatch.setitem(identities.LATER_SETTINGS, "concepts.steps", 7)
-
-
-def test_the_released_value_is_left_out_and_a_new_default_is_not(later):
-    released = Settings().replace({"concepts.steps": 7})
-    assert "concepts.steps" not in identity(released)
-    assert identity(Settings())["concepts.steps"] == 2000
-    assert differences(released, Settings()) == ["concepts.steps was 7, now 2000"]
-    assert differences(Settings(), released) == ["concepts.steps was 2000, now 7"]
-
-
-def test_a_file_without_the_setting_gets_the_released_value(later):
-    assert stored_settings({"seed": 3}).concepts.steps == 7
-    assert stored_settings({"concepts": {"steps": 9}}).concepts.steps == 9
-
-
-def test_every_setting_since_the_first_release_is_listed():
-    with tarfile.open(Path(__file__).parents[1] / "compatibility/format_1.tar.xz") as archive:
-        released = flatten(json.load(archive.extractfile("./pooled/settings.json"))["settings"])
-    assert Settings().flat().keys() - released.keys() == identities.LATER_SETTINGS.keys()
+from hiconcept_jax import UserError, train
+from hiconcept_jax.base import files
+from hiconcept_jax.base.outputs import Output
+from hiconcept_jax.runs.config_files import load_settings
+from hiconcept_jax.runs.directory import RunHeader
+from hiconcept_jax.runs.identity import differences, identity, require_no_differences
+from hiconcept_jax.runs.settings import Settings
+from tests.support.runs import named_flags, write_csv
 
 
 def test_places_and_names_decide_nothing():
     moved = {"model.name": "b", "data.source": "b.csv", "cache_dir": "c", "naming.model": "d"}
     moved |= {"model.batch_tokens": 64}
     assert identity(Settings().replace(moved)) == identity(Settings())
+
+
+@pytest.mark.parametrize("words", [("sad", "glad"), ("no, never", "it's (so)"), ("(a", " b"), ()])
+def test_the_named_flags_give_the_old_settings_through_a_shell(words):
+    old = {"model.label_words": words, "model.prompt": 'It\'s "{text}"\n$HOME:', "seed": 3}
+    old |= {"concepts.tempered": False, "concepts.learning_rate": 1e-5, "model.name": "one/model"}
+    before = Settings().replace(old)
+    now = Settings().replace({"model.label_words": "x,y,z", "model.name": "other/model"})
+    with pytest.raises(UserError, match=re.escape("seed was 3, now 0")) as refusal:
+        require_no_differences(Path("run"), differences(before, now))
+    assert now.replace(train.main.parse(named_flags(str(refusal.value))).overrides) == before
+
+
+@pytest.mark.parametrize(("marks", "named"), [("train test", True), ("A B", False)])
+def test_a_way_of_reading_differs_only_if_the_rows_do(tmp_path, marks, named):
+    rows = [(f"text {i}", marks.split()[i % 2]) for i in range(60)]
+    now = Settings().replace(
+        {"data.source": write_csv(tmp_path / "a.csv", ["text", "split"], rows)}
+    )
+    before = now.replace({"data.split_column": "none", "data.fallback_encoding": "cp1252"})
+    assert differences(before, now) == ({"data.split_column": ("none", "")} if named else {})
+
+
+def test_train_refuses_before_it_trains_a_classifier(tmp_path, capsys):
+    stored = dataclasses.asdict(load_settings("imdb_cnn", {"model.max_length": 77}))
+    header = RunHeader(stored, "", "", "", ("a", "b"), Output.SOFTMAX, "")
+    files.write_record(tmp_path / "settings.json", header)
+    absent = f"--data={tmp_path / 'absent.csv'}"  # Training would fail on it.
+    assert train.main(["--config=imdb_cnn", absent, f"--workdir={tmp_path}"]) == 2
+    assert named_flags(capsys.readouterr().err) == ["--config.model.max_length=77"]

@@ -1,19 +1,12 @@
-import dataclasses
-import json
 import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from hiconcept_jax import UserError
-from hiconcept_jax.runs.config_files import (
-    as_released,
-    load_settings,
-    plan_cells,
-    presets,
-    settings_for,
-)
+from hiconcept_jax.runs.config_files import load_settings, plan_cells, presets
 from tests.support.runs import command
 
 
@@ -25,25 +18,46 @@ def test_presets_load_from_any_directory(name, tmp_path, monkeypatch):
     assert by_name == load_settings(f"configs/{name}.py", {"seed": "3"})
 
 
-def test_a_config_on_a_released_folder_gets_the_presets_and_defaults_of_then(tmp_path):
-    mine = tmp_path / "mine.py"
-    mine.write_text("import hiconcept_jax as hc\nget_config = lambda: hc.preset('imdb_llama')")
-    with as_released():
-        stored = dataclasses.asdict(load_settings("imdb_llama", {}))
-    (tmp_path / "settings.json").write_text(json.dumps({"format_version": 1, "settings": stored}))
-    for name in ("imdb_llama", "configs/imdb_llama.py", str(mine)):
-        then, today = (settings_for(folder, name, {}) for folder in (tmp_path, tmp_path / "new"))
-        assert "135M" in then.model.name and not then.model.label_bias
-        assert (then.concepts.count, then.concepts.causal_weight) == (10, 5)
-        assert today == load_settings("imdb_llama", {}) != then
+@pytest.mark.parametrize(
+    ("key", "given", "expected"),
+    [
+        ("concepts.threshold", ".5", 0.5),
+        ("concepts.learning_rate", np.float32(0.25), 0.25),
+        ("concepts.learning_rate", 1, 1.0),
+        ("seed", "03", 3),
+        ("seed", np.int64(3), 3),
+        ("concepts.tempered", "False", False),
+        ("concepts.tempered", 0, False),
+        ("compare.seeds", [1, 2], ("1", "2")),
+        ("data.text_column", 2, "2"),
+        ("data.hub_split", None, "train"),
+        ("data.max_rows", None, 0),
+    ],
+)
+def test_a_value_takes_its_settings_type(key, given, expected):
+    found = load_settings("imdb", {key: given}).flat()[key]
+    assert (found, type(found)) == (expected, type(expected))
 
 
-def test_a_comparison_that_the_release_did_not_finish_keeps_its_defaults(tmp_path):
-    (tmp_path / "cells").mkdir()
-    assert settings_for(tmp_path, "imdb", {}).concepts.count == 10
-    started = {"format_version": 1, "settings": dataclasses.asdict(load_settings("imdb", {}))}
-    (tmp_path / "started.json").write_text(json.dumps(started))
-    assert settings_for(tmp_path, "imdb", {}).concepts.count == 0
+@pytest.mark.parametrize(
+    ("key", "given", "message"),
+    [
+        ("seed", "1.5", "seed must be a whole number"),
+        ("seed", True, "seed must be a whole number"),
+        ("concepts.tempered", "maybe", "true or false"),
+        ("compare.seeds", 3, "must be a list"),
+        ("concepts.count", 1, r"^concepts.count must be from 2 to 4096, not 1\.$"),
+    ],
+)
+def test_a_wrong_value_is_named(key, given, message):
+    with pytest.raises(UserError, match=message):
+        load_settings("custom", {key: given})
+
+
+@pytest.mark.parametrize("none", [None, "None"])
+def test_no_cache_dir_means_the_usual_one(none, monkeypatch, tmp_path):
+    monkeypatch.setenv("HICONCEPT_CACHE_DIR", str(tmp_path))
+    assert load_settings("custom", {"cache_dir": none}).cache == tmp_path
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_flips_equal_those_of_transformers(project, capsys, monkeypatch):
         assert all(
             said.count([move["from"], move["to"]]) == move["count"] for move in test["moves"]
         )
-    assert (printed["format_version"], printed["diff"]) == (1, None)
+    assert (printed["format_version"], printed["diff"]) == (2, None)
 
 
 def test_a_comparison_needs_no_test_and_writes_its_files(project, capsys, tmp_path):

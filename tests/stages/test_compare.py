@@ -39,6 +39,14 @@ def test_a_grid_survives_a_failed_cell_and_resumes(project, tmp_path, monkeypatc
     assert "different run" in capsys.readouterr().err
 
 
+def test_a_value_that_every_cell_replaces_is_no_change(project, tmp_path, monkeypatch):
+    grid = {"compare__methods": "pca", "compare__seeds": "0"}
+    grid |= {"compare__variants": "model.max_length=32"}
+    assert compare(project, tmp_path, **grid, model__max_length=256) == 0
+    monkeypatch.setattr(training, "fit", None)
+    assert compare(project, tmp_path, **grid, model__max_length=64) == 0
+
+
 def test_a_mistake_in_the_grid_is_found_before_any_work(project, tmp_path, capsys):
     assert compare(project, tmp_path / "out", compare__methods="pca,kmaens") == 2
     assert "Did you mean 'kmeans'" in capsys.readouterr().err

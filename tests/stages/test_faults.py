@@ -238,7 +238,7 @@ def test_a_truncated_final_checkpoint_is_refused_and_then_rebuilt(project, capsy
 def test_a_file_from_a_newer_version_is_refused(project, tmp_path, capsys, pattern):
     copy = Project(shutil.copytree(project.folder, tmp_path / "copy"))
     [path] = copy.folder.glob(pattern)
-    path.write_text(path.read_text().replace('"format_version": 1', '"format_version": 99'))
+    path.write_text(path.read_text().replace('"format_version": 2', '"format_version": 99'))
     assert copy.train() == 2
     assert "Upgrade hiconcept_jax" in capsys.readouterr().err
 

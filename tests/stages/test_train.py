@@ -40,7 +40,7 @@ def contents(folder):
 def test_the_run_directory_keeps_the_contract(trained):
     run = trained.folder / "run"
     metrics, found = read_json(run / "metrics.json"), read_json(run / "concepts.json")
-    assert all(read_json(path)["format_version"] == 1 for path in run.glob("*.json"))
+    assert all(read_json(path)["format_version"] == 2 for path in run.glob("*.json"))
     everything = found["concepts"] + found["hidden"]
     assert sorted(concept["id"] for concept in everything) == [0, 1, 2, 3]
     assert 3 not in [concept["id"] for concept in found["concepts"]], "the context concept"

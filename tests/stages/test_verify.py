@@ -207,7 +207,7 @@ def test_other_files_are_read_in_the_encoding_that_is_given(project, capsys):
         ["verify", f"--pairs={path}", *quick],
         ["verify", f"--examples={path}", *quick],
     ):
-        assert command(*call, f"--workdir={run}") == 2
+        assert command(*call, f"--workdir={run}", "--config.data.encoding=utf-8") == 2
         assert "data.encoding" in capsys.readouterr().err
         assert command(*call, f"--workdir={run}", "--config.data.encoding=cp1251") == 0
         assert ("хороший" in capsys.readouterr().out) == ("--pairs" not in call[1])

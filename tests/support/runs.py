@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import importlib
 import json
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,11 @@ def read_json(path):
 
 def command(name, *arguments):
     return importlib.import_module(f"hiconcept_jax.{name}").main([str(a) for a in arguments])
+
+
+def named_flags(refusal):
+    """Returns the flags with which a refusal says that its folder can be continued."""
+    return shlex.split(refusal.partition("by adding: ")[2])
 
 
 @dataclasses.dataclass
