@@ -35,7 +35,7 @@ RUN = Scope(
     ("",),
     without=(
         *("cache_dir", "checkpoint_seconds", "model.name", "model.revision", "data.source"),
-        *("model.batch_tokens", *_READING),
+        *("model.batch_tokens", "model.output", *_READING),
         *("hosts.", "compare.", "verify.", "naming.", "phrases.", "account.", "audit."),
     ),
 )

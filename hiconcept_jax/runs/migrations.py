@@ -12,6 +12,7 @@ _IMPLIED: dict[str, Any] = {
     "data.fallback_encoding": "cp1252",
     "model.revision": "",
     "model.threshold": -1.0,
+    "model.output": "",
     "model.label_bias": (),
     "model.batch_tokens": 0,
     "concepts.head_share": 0.0,

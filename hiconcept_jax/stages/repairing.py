@@ -195,6 +195,7 @@ def _part(examples: Examples, rows: Int[np.ndarray, " n"]) -> Examples:
         splits=examples.splits[rows],
         labels=None if examples.labels is None else examples.labels[rows],
         columns={},
+        guessed_classes={},  # The audit has accepted these labels.
     )
 
 
