@@ -18,25 +18,25 @@ from typing import Any
 
 import numpy as np
 
-from hiconcept_jax.attribution.concept_words import code_relevance
-from hiconcept_jax.attribution.relevance import WordRelevance, margins_of, word_relevance
+from hiconcept_jax.app.accounting import Accounted, account_for, sample_rows
+from hiconcept_jax.app.config_files import load_settings
+from hiconcept_jax.app.extraction import extract
+from hiconcept_jax.app.settings import Settings
+from hiconcept_jax.app.training import fit
+from hiconcept_jax.app.workload import Workload, open_workload, workload_of
 from hiconcept_jax.base.errors import UserError
 from hiconcept_jax.base.files import fields_of
 from hiconcept_jax.cli.process import keep_freed_memory
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.clustering import directions
 from hiconcept_jax.data.table import select
-from hiconcept_jax.describe.word_concepts import WordConcepts, shares_of
-from hiconcept_jax.describe.wording import Wording
-from hiconcept_jax.evidence import deletions
+from hiconcept_jax.explain import deletions
+from hiconcept_jax.explain.fitted.concept_words import code_relevance
+from hiconcept_jax.explain.fitted.wording import Wording
+from hiconcept_jax.explain.relevance import WordRelevance, margins_of, word_relevance
+from hiconcept_jax.explain.word_concepts import WordConcepts, shares_of
 from hiconcept_jax.networks.forward import activations_of
 from hiconcept_jax.networks.reading import Reading
-from hiconcept_jax.runs.config_files import load_settings
-from hiconcept_jax.runs.settings import Settings
-from hiconcept_jax.stages.accounting import Accounted, account_for, sample_rows
-from hiconcept_jax.stages.extraction import extract
-from hiconcept_jax.stages.training import fit
-from hiconcept_jax.stages.workload import Workload, open_workload, workload_of
 from hiconcept_jax.text.keywords import words_of
 from hiconcept_jax.text.pairs import split_pair
 from hiconcept_jax.text.words import fold_word, overlaps, term

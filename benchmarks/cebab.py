@@ -19,8 +19,8 @@ from scipy.special import softmax
 from sklearn.linear_model import Ridge
 
 import hiconcept_jax as hc
+from hiconcept_jax.audit.pair_changes import AmountModel, concept_amounts, explain_changes
 from hiconcept_jax.core import scoring
-from hiconcept_jax.evidence.pair_changes import AmountModel, concept_amounts, explain_changes
 from hiconcept_jax.networks.forward import activations_of
 
 ASPECTS = ("food", "service", "ambiance", "noise")

@@ -12,8 +12,8 @@ import tempfile
 
 import watched
 
-from hiconcept_jax.runs.config_files import load_settings
-from hiconcept_jax.stages.opening import locate_model
+from hiconcept_jax.app.config_files import load_settings
+from hiconcept_jax.app.opening import locate_model
 
 
 def main() -> None:

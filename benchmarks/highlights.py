@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 
 import hiconcept_jax as hc
-from hiconcept_jax.attribution import concept_words
-from hiconcept_jax.attribution.concept_words import cosines
-from hiconcept_jax.attribution.queries import pooled_vectors
+from hiconcept_jax.explain.fitted import concept_words
+from hiconcept_jax.explain.fitted.concept_words import cosines
+from hiconcept_jax.explain.queries import pooled_vectors
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.text.edits import replace_words

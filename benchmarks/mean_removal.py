@@ -13,12 +13,12 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
+from hiconcept_jax.app.config_files import load_settings
+from hiconcept_jax.app.extraction import extract
+from hiconcept_jax.app.training import fit
+from hiconcept_jax.app.workload import open_workload
 from hiconcept_jax.core import metrics, scoring
 from hiconcept_jax.core.activations import one_position
-from hiconcept_jax.runs.config_files import load_settings
-from hiconcept_jax.stages.extraction import extract
-from hiconcept_jax.stages.training import fit
-from hiconcept_jax.stages.workload import open_workload
 
 
 def figures(preset: str, source: dict[str, str]) -> dict[str, float]:

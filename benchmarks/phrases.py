@@ -20,7 +20,7 @@ import torch
 from transformers import AutoModelForSequenceClassification
 
 import hiconcept_jax as hc
-from hiconcept_jax.attribution.phrases.masking import MaskedText
+from hiconcept_jax.explain.phrases.masking import MaskedText
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TWENTY_WORDS = (

@@ -13,12 +13,12 @@ from pathlib import Path
 
 import numpy as np
 
-from hiconcept_jax.describe.wording import Wording
-from hiconcept_jax.evidence.statistics import CONFIRMED
-from hiconcept_jax.stages.extraction import extract
-from hiconcept_jax.stages.library import load_run
-from hiconcept_jax.stages.verifying import text_tests
-from hiconcept_jax.stages.workload import workload_of
+from hiconcept_jax.app.extraction import extract
+from hiconcept_jax.app.library import load_run
+from hiconcept_jax.app.verifying import text_tests
+from hiconcept_jax.app.workload import workload_of
+from hiconcept_jax.explain.fitted.wording import Wording
+from hiconcept_jax.trials.statistics import CONFIRMED
 
 
 def main() -> None:

@@ -13,10 +13,10 @@ import pandas as pd
 from account import best_words, by_captum, timed
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from hiconcept_jax.attribution.relevance import margins_of, word_relevance
+from hiconcept_jax.app.config_files import load_settings
+from hiconcept_jax.app.opening import open_classifier
 from hiconcept_jax.cli.process import keep_freed_memory
-from hiconcept_jax.runs.config_files import load_settings
-from hiconcept_jax.stages.opening import open_classifier
+from hiconcept_jax.explain.relevance import margins_of, word_relevance
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 STEPS = 50

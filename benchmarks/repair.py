@@ -19,7 +19,7 @@ from planting import Truth
 from scoring import log, parse_run_flags
 
 import hiconcept_jax as hc
-from hiconcept_jax.stages.repairing import repair
+from hiconcept_jax.app.repairing import repair
 
 
 def repair_case(folder: Path, kind: str) -> dict[str, object]:

@@ -20,16 +20,16 @@ import torch
 import torch_peer
 
 import hiconcept_jax as hc
+from hiconcept_jax.app.config_files import load_settings
+from hiconcept_jax.app.extraction import extract
+from hiconcept_jax.app.opening import open_classifier
+from hiconcept_jax.app.workload import open_workload
 from hiconcept_jax.cli.process import keep_freed_memory
 from hiconcept_jax.concepts.bottleneck.model import Bottleneck
 from hiconcept_jax.core import scoring, sharding
 from hiconcept_jax.core.arrays import as_set
 from hiconcept_jax.core.layers import Affine
 from hiconcept_jax.networks import forward
-from hiconcept_jax.runs.config_files import load_settings
-from hiconcept_jax.stages.extraction import extract
-from hiconcept_jax.stages.opening import open_classifier
-from hiconcept_jax.stages.workload import open_workload
 
 PAPER_ROWS, PAPER_EPOCHS = 37_500, 100
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

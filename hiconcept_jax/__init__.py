@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hiconcept_jax.api import fit, removal_effects, score
+    from hiconcept_jax.app.audit_library import load_audit, run_audit
+    from hiconcept_jax.app.checking import run_checks
+    from hiconcept_jax.app.concept_examples import run_tcav
+    from hiconcept_jax.app.config_files import default_config, preset
+    from hiconcept_jax.app.library import load_explainer, load_run, run_concepts
     from hiconcept_jax.base.errors import UserError
     from hiconcept_jax.core import losses, metrics
     from hiconcept_jax.core.activations import Activations
     from hiconcept_jax.core.heads import LinearHead
-    from hiconcept_jax.runs.config_files import default_config, preset
-    from hiconcept_jax.stages.audit_library import load_audit, run_audit
-    from hiconcept_jax.stages.checking import run_checks
-    from hiconcept_jax.stages.concept_examples import run_tcav
-    from hiconcept_jax.stages.library import load_explainer, load_run, run_concepts
 
 __all__ = [
     "Activations",
@@ -42,17 +42,17 @@ _HOMES = {
     "Activations": "core.activations",
     "LinearHead": "core.heads",
     "UserError": "base.errors",
-    "default_config": "runs.config_files",
+    "default_config": "app.config_files",
     "fit": "api",
-    "load_audit": "stages.audit_library",
-    "load_explainer": "stages.library",
-    "load_run": "stages.library",
-    "preset": "runs.config_files",
+    "load_audit": "app.audit_library",
+    "load_explainer": "app.library",
+    "load_run": "app.library",
+    "preset": "app.config_files",
     "removal_effects": "api",
-    "run_audit": "stages.audit_library",
-    "run_checks": "stages.checking",
-    "run_tcav": "stages.concept_examples",
-    "run_concepts": "stages.library",
+    "run_audit": "app.audit_library",
+    "run_checks": "app.checking",
+    "run_tcav": "app.concept_examples",
+    "run_concepts": "app.library",
     "score": "api",
 }
 _MODULES = {

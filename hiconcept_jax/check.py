@@ -13,7 +13,7 @@ from hiconcept_jax.cli.command import CONFIG_HELP, SOURCE_FLAGS, Call, Command
 from hiconcept_jax.cli.process import start_jax
 
 if TYPE_CHECKING:
-    from hiconcept_jax.evidence.edit_tests import EditTest
+    from hiconcept_jax.trials.edit_tests import EditTest
 
 
 def _check(call: Call) -> int:
@@ -21,11 +21,11 @@ def _check(call: Call) -> int:
 
     Each test's flag may be repeated. With --against, none is needed."""
     start_jax(settings := call.settings())
+    from hiconcept_jax.app.checking import Checks, check, open_named, open_old
+    from hiconcept_jax.app.opening import locate_model
     from hiconcept_jax.base import files
     from hiconcept_jax.models.given import GivenModel
     from hiconcept_jax.report.check_output import print_check
-    from hiconcept_jax.stages.checking import Checks, check, open_named, open_old
-    from hiconcept_jax.stages.opening import locate_model
 
     flags, tests = call.flags, list(_tests(call))
     require(
@@ -47,9 +47,9 @@ def _check(call: Call) -> int:
 
 def _tests(call: Call) -> Iterator["EditTest"]:
     from hiconcept_jax import edits
+    from hiconcept_jax.app.sources import read_other
     from hiconcept_jax.data.load import pairs_by_row
-    from hiconcept_jax.evidence.edit_tests import EditTest
-    from hiconcept_jax.runs.sources import read_other
+    from hiconcept_jax.trials.edit_tests import EditTest
 
     flags = call.flags
     expected: dict[str, Any] = {"toward": flags.toward}

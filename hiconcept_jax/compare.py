@@ -2,11 +2,11 @@
 
 import sys
 
+from hiconcept_jax.app.config_files import plan_cells
 from hiconcept_jax.base.errors import require
 from hiconcept_jax.base.printing import say
 from hiconcept_jax.cli.command import CONFIG_HELP, SOURCE_FLAGS, Call, Command
 from hiconcept_jax.cli.process import start_jax
-from hiconcept_jax.runs.config_files import plan_cells
 
 
 def _compare(call: Call) -> None:
@@ -14,7 +14,7 @@ def _compare(call: Call) -> None:
     settings, folder = call.settings(), call.workdir()
     cells = plan_cells(settings, call.overrides)
     start_jax(settings)
-    from hiconcept_jax.stages.comparing import compare
+    from hiconcept_jax.app.comparing import compare
 
     failures = compare(settings, cells, folder)
     say((folder / "results.md").read_text(encoding="utf-8"))

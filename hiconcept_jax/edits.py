@@ -13,9 +13,9 @@ from hiconcept_jax.base.errors import require
 from hiconcept_jax.data.load import pairs_by_row, texts_in
 from hiconcept_jax.data.readers.objects import is_list
 from hiconcept_jax.data.settings import DataSettings
-from hiconcept_jax.evidence.edit_tests import MAX_RATE, EditTest
-from hiconcept_jax.runs.tests_file import read_tests
 from hiconcept_jax.text.rewrites import Edit
+from hiconcept_jax.trials.edit_tests import MAX_RATE, EditTest
+from hiconcept_jax.trials.tests_file import read_tests
 
 __all__ = ["delete", "insert", "load", "pairs", "swap"]
 

@@ -9,8 +9,8 @@ from hiconcept_jax.cli.process import start_jax
 def _extract(call: Call) -> None:
     """Runs the classifier over the texts once, and prints the folder of the store."""
     start_jax(settings := call.settings())
-    from hiconcept_jax.stages.extraction import extract
-    from hiconcept_jax.stages.workload import open_workload
+    from hiconcept_jax.app.extraction import extract
+    from hiconcept_jax.app.workload import open_workload
 
     workload = open_workload(settings)
     store = extract(workload, settings.cache, settings.concepts.needs_gradients).store

@@ -11,7 +11,7 @@ def _finetune(call: Call) -> None:
     """Trains a classifier into --workdir, which is then a model.name. Run again, it resumes."""
     settings, folder = call.settings(), call.workdir()
     start_jax(settings)
-    from hiconcept_jax.stages.finetuning import finetune, summary
+    from hiconcept_jax.app.finetuning import finetune, summary
 
     say(summary(folder, finetune(settings, folder)))
 

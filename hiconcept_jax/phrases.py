@@ -1,8 +1,8 @@
 """Word and phrase methods as plain functions of any scoring function. See docs/phrases.md."""
 
-from hiconcept_jax.attribution.phrases.decomposition import phrase_scores
-from hiconcept_jax.attribution.phrases.hedge import hedge
-from hiconcept_jax.attribution.phrases.perturbation import (
+from hiconcept_jax.explain.phrases.decomposition import phrase_scores
+from hiconcept_jax.explain.phrases.hedge import hedge
+from hiconcept_jax.explain.phrases.perturbation import (
     c_shapley,
     kernel_shap,
     l_shapley,

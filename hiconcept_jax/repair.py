@@ -16,9 +16,9 @@ def _repair(call: Call) -> int:
     folder, out = call.workdir(), local_path("--out", call.required("out")).absolute()
     ids = [name.strip() for name in (call.flags.findings or "").split(",") if name.strip()]
     start_jax(call.run_settings())
+    from hiconcept_jax.app.directory import PAGE
+    from hiconcept_jax.app.repairing import repair
     from hiconcept_jax.report.check_output import print_check
-    from hiconcept_jax.runs.directory import PAGE
-    from hiconcept_jax.stages.repairing import repair
 
     record = repair(folder, ids, out, call.overrides)
     assert record.proof

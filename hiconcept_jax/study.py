@@ -17,9 +17,9 @@ def _study(call: Call) -> None:
         bool(flags.conditions) != bool(flags.answers),
         "Give either --conditions, to build a study, or --answers, to score one.",
     )
+    from hiconcept_jax.app.directory import saved_settings
+    from hiconcept_jax.app.studying import KEY, RESULTS, build_study, score_answers
     from hiconcept_jax.report.terminal import print_study
-    from hiconcept_jax.runs.directory import saved_settings
-    from hiconcept_jax.stages.studying import KEY, RESULTS, build_study, score_answers
 
     if flags.answers:
         print_study(score_answers(folder, _paths(flags.answers)))

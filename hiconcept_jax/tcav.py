@@ -11,10 +11,10 @@ def _tcav(call: Call) -> None:
     """Fits the concept's direction, scores it on --data beside random ones, and erases it."""
     holding, lacking = call.required("with_concept"), call.required("without_concept")
     start_jax(settings := call.settings())
+    from hiconcept_jax.app.concept_examples import score_concept
+    from hiconcept_jax.app.opening import open_classifier
     from hiconcept_jax.base import files
     from hiconcept_jax.report.tcav_terminal import print_tcav
-    from hiconcept_jax.stages.concept_examples import score_concept
-    from hiconcept_jax.stages.opening import open_classifier
 
     record = score_concept(settings, open_classifier(settings, settings.cache), holding, lacking)
     if call.flags.json:

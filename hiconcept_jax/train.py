@@ -11,10 +11,10 @@ from hiconcept_jax.cli.process import start_jax
 def _train(call: Call) -> None:
     """Extracts (cached), fits, scores and reports. Run again, it resumes."""
     start_jax(settings := call.settings())
+    from hiconcept_jax.app.directory import default_workdir, require_same_before_training
+    from hiconcept_jax.app.training import train
+    from hiconcept_jax.app.workload import open_workload
     from hiconcept_jax.report.terminal import print_run
-    from hiconcept_jax.runs.directory import default_workdir, require_same_before_training
-    from hiconcept_jax.stages.training import train
-    from hiconcept_jax.stages.workload import open_workload
 
     if call.flags.workdir and not settings.model.name:
         require_same_before_training(call.workdir(), settings)

@@ -15,9 +15,9 @@ def _verify(call: Call) -> None:
     groups = (group.split(",") for group in (call.flags.words or "").split(";"))
     lists = [words for group in groups if (words := [w.strip() for w in group if w.strip()])]
     start_jax(call.run_settings())
+    from hiconcept_jax.app.directory import read_header
+    from hiconcept_jax.app.verifying import verify
     from hiconcept_jax.report.terminal import print_verification
-    from hiconcept_jax.runs.directory import read_header
-    from hiconcept_jax.stages.verifying import verify
 
     found, live = verify(folder, call.overrides, lists, call.flags.examples, call.flags.pairs)
     print_verification(found, live, read_header(folder).output)

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import hiconcept_jax as hc
-from hiconcept_jax.runs.config_files import load_settings
-from hiconcept_jax.runs.settings import Settings
-from hiconcept_jax.stages import auditing
+from hiconcept_jax.app import auditing
+from hiconcept_jax.app.config_files import load_settings
+from hiconcept_jax.app.settings import Settings
 from tests.support.arrays import clustered
 from tests.support.models import write_tiny_classifier
 from tests.support.runs import Project, command, random_texts, write_csv

@@ -18,4 +18,4 @@ def test_only_the_outer_folders_take_the_whole_settings():
         and node.annotation
         and re.search(r"\bSettings\b", ast.unparse(node.annotation))
     }
-    assert takers == {"runs", "stages", "cli"}
+    assert takers == {"app", "cli"}

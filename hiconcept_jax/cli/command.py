@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 from absl import flags
 
+from hiconcept_jax.app import termination
+from hiconcept_jax.app.config_files import load_settings, presets
+from hiconcept_jax.app.settings import Settings
 from hiconcept_jax.base.errors import (
     UserError,
     is_out_of_memory,
@@ -19,9 +22,6 @@ from hiconcept_jax.base.errors import (
 )
 from hiconcept_jax.base.printing import printable
 from hiconcept_jax.cli.process import keep_freed_memory
-from hiconcept_jax.runs.config_files import load_settings, presets
-from hiconcept_jax.runs.settings import Settings
-from hiconcept_jax.stages import termination
 
 _OVERRIDE = "--config."
 _SHORT_FLAGS = {"model": "model.name", "data": "data.source"}
@@ -59,7 +59,7 @@ class Call(NamedTuple):
 
     def run_settings(self) -> Settings:
         """Returns the settings of the run in --workdir, with any override of its cache."""
-        from hiconcept_jax.runs.directory import saved_settings
+        from hiconcept_jax.app.directory import saved_settings
 
         cache = {key: value for key, value in self.overrides.items() if key == "cache_dir"}
         return saved_settings(self.workdir()).replace(cache)

@@ -7,8 +7,8 @@ import logging
 import os
 import platform
 
+from hiconcept_jax.app.settings import HostSettings, Settings
 from hiconcept_jax.base.errors import local_path, require
-from hiconcept_jax.runs.settings import HostSettings, Settings
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # mallopt's parameters.
 _KEPT_BYTES = 256 << 20

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from hiconcept_jax.describe.audit_record import AccountedRow, AuditRecord
-from hiconcept_jax.evidence.sample import CARRIER_WORDS
+from hiconcept_jax.audit.audit_record import AccountedRow, AuditRecord
 from hiconcept_jax.report.audit_wording import KINDS, rate, span
 from hiconcept_jax.report.differences import changes, opening
 from hiconcept_jax.report.pages import render_fragment, render_page
+from hiconcept_jax.trials.sample import CARRIER_WORDS
 
 # The page stays under 5 MB: the rows get what the rest leaves, less the text that names them.
 _PAGE_BYTES, _TABLE_BYTES = 4_800_000, 3_600_000

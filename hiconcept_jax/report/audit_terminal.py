@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from hiconcept_jax.audit.audit_record import AuditRecord
+from hiconcept_jax.audit.findings import Finding, counted
 from hiconcept_jax.base.printing import printable
-from hiconcept_jax.describe.audit_record import AuditRecord
-from hiconcept_jax.evidence.findings import Finding, counted
 from hiconcept_jax.report.audit_wording import KINDS, rate, span
 from hiconcept_jax.report.console import console, plain_table
 

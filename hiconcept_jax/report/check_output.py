@@ -6,18 +6,18 @@ from xml.etree import ElementTree
 
 from rich.text import Text
 
+from hiconcept_jax.audit.check_record import CheckRecord
+from hiconcept_jax.audit.findings import counted
+from hiconcept_jax.audit.model_diff import Diff
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.base.printing import printable
-from hiconcept_jax.describe.check_record import CheckRecord
-from hiconcept_jax.evidence.edit_tests import EditResult
-from hiconcept_jax.evidence.findings import counted
-from hiconcept_jax.evidence.model_diff import Diff
-from hiconcept_jax.evidence.statistics import LEVEL
 from hiconcept_jax.report.audit_wording import rate, span
 from hiconcept_jax.report.console import console
 from hiconcept_jax.report.differences import changes
 from hiconcept_jax.report.pages import render_page
 from hiconcept_jax.text.excerpts import clip
+from hiconcept_jax.trials.edit_tests import EditResult
+from hiconcept_jax.trials.statistics import LEVEL
 
 _MOVES, _CLASSES, _WORDS = 4, 5, 6
 _NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")

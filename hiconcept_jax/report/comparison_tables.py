@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from msgspec import UNSET, UnsetType
 
-from hiconcept_jax.attribution.phrases.faithfulness import PhraseScores
 from hiconcept_jax.data.csv_writing import csv_bytes
-from hiconcept_jax.describe.evaluation import CellMetrics
+from hiconcept_jax.explain.fitted.evaluation import CellMetrics
+from hiconcept_jax.explain.phrases.faithfulness import PhraseScores
 
 HEADINGS = {
     "recovering_accuracy": "Recovering acc.",

@@ -6,11 +6,11 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from hiconcept_jax.attribution.phrases.explaining import WordExplanation
-from hiconcept_jax.attribution.phrases.game import Span
 from hiconcept_jax.base.files import FORMAT_VERSION
-from hiconcept_jax.describe.explaining import Explanation, PresentConcept
-from hiconcept_jax.describe.text_account import TextAccount
+from hiconcept_jax.explain.fitted.explaining import Explanation, PresentConcept
+from hiconcept_jax.explain.phrases.explaining import WordExplanation
+from hiconcept_jax.explain.phrases.game import Span
+from hiconcept_jax.explain.text_account import TextAccount
 from hiconcept_jax.report.pages import render_fragment
 from hiconcept_jax.text.edits import join_words
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR

@@ -3,9 +3,9 @@
 from rich.table import Table
 from rich.text import Text
 
-from hiconcept_jax.attribution.phrases.game import Span
 from hiconcept_jax.base.printing import printable
-from hiconcept_jax.describe.text_account import TextAccount
+from hiconcept_jax.explain.phrases.game import Span
+from hiconcept_jax.explain.text_account import TextAccount
 from hiconcept_jax.report.console import console, plain_table
 from hiconcept_jax.report.explanation import ExplanationView, SideBySide, WordExplanationView
 from hiconcept_jax.report.waterfall import shaded, steps

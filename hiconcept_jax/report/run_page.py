@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import UInt8
 
+from hiconcept_jax.audit.verification import Verification
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core.descent import LossCurves
-from hiconcept_jax.describe.account import Account
-from hiconcept_jax.describe.concept_effects import ConceptRecords
-from hiconcept_jax.describe.evaluation import RunMetrics
-from hiconcept_jax.describe.report_content import MOST_CARDS, ROW_CHARACTERS, ReportContent
-from hiconcept_jax.evidence.verification import Verification
+from hiconcept_jax.explain.account import Account
+from hiconcept_jax.explain.fitted.concept_effects import ConceptRecords
+from hiconcept_jax.explain.fitted.evaluation import RunMetrics
+from hiconcept_jax.explain.fitted.report_content import MOST_CARDS, ROW_CHARACTERS, ReportContent
 from hiconcept_jax.report.pages import render_page
 
 

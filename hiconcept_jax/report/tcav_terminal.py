@@ -2,8 +2,8 @@
 
 from rich.text import Text
 
+from hiconcept_jax.audit.tcav import TcavRecord
 from hiconcept_jax.base.printing import printable
-from hiconcept_jax.evidence.tcav import TcavRecord
 from hiconcept_jax.report.audit_wording import rate, span
 from hiconcept_jax.report.console import console, plain_table
 

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
+from hiconcept_jax.audit.verification import Verification, WordTest
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.base.printing import printable
-from hiconcept_jax.describe.account import Account, WordConcept
-from hiconcept_jax.describe.concept_effects import ConceptRecord
-from hiconcept_jax.describe.evaluation import RunMetrics
-from hiconcept_jax.evidence.simulation import StudyResults
-from hiconcept_jax.evidence.statistics import Effect
-from hiconcept_jax.evidence.verification import Verification, WordTest
+from hiconcept_jax.experiments.simulation import StudyResults
+from hiconcept_jax.explain.account import Account, WordConcept
+from hiconcept_jax.explain.fitted.concept_effects import ConceptRecord
+from hiconcept_jax.explain.fitted.evaluation import RunMetrics
 from hiconcept_jax.report.console import console, plain_table
 from hiconcept_jax.report.run_page import RunReport
+from hiconcept_jax.trials.statistics import Effect
 
 _KEYWORDS_SHOWN, _WORD_CONCEPTS_SHOWN = 7, 10
 

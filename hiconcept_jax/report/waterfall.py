@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hiconcept_jax.describe.text_account import Contribution, TextAccount
+from hiconcept_jax.explain.text_account import Contribution, TextAccount
 from hiconcept_jax.text.excerpts import clip, readable
 
 _CONCEPTS_SHOWN, _WORDS_SHOWN, _KEYWORDS_SHOWN, _LEVELS = 6, 4, 3, 3

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import jax
 import pytest
 
+from hiconcept_jax.app.settings import Settings
 from hiconcept_jax.cli.process import start_jax
-from hiconcept_jax.runs.settings import Settings
 
 PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 import hiconcept_jax as hc
+from hiconcept_jax.app.audit_library import Audit
+from hiconcept_jax.app.library import Explainer, Run
+from hiconcept_jax.app.settings import Settings
 from hiconcept_jax.cli import COMMANDS
-from hiconcept_jax.runs.settings import Settings
-from hiconcept_jax.stages.audit_library import Audit
-from hiconcept_jax.stages.library import Explainer, Run
 
 ROOT = Path(__file__).parents[2]
 MANUAL = "\n".join(p.read_text("utf-8") for p in [ROOT / "README.md", *ROOT.glob("docs/*.md")])

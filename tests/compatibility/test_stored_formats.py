@@ -13,14 +13,14 @@ import pytest
 from hiconcept_jax.models.journal import Journal
 
 import hiconcept_jax as hc
+from hiconcept_jax.app import extraction, repairing, training
+from hiconcept_jax.app.directory import saved_settings
+from hiconcept_jax.app.identity import differences
 from hiconcept_jax.base.files import FORMAT_VERSION, fields_of
 from hiconcept_jax.concepts.methods import stored_classes
 from hiconcept_jax.core import descent
-from hiconcept_jax.describe import coherence
+from hiconcept_jax.explain.fitted import coherence
 from hiconcept_jax.networks.checkpoints import load_module
-from hiconcept_jax.runs.directory import saved_settings
-from hiconcept_jax.runs.identity import differences
-from hiconcept_jax.stages import extraction, repairing, training
 from tests.compatibility.write_fixture import HERE, printed
 from tests.support.runs import command, named_flags, read_json
 

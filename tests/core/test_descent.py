@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from hiconcept_jax import UserError
+from hiconcept_jax.app.monitors import CheckpointMonitor
 from hiconcept_jax.core.descent import Feed, Monitor, Optimizer, descend
-from hiconcept_jax.stages.monitors import CheckpointMonitor
 
 X = np.random.default_rng(0).normal(size=(64, 3)).astype(np.float32)
 Y = X @ np.float32([1, -2, 3]) + np.float32(np.random.default_rng(1).normal(size=64))

@@ -12,10 +12,10 @@ import pyarrow.parquet
 import pytest
 import safetensors.numpy
 
+from hiconcept_jax.app.studying import read_highlights
 from hiconcept_jax.base.array_files import read_arrays
 from hiconcept_jax.base.errors import UserError
 from hiconcept_jax.data.load import read_texts
-from hiconcept_jax.stages.studying import read_highlights
 
 FRAME = pd.DataFrame({"text": ["a fine café", "so very dull"], "label": [1, 0]})
 ARRAYS = {"activations": np.ones((4, 3), np.float32)}

@@ -9,9 +9,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 import hiconcept_jax as hc
-from hiconcept_jax.attribution.phrases.faithfulness import score_phrases
-from hiconcept_jax.attribution.phrases.methods import NotApplicable
-from hiconcept_jax.attribution.phrases.settings import PhraseSettings
+from hiconcept_jax.explain.phrases.faithfulness import score_phrases
+from hiconcept_jax.explain.phrases.methods import NotApplicable
+from hiconcept_jax.explain.phrases.settings import PhraseSettings
 from tests.support.models import write_tiny_classifier
 from tests.support.runs import random_texts
 

@@ -6,7 +6,7 @@ import pytest
 
 import hiconcept_jax as hc
 from hiconcept_jax import UserError
-from hiconcept_jax.attribution.queries import classify_texts
+from hiconcept_jax.explain.queries import classify_texts
 from hiconcept_jax.models.settings import ModelSettings
 from hiconcept_jax.networks.loading.dispatch import load_classifier
 from hiconcept_jax.networks.pytorch.adapter import AdaptedClassifier

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import hiconcept_jax as hc
-from hiconcept_jax.attribution.queries import classify_texts, pooled_vectors
 from hiconcept_jax.core.activations import Activations
 from hiconcept_jax.core.heads import margin_gradients
+from hiconcept_jax.explain.queries import classify_texts, pooled_vectors
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.settings import ModelSettings
 from hiconcept_jax.networks.forward import activations_of

@@ -4,9 +4,9 @@ import jax
 import numpy as np
 import pytest
 
-from hiconcept_jax.attribution.relevance import word_relevance
 from hiconcept_jax.base.errors import UserError
 from hiconcept_jax.core import memory
+from hiconcept_jax.explain.relevance import word_relevance
 from hiconcept_jax.models.given import GivenModel
 from hiconcept_jax.models.settings import ModelSettings
 from hiconcept_jax.networks import body

@@ -3,12 +3,12 @@ import json
 import numpy as np
 import pytest
 
+from hiconcept_jax.app.config_files import load_settings
+from hiconcept_jax.app.extraction import extract
+from hiconcept_jax.app.workload import open_workload
 from hiconcept_jax.models.settings import ModelSettings
 from hiconcept_jax.networks.loading.dispatch import load_classifier
 from hiconcept_jax.networks.reading import read_part
-from hiconcept_jax.runs.config_files import load_settings
-from hiconcept_jax.stages.extraction import extract
-from hiconcept_jax.stages.workload import open_workload
 from hiconcept_jax.text.pairs import join_pair
 from tests.support.models import write_tiny_classifier
 from tests.support.runs import Project, random_texts, write_csv

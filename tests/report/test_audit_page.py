@@ -8,13 +8,13 @@ import pandas as pd
 import pytest
 
 import hiconcept_jax as hc
+from hiconcept_jax.app import auditing
+from hiconcept_jax.audit.findings import NO_BUDGET, NO_LABELS, Check, Example
 from hiconcept_jax.base.outputs import Output
-from hiconcept_jax.evidence.findings import NO_BUDGET, NO_LABELS, Check, Example
-from hiconcept_jax.evidence.mistakes import confusion
+from hiconcept_jax.explain.fitted.mistakes import confusion
 from hiconcept_jax.report.audit_page import changes, render_audit
 from hiconcept_jax.report.audit_terminal import print_audit, print_found
 from hiconcept_jax.report.audit_wording import rate, span
-from hiconcept_jax.stages import auditing
 from hiconcept_jax.text.pairs import join_pair
 from tests.support.browser import HOSTILE, open_page
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix
 
+from hiconcept_jax.app import training
+from hiconcept_jax.app.directory import write_page
 from hiconcept_jax.base.outputs import Output
-from hiconcept_jax.describe.report_content import MOST_CARDS, MOST_ROWS, ROW_CHARACTERS
-from hiconcept_jax.evidence.mistakes import confusion
-from hiconcept_jax.runs.directory import write_page
-from hiconcept_jax.stages import training
+from hiconcept_jax.explain.fitted.mistakes import confusion
+from hiconcept_jax.explain.fitted.report_content import MOST_CARDS, MOST_ROWS, ROW_CHARACTERS
 from hiconcept_jax.text.excerpts import segments
 from hiconcept_jax.text.pairs import join_pair
 from tests.support.arrays import clustered

@@ -4,8 +4,8 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 
 import hiconcept_jax as hc
+from hiconcept_jax.audit.findings import Finding
 from hiconcept_jax.base import files
-from hiconcept_jax.evidence.findings import Finding
 from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.networks.forward import activations_of
 from hiconcept_jax.text.rewrites import Edit

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hiconcept_jax.evidence.lexicon import Lexicon
-from hiconcept_jax.evidence.word_tests import WordSet
+from hiconcept_jax.audit.word_tests import WordSet
 from hiconcept_jax.text.edits import insert_phrase, join_words, replace_words
 from hiconcept_jax.text.keywords import stem
 from hiconcept_jax.text.spellings import Spellings
 from hiconcept_jax.text.words import split_words, terms, word_scores
+from hiconcept_jax.trials.lexicon import Lexicon
 
 THAI = "อาหารร้านนี้อร่อยมาก"
 UNSPACED = [

@@ -6,7 +6,7 @@ from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
 import hiconcept_jax as hc
-from hiconcept_jax.attribution.phrases.game import Span
+from hiconcept_jax.explain.phrases.game import Span
 from hiconcept_jax.report.explanation import SideBySide, WordExplanationView, render_words
 from hiconcept_jax.report.explanation_terminal import print_side_by_side
 from hiconcept_jax.text.words import split_words

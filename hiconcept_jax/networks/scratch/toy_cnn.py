@@ -15,8 +15,8 @@ from hiconcept_jax.core.layers import Affine
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.settings import Sizes
 from hiconcept_jax.networks.scratch.network import ScratchNetwork
+from hiconcept_jax.networks.scratch.scenes import CANVAS, GLYPH, SLOTS, Placed, parse, render
 from hiconcept_jax.networks.transformer_layers import Mask, States
-from hiconcept_jax.toy.scenes import CANVAS, GLYPH, SLOTS, Placed, parse, render
 
 
 @nnx.dataclass

@@ -1,0 +1,117 @@
+"""Computes the account on a sample of a workload's rows, or takes it from the cache."""
+
+import dataclasses
+import logging
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Int
+
+from hiconcept_jax.app.progress import progress_bar
+from hiconcept_jax.app.workload import Workload
+from hiconcept_jax.base import files
+from hiconcept_jax.base.errors import UserError, require
+from hiconcept_jax.data.table import select
+from hiconcept_jax.explain.account import Account, account_for_data
+from hiconcept_jax.explain.relevance import relevance_costs, word_relevance
+from hiconcept_jax.explain.settings import AccountSettings
+from hiconcept_jax.explain.text_account import TextAccount, account_for_texts
+from hiconcept_jax.explain.word_concepts import WordConcepts, fit_word_concepts
+from hiconcept_jax.models.abilities import Ability
+from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.networks.network import word_layer
+from hiconcept_jax.networks.store import Shard
+
+_UNSEEN_SHARE = 3 / 8  # The size of the sample that tests the account, beside account.tokens.
+_USUAL_COUNTS = 32, 128
+_SHORTEST = 12  # A text counts as at least this many tokens.
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Accounted:
+    """What the cache holds."""
+
+    account: Account
+    concepts: WordConcepts
+    rows: list[int]  # The sample, among the workload's rows.
+    shares: list[list[float]]  # Each concept's share of each of those texts.
+    texts: list[TextAccount]  # The account of each of them, if that was asked for.
+
+
+def account_for(
+    workload: Workload, settings: AccountSettings, cache: Path | None, each_text: bool = False
+) -> tuple[Accounted | None, list[Shard]]:
+    """Returns the account if there can be one, and the activations that it met on the way."""
+    if not (settings.tokens and workload.classifier.can(Ability.WORDS)):
+        return None, []
+    shards = list[Shard]()
+    # An opaque model may have changed for edited texts alone, which no key would show.
+    cache = None if workload.classifier.opaque else cache
+    path = cache and cache / "accounts" / f"{_key(workload, settings, each_text)}.json"
+    if path and path.exists():
+        try:
+            return files.read_record(path, Accounted), []
+        except UserError:
+            logger.warning("Ignoring the cached account %s, which can't be read", path)
+    accounted = _compute(workload, settings, each_text, shards.append)
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        files.write_record(path, accounted)
+    return accounted, shards if workload.model.layer == LAST_LAYER else []
+
+
+def _key(workload: Workload, settings: AccountSettings, each_text: bool) -> str:
+    return files.digest(
+        workload.store_key | {"layer": LAST_LAYER, "each_text": each_text},
+        *(workload.examples.splits.tolist(), workload.examples.source_rows.tolist()),
+        *(list(workload.classifier.class_names), dataclasses.asdict(settings)),
+    )[:24]
+
+
+def sample_rows(workload: Workload, split: str, tokens: float, seed: int) -> Int[np.ndarray, " n"]:
+    """Draws rows of a split until they hold that many tokens."""
+    rows = np.random.default_rng(seed).permutation(workload.examples.rows_of(split))
+    rows = rows[: int(tokens // _SHORTEST) + 1]
+    lengths = relevance_costs(workload.classifier, select(workload.examples.texts, rows))
+    return rows[: np.searchsorted(np.maximum(lengths, _SHORTEST).cumsum(), tokens) + 1]
+
+
+def _compute(
+    workload: Workload, settings: AccountSettings, each_text: bool, keep: Callable[[Shard], None]
+) -> Accounted:
+    began, classifier, examples = time.monotonic(), workload.classifier, workload.examples
+    depth = max(classifier.depth, 1)
+    require(settings.layer < depth, f"account.layer must be below {depth} for this model.")
+    layer = word_layer(depth) if settings.layer == LAST_LAYER else settings.layer
+    fitted = sample_rows(workload, "train", settings.tokens, settings.seed)
+    unseen = sample_rows(workload, "test", _UNSEEN_SHARE * settings.tokens, settings.seed)
+    rows = np.concatenate([fitted, unseen])
+    with progress_bar("Accounting", len(rows), "text") as bar:
+
+        def watch(count: int, shard: Shard | None) -> None:
+            bar.update(count)
+            if shard:
+                keep(shard._replace(rows=rows[shard.rows]))
+
+        found = word_relevance(classifier, select(examples.texts, rows), layer, watch=watch)
+    own, others = found[: len(fitted)], found[len(fitted) :]
+    class_count = len(classifier.class_names)
+    count = settings.count or int(np.clip(class_count, *_USUAL_COUNTS))
+    concepts = fit_word_concepts(own, classifier.output, class_count, count, layer)
+    account, shares = account_for_data(
+        classifier, concepts, own, others, examples.source_rows[rows], settings.seed
+    )
+    logger.info("Accounted for %d texts in %.0f s", len(rows), time.monotonic() - began)
+    texts = account_for_texts(
+        classifier,
+        concepts,
+        account.keywords,
+        found if each_text else [],
+        account.middle,
+        deleting=False,
+    )
+    return Accounted(account, concepts, rows.tolist(), shares.round(3).tolist(), texts)

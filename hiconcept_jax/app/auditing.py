@@ -1,0 +1,338 @@
+"""`audit`: account, predict, look for each kind of finding, prove the concepts, write."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hiconcept_jax.app.accounting import Accounted, account_for
+from hiconcept_jax.app.audit_files import AuditResults, write_audit
+from hiconcept_jax.app.directory import CHECKPOINTS, RunHeader, claim, prediction_lines
+from hiconcept_jax.app.extraction import doubts_about, extract
+from hiconcept_jax.app.opening import model_title, without_folders
+from hiconcept_jax.app.progress import announce, make_room, progress_bar
+from hiconcept_jax.app.settings import Settings
+from hiconcept_jax.app.sources import open_rows
+from hiconcept_jax.app.workload import Workload
+from hiconcept_jax.audit.audit_record import (
+    AccountedRow,
+    AuditedConcept,
+    AuditRecord,
+    densities_of,
+)
+from hiconcept_jax.audit.confusions import find_confusions
+from hiconcept_jax.audit.findings import (
+    NO_BUDGET,
+    Check,
+    Finding,
+    Results,
+    counted,
+    numbered,
+    ranked,
+)
+from hiconcept_jax.audit.label_errors import find_label_errors, with_other_causes
+from hiconcept_jax.audit.sensitivity import find_sensitivities
+from hiconcept_jax.audit.shortcuts import find_shortcuts
+from hiconcept_jax.audit.slices import find_slices
+from hiconcept_jax.audit.word_concept_tests import Claim, judge_claims
+from hiconcept_jax.base.errors import require
+from hiconcept_jax.base.outputs import Output
+from hiconcept_jax.data.examples import Examples
+from hiconcept_jax.data.load import read_word_lists
+from hiconcept_jax.data.table import select
+from hiconcept_jax.explain.account import Account
+from hiconcept_jax.explain.fitted import mistakes
+from hiconcept_jax.explain.relevance import relevance_costs, word_relevance
+from hiconcept_jax.explain.text_account import account_for_texts
+from hiconcept_jax.models.abilities import Ability
+from hiconcept_jax.models.classifier import Answers, Classifier
+from hiconcept_jax.models.predictor import OverBudget, Predictor
+from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.networks.store import Shard
+from hiconcept_jax.report.audit_page import render_audit
+from hiconcept_jax.text.english import WordList
+from hiconcept_jax.trials.sample import CARRIER_WORDS, Rows, Sample
+
+_BUDGET_TEXTS = 5000
+_FULL_SIZE, _MOST_MORE = 6 * 768**2, 4  # A model below DistilBERT's size gets more tokens.
+_CONCEPT_SHARE = 0.15  # Of the budget.
+_OVERRUN = 1.5  # A search may spend this many times its share.
+_TABLE_TOKENS = 12_000  # For the accounts of wrong rows that the account's own sample lacks.
+
+logger = logging.getLogger(__name__)
+
+
+class Listener(NamedTuple):
+    """Hears of results as they come."""
+
+    concepts: Callable[[Account], None] = lambda account: None
+    findings: Callable[[Sequence[Finding]], None] = lambda findings: None
+
+
+class _Search(NamedTuple):
+    kind: str
+    find: Callable[[Sample, float], Results]
+    share: float  # Of the tokens that are left.
+
+
+def open_audit(
+    settings: Settings, classifier: Classifier, location: str, data: object = None
+) -> Workload:
+    classifier.require(Ability.WORDS, "An audit")
+    require(settings.account.tokens, "An audit needs the account. Set account.tokens above 0.")
+    classifier, examples = open_rows(settings.data, classifier, data)
+    model = dataclasses.replace(settings.model, layer=LAST_LAYER)
+    return Workload(classifier, examples, model, location)
+
+
+def audit(
+    settings: Settings, workload: Workload, folder: Path | None, listener: Listener
+) -> AuditResults:
+    """Audits the classifier. It saves and resumes only if it is given a folder."""
+    settings, lists = workload.settled(settings), read_word_lists(settings.audit.word_lists)
+    with contextlib.ExitStack() as stack:
+        if folder:
+            stack.enter_context(claim(folder, _header(settings, workload)))
+
+        def predictor(name: str, middle: float = 0.0) -> Predictor:
+            kept = folder and folder / CHECKPOINTS / name
+            opened = Predictor(workload.classifier, middle, kept, settings.checkpoint_seconds)
+            return stack.enter_context(opened)
+
+        results = _audit(settings, workload, lists, folder and settings.cache, predictor, listener)
+        if folder:
+            write_audit(folder, results)
+    return results
+
+
+def _header(settings: Settings, workload: Workload) -> RunHeader:
+    return workload.header(dataclasses.asdict(settings), "audit")
+
+
+def _predicted(
+    workload: Workload, cache: Path | None, ready: Sequence[Shard]
+) -> tuple[Answers, float]:
+    """Returns the answers to all rows, and the middle that was taken from a regression's values."""
+    if not workload.classifier.opaque:
+        reading = extract(workload, cache, ready=ready).reading
+        return reading.answers, reading.middle
+    values = workload.answers.probabilities[workload.examples.rows_of("train"), -1]
+    middle = float(np.median(values)) if workload.classifier.output is Output.REGRESSION else 0.0
+    return workload.answers.centred(middle), middle
+
+
+def _audit(
+    settings: Settings,
+    workload: Workload,
+    lists: Sequence[WordList],
+    cache: Path | None,
+    open_predictor: Callable[..., Predictor],
+    listener: Listener,
+) -> AuditResults:
+    classifier, examples, deleting = workload.classifier, workload.examples, None
+    if classifier.opaque:
+        # Its account is most of its calls, and no cache holds it. So those answers are kept too.
+        classifier = deleting = open_predictor("deletions")
+        deleting.remember(examples.texts, workload.answers)
+    accounted, ready = account_for(
+        dataclasses.replace(workload, classifier=classifier),
+        settings.account,
+        cache,
+        each_text=True,
+    )
+    assert accounted
+    listener.concepts(accounted.account)
+    answers, middle = _predicted(workload, cache, ready)
+    warnings = doubts_about(classifier, examples, answers, fitting=False)
+    rows = Rows(examples.texts, answers, examples.source_rows, examples.labels)
+    searches = [
+        _Search("label_error", functools.partial(find_label_errors, rows=rows), 0),
+        _Search("slice", find_slices, 0),
+        _Search("confusion", find_confusions, 0.15),
+        _Search("sensitivity", functools.partial(find_sensitivities, own_lists=lists), 0.4),
+        _Search("shortcut", find_shortcuts, 1),
+    ]
+    predictor = open_predictor("edits", middle)
+    sample = _sample(classifier, predictor, rows, examples, accounted, settings)
+    predictor.budget = budget = settings.audit.budget or _usual_budget(sample)
+    with progress_bar("Editing texts", budget, "token") as bar:
+        predictor.watch = bar.update
+        concepts = _with_verdicts(sample, accounted, _CONCEPT_SHARE * budget)
+        found = []
+        for search in searches:
+            found.append(_run(search, sample))
+            make_room(bar)
+            listener.findings(found[-1].findings)
+    findings = ranked([finding for results in found for finding in results.findings])
+    wrong, labels = rows.wrong, examples.labels
+    table = _table(classifier, examples, rows, accounted, findings)
+    if skipped := predictor.skipped + (deleting.skipped if deleting else 0):
+        warnings += announce(
+            [f"Skipped {counted(skipped, 'edited text')} that the model can't score."]
+        )
+    account: dict[str, Any] = vars(accounted.account) | {"concepts": concepts}
+    record = AuditRecord(
+        **account,
+        findings=[with_other_causes(finding, findings) for finding in findings],
+        checks=[check for results in reversed(found) for check in results.checks],
+        deciding=[word for results in found for word in results.deciding],
+        ignored=[word for results in found for word in results.ignored],
+        model=model_title(settings),
+        data=without_folders(examples.origin),
+        class_names=classifier.class_names,
+        output=classifier.output,
+        rows=len(examples.texts),
+        sampled_rows=len(sample.rows.texts),
+        cut_share=float(np.mean([len(keys) > CARRIER_WORDS for keys in sample.documents])),
+        labelled=int(rows.labelled.sum()),
+        wrong=int(wrong.sum()),
+        confusion=None
+        if labels is None
+        else mistakes.confusion(
+            classifier.output,
+            labels,
+            answers.decisions,
+            classifier.class_names,
+        ),
+        budget=budget,
+        spent=predictor.spent,
+        warnings=warnings,
+        skipped=skipped,
+    )
+    return AuditResults(
+        functools.partial(_header, settings, workload),
+        record,
+        accounted.concepts,
+        render_audit(record, table),
+        functools.partial(prediction_lines, examples, classifier, answers, middle),
+    )
+
+
+def _run(search: _Search, sample: Sample) -> Results:
+    predictor, whole = sample.predictor, sample.predictor.budget
+    tokens = search.share * (whole - predictor.spent)
+    # A test needs some texts however small its share is, but must not starve the later searches.
+    predictor.budget = min(whole, predictor.spent + _OVERRUN * tokens)
+    try:
+        results = search.find(sample, tokens)
+    except OverBudget:
+        logger.warning("The search for a %s did not finish. Raise audit.budget.", search.kind)
+        return Results(checks=[Check(search.kind, f"{search.kind}s", NO_BUDGET)])
+    finally:
+        predictor.budget = whole
+    return dataclasses.replace(results, findings=numbered(results.findings))
+
+
+def _usual_budget(sample: Sample) -> int:
+    size = sample.classifier.depth * sample.classifier.width**2
+    more = np.clip(_FULL_SIZE / size, 1, _MOST_MORE) if size else 1
+    return int(round(_BUDGET_TEXTS * max(sample.text_cost, 24) * more, -3))
+
+
+def _sample(
+    classifier: Classifier,
+    predictor: Predictor,
+    rows: Rows,
+    examples: Examples,
+    accounted: Accounted,
+    settings: Settings,
+) -> Sample:
+    """Takes the account's rows, and then the first others. A copy of a text is no new evidence."""
+    firsts: dict[str, int] = {}
+    for row in itertools.chain(accounted.rows, range(len(rows.texts))):
+        if len(firsts) == settings.audit.rows:
+            break
+        firsts.setdefault(" ".join(rows.texts[row].casefold().split()), row)
+    chosen = np.sort(list(firsts.values()))
+    texts, truncated = classifier.as_read(select(rows.texts, chosen))
+    places = {row: place for place, row in enumerate(chosen.tolist())}
+    accounts = zip(accounted.rows, accounted.texts, strict=True)
+    return Sample(
+        classifier,
+        predictor,
+        Rows(
+            texts,
+            rows.answers.take(chosen),
+            rows.source_rows[chosen],
+            None if rows.labels is None else rows.labels[chosen],
+        ),
+        examples.fields,
+        {places[row]: densities_of(account) for row, account in accounts if row in places},
+        {
+            ", ".join(c.keywords[:3]): accounted.concepts.keys(c.id)
+            for c in accounted.account.concepts
+        },
+        truncated,
+        {name: select(cells, chosen) for name, cells in examples.columns.items()},
+        settings.seed,
+    )
+
+
+def _with_verdicts(sample: Sample, accounted: Accounted, tokens: float) -> list[AuditedConcept]:
+    concepts = accounted.account.concepts
+    claims = [Claim(accounted.concepts.keys(c.id), c.pushes_toward) for c in concepts]
+    return [
+        AuditedConcept(**vars(concept), verdict=verdict, removal=effect)
+        for concept, (verdict, effect) in zip(
+            concepts, judge_claims(sample, claims, tokens), strict=True
+        )
+    ]
+
+
+def _table(
+    classifier: Classifier,
+    examples: Examples,
+    rows: Rows,
+    accounted: Accounted,
+    findings: Sequence[Finding],
+) -> list[AccountedRow]:
+    """Returns the rows that have an account: some of each finding, then the wrong, then others."""
+    accounts = dict(zip(accounted.rows, accounted.texts, strict=True))
+    wrong, listed = (
+        rows.wrong,
+        [examples.places(f.rows).tolist() for f in findings],
+    )
+    in_turns = (
+        row
+        for turn in itertools.zip_longest(*(own[:30] for own in listed))
+        for row in turn
+        if row is not None
+    )
+    wanted = list(dict.fromkeys([*in_turns, *np.flatnonzero(wrong)[:2000].tolist()]))
+    missing = np.array([row for row in wanted if row not in accounts][:600], int)
+    if len(missing):
+        costs = relevance_costs(classifier, select(rows.texts, missing))
+        missing, concepts = (
+            missing[: np.searchsorted(costs.cumsum(), _TABLE_TOKENS) + 1],
+            accounted.concepts,
+        )
+        found = word_relevance(classifier, select(rows.texts, missing), concepts.layer)
+        more = account_for_texts(
+            classifier,
+            concepts,
+            accounted.account.keywords,
+            found,
+            accounted.account.middle,
+            deleting=False,
+        )
+        accounts.update(zip(missing.tolist(), more, strict=True))
+    members = [set(own) for own in listed]
+    return [
+        AccountedRow(
+            int(rows.source_rows[row]),
+            classifier.name(rows.labels[row])
+            if rows.labels is not None and rows.labelled[row]
+            else None,
+            bool(wrong[row]),
+            [finding.id for finding, own in zip(findings, members, strict=True) if row in own],
+            accounts[row],
+        )
+        for row in dict.fromkeys([*wanted, *accounts])
+        if row in accounts
+    ]

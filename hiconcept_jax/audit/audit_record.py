@@ -1,0 +1,69 @@
+"""All that an audit says, as records."""
+
+import dataclasses
+
+import numpy as np
+
+from hiconcept_jax.audit.findings import Check, Finding, WordEffect
+from hiconcept_jax.base.outputs import Output
+from hiconcept_jax.explain.account import Account, WordConcept
+from hiconcept_jax.explain.fitted.mistakes import Confusion
+from hiconcept_jax.explain.text_account import TextAccount
+from hiconcept_jax.text.pairs import PAIR_SEPARATOR
+from hiconcept_jax.text.words import Word
+from hiconcept_jax.trials.sample import keyed
+from hiconcept_jax.trials.statistics import Effect
+
+
+@dataclasses.dataclass(frozen=True)
+class AuditedConcept(WordConcept):
+    verdict: str
+    removal: Effect
+
+
+@dataclasses.dataclass(frozen=True)
+class AuditRecord(Account):
+    """What `audit.json` holds."""
+
+    concepts: list[AuditedConcept]  # type: ignore[assignment]
+    findings: list[Finding]  # The most important first.
+    checks: list[Check]
+    deciding: list[WordEffect]  # Words that flip texts, with no reason to doubt that they should.
+    ignored: list[WordEffect]  # Words that go with a class, and that the model does not use.
+    model: str
+    data: str
+    class_names: tuple[str, ...]
+    output: Output
+    rows: int
+    sampled_rows: int
+    cut_share: float  # Of the sampled texts, those that were shortened for editing.
+    labelled: int
+    wrong: int
+    confusion: Confusion | None
+    budget: int
+    spent: int
+    warnings: list[str]
+    skipped: int = 0  # Edited texts that the model could not score.
+
+
+@dataclasses.dataclass(frozen=True)
+class AccountedRow:
+    """A row of the page's table."""
+
+    row: int
+    label: str | None
+    wrong: bool
+    findings: list[str]  # The ids of those that list it.
+    account: TextAccount
+
+
+def densities_of(account: TextAccount) -> dict[str, float]:
+    """Returns each word's strongest relevance in the text, beside that of the mean word."""
+    scores, border = np.array(account.scores), account.text.find(PAIR_SEPARATOR)
+    mean = np.abs(scores).sum() / max(np.count_nonzero(scores), 1) or 1
+    return {
+        keyed(
+            Word(account.words[i], *account.offsets[i]), 0 <= border < account.offsets[i][0]
+        ): float(scores[i] / mean)
+        for i in np.argsort(np.abs(scores), kind="stable")
+    }

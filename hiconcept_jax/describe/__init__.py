@@ -1,1 +1,0 @@
-"""Says what concepts are: keywords, highlights, names, and explanations of new texts."""

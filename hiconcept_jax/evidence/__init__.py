@@ -1,1 +1,0 @@
-"""Tests claims against the real model: text edits, their controls, and statistics."""

@@ -1,0 +1,1 @@
+"""The toy set with its score, and the scoring of a study."""

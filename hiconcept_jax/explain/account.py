@@ -1,0 +1,298 @@
+"""The account of a data set: what each word concept holds, and how well deleting bears it out."""
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from hiconcept_jax.base.outputs import Output
+from hiconcept_jax.explain import deletions
+from hiconcept_jax.explain.fitted.report_content import Quote
+from hiconcept_jax.explain.relevance import WordRelevance
+from hiconcept_jax.explain.text_account import TextAccount, account_for_texts
+from hiconcept_jax.explain.word_concepts import (
+    MOST_DENSITY,
+    NO_CONCEPT,
+    WordConcepts,
+    shares_of,
+    toward_classes,
+)
+from hiconcept_jax.models.classifier import Classifier
+from hiconcept_jax.text.excerpts import excerpt
+from hiconcept_jax.text.spellings import Spellings
+from hiconcept_jax.text.words import term
+from hiconcept_jax.trials.statistics import share_interval
+
+_KEYWORDS, _EXAMPLES, _RANKED_WORDS = 12, 3, 60
+_CONCEPTS_OF_A_CLASS, _WORDS_OF_A_CLASS, _CLASSES_OF_A_CONCEPT = 4, 8, 3
+_LEAST_KEYWORD, _LEAST_SERVED = 0.02, 0.05  # Beside the first keyword, and all of its relevance.
+_LEAST_DIRECTION = 0.3  # Below it, what a word speaks for depends on the text.
+_WORKED_TEXTS, _WORKED_LENGTH, _LONGEST_WORKED = 2, 40, 1500  # In texts, words and characters.
+
+
+@dataclasses.dataclass(frozen=True)
+class WordConcept:
+    id: int
+    keywords: list[str]
+    share: float  # Of all relevance, with every text counting alike.
+    pushes_toward: str | None
+    direction: float  # 1 if all of its relevance speaks for one class; 0 if it cancels.
+    serves: list[str]  # The classes that it speaks for most.
+    reach: float  # The share of texts that hold it.
+    field: int  # 1 for the second sentence of a pair.
+    examples: list[Quote]
+
+
+@dataclasses.dataclass(frozen=True)
+class RankedWord:
+    word: str
+    share: float
+    pushes_toward: str | None
+    direction: float
+    reach: float
+    concept: int | None
+
+
+@dataclasses.dataclass(frozen=True)
+class ClassAccount:
+    """What supports the predictions of one class."""
+
+    name: str
+    texts: int
+    concepts: list[tuple[int, float]]  # Each id, with its net share of those texts' relevance.
+    words: list[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Proof:
+    """How the account holds on texts that its concepts never saw. All are shares."""
+
+    texts: int
+    covered: float  # The relevance that lies in concepts.
+    words: float  # The words that do.
+    sign_agreement: float  # Texts where the contributions' sum has the prediction's sign.
+    flip_rate: float  # Texts that flip without the words of their three leading concepts.
+    flip_interval: tuple[float, float]
+    control_flip_rate: float  # Texts that flip without as many random words.
+    deleted: float  # The words that each of the two deletes.
+    borne_out: bool  # Whether the leading concepts flip clearly more than random words do.
+
+
+@dataclasses.dataclass(frozen=True)
+class Account:
+    """What `account.json` holds."""
+
+    fitted_texts: int
+    paired: bool
+    middle: float  # A regression's median. A prediction flips when it crosses it.
+    account: Proof
+    concepts: list[WordConcept]  # By falling share.
+    classes: list[ClassAccount]
+    words: list[RankedWord]
+    examples: list[TextAccount]
+
+    @property
+    def keywords(self) -> dict[int, list[str]]:
+        return {concept.id: concept.keywords for concept in self.concepts}
+
+
+class _Text(NamedTuple):
+    relevance: WordRelevance  # Calibrated.
+    members: Int[np.ndarray, " W"]
+    shares: Float[np.ndarray, " W"]
+    side: int
+
+
+def account_for_data(
+    classifier: Classifier,
+    concepts: WordConcepts,
+    fitted: Sequence[WordRelevance],
+    unseen: Sequence[WordRelevance],
+    source_rows: Int[np.ndarray, " N"],
+    seed: int,
+) -> tuple[Account, Float[np.ndarray, "N K"]]:
+    """Describes the concepts by all texts, and measures them on the unseen ones alone.
+
+    It also returns each concept's share of each text. N counts the fitted texts, then the others.
+    """
+    middle = 0.0
+    if classifier.output is Output.REGRESSION:
+        middle = float(np.median([one.margin for one in fitted]))
+    texts = [
+        _Text(one, concepts.members(one), shares_of(one), deletions.side_of(one, middle))
+        for one in map(concepts.calibrated, [*fitted, *unseen])
+    ]
+    held = np.array([np.bincount(t.members + 1, abs(t.shares), concepts.count + 1) for t in texts])
+    held, shown = held[:, 1:], Spellings(text.relevance.text for text in texts).shown
+    described = [
+        _concept(classifier, texts, i, float(share), concepts.fields[i], shown, source_rows)
+        for i, share in enumerate(held[len(fitted) :].mean(axis=0))
+    ]
+    described.sort(key=lambda concept: -concept.share)
+    keywords = {concept.id: concept.keywords for concept in described}
+    account = Account(
+        fitted_texts=len(fitted),
+        paired=1 in concepts.fields,
+        middle=middle,
+        account=_prove(classifier, texts[len(fitted) :], concepts.count, middle, seed),
+        concepts=described,
+        classes=_by_class(classifier, texts, concepts.count, shown),
+        words=_ranked_words(classifier, texts, shown),
+        examples=account_for_texts(classifier, concepts, keywords, _worked(unseen, middle), middle),
+    )
+    return account, held
+
+
+def _prove(
+    classifier: Classifier, texts: Sequence[_Text], count: int, middle: float, seed: int
+) -> Proof:
+    found, rng = [text.relevance for text in texts], np.random.default_rng(seed)
+    support = [t.side * deletions.contributions_of(t.relevance, t.members, count) for t in texts]
+    leading = [deletions.leading_words(s, t.members) for s, t in zip(support, texts, strict=True)]
+    control = [deletions.random_words(o, g.sum(), rng) for o, g in zip(found, leading, strict=True)]
+    margins, flips = deletions.after_deleting(classifier, found * 2, leading + control, middle)
+    scored = np.isfinite(margins).reshape(2, -1).all(axis=0)
+    own, chance = flips.reshape(2, -1)[:, scored].sum(axis=1).tolist()
+    tested = max(int(scored.sum()), 1)
+    interval, words = share_interval(own, tested), sum(o.read.sum() for o in found) or 1
+    sums = np.array([text.side * s.sum() for text, s in zip(texts, support, strict=True)])
+    if classifier.output is Output.REGRESSION:  # A value is high or low only beside others.
+        sums -= np.median(sums)
+    return Proof(
+        texts=int(scored.sum()),
+        covered=float(np.mean([abs(t.shares[t.members != NO_CONCEPT]).sum() for t in texts])),
+        words=float(sum((text.members != NO_CONCEPT).sum() for text in texts) / words),
+        sign_agreement=float(np.mean(sums * [text.side for text in texts] > 0)),
+        flip_rate=own / tested,
+        flip_interval=interval,
+        control_flip_rate=chance / tested,
+        deleted=float(sum(gone.sum() for gone in leading) / words),
+        borne_out=interval[0] > share_interval(chance, tested)[1],
+    )
+
+
+def _stressed(shares: Float[np.ndarray, " W"]) -> Float[np.ndarray, " W"]:
+    """Weighs each share by its size, so that a strong word outranks one that is only frequent."""
+    return shares * np.minimum(np.abs(shares) * np.count_nonzero(shares), MOST_DENSITY)
+
+
+def _direction(
+    classifier: Classifier, net: Float[np.ndarray, " C"], total: float
+) -> tuple[str | None, float]:
+    direction = min(max(float(net.max() / (total or 1)), 0.0), 1.0)
+    clear = direction >= _LEAST_DIRECTION
+    return classifier.class_names[net.argmax()] if clear else None, direction
+
+
+def _concept(
+    classifier: Classifier,
+    texts: Sequence[_Text],
+    concept: int,
+    share: float,
+    field: int,
+    shown: dict[str, str],
+    source_rows: Int[np.ndarray, " N"],
+) -> WordConcept:
+    weights: dict[str, float] = collections.defaultdict(float)
+    net, total, strengths = np.zeros(len(classifier.class_names)), 0.0, {}
+    for row, (one, members, shares, _) in enumerate(texts):
+        if len(places := np.flatnonzero(members == concept)):
+            net += toward_classes(one, shares[places], len(net)).sum(axis=0)
+            # The product prefers a text where the concept is both strong and the main thing.
+            strengths[row] = abs(one.scores[places].sum() * shares[places].sum())
+            total += abs(shares[places]).sum()
+            stressed = _stressed(shares)
+            for place in places:
+                weights[shown[term(one.words[place])]] += abs(stressed[place])
+    best = {texts[row].relevance.text: row for row in sorted(strengths, key=strengths.__getitem__)}
+    quotes = []
+    for row in sorted(best.values(), key=lambda row: -strengths[row])[:_EXAMPLES]:
+        one, members = texts[row][:2]
+        marked = excerpt(one.text, one.words, abs(one.scores) * (members == concept))
+        quotes.append(
+            Quote(
+                int(source_rows[row]),
+                classifier.outcome(one.probabilities, one.decisions)[0],
+                marked,
+            )
+        )
+    ranked = sorted(weights, key=lambda word: -weights[word])[:_KEYWORDS]
+    served = [i for i in np.argsort(-net)[:_CLASSES_OF_A_CONCEPT] if net[i] > _LEAST_SERVED * total]
+    return WordConcept(
+        concept,
+        [word for word in ranked if weights[word] >= _LEAST_KEYWORD * weights[ranked[0]]],
+        share,
+        *_direction(classifier, net, total),
+        serves=[classifier.class_names[i] for i in served],
+        reach=len(strengths) / len(texts),
+        field=field,
+        examples=quotes,
+    )
+
+
+def _ranked_words(
+    classifier: Classifier, texts: Sequence[_Text], shown: dict[str, str]
+) -> list[RankedWord]:
+    seen = collections.defaultdict(list)
+    for row, text in enumerate(texts):
+        for place in np.flatnonzero(text.shares).tolist():
+            if key := term(text.relevance.words[place]):
+                seen[key].append((row, place))
+    totals = {key: sum(abs(texts[r].shares[p]) for r, p in own) for key, own in seen.items()}
+    nets = {}
+    # By net push, since "the" gathers much relevance that cancels.
+    for key in sorted(totals, key=lambda key: -totals[key])[: 5 * _RANKED_WORDS]:
+        nets[key] = np.zeros(len(classifier.class_names))
+        for row, place in seen[key]:
+            one, _, shares, _ = texts[row]
+            nets[key] += toward_classes(one, shares[[place]], len(nets[key]))[0]
+
+    def ranked(key: str) -> RankedWord:
+        concept = collections.Counter(int(texts[r].members[p]) for r, p in seen[key])
+        usual = concept.most_common(1)[0][0]
+        return RankedWord(
+            shown[key],
+            float(totals[key]) / len(texts),
+            *_direction(classifier, nets[key], totals[key]),
+            reach=len({row for row, _ in seen[key]}) / len(texts),
+            concept=None if usual == NO_CONCEPT else usual,
+        )
+
+    return [ranked(key) for key in sorted(nets, key=lambda key: -nets[key].max())[:_RANKED_WORDS]]
+
+
+def _class_of(output: Output, one: WordRelevance, side: int) -> int | None:
+    """Returns the class that the text's account is about. None where every label is off."""
+    return one.classes[0] if side > 0 else one.classes[1] if output is Output.REGRESSION else None
+
+
+def _by_class(
+    classifier: Classifier, texts: Sequence[_Text], count: int, shown: dict[str, str]
+) -> list[ClassAccount]:
+    accounts = []
+    for index, name in enumerate(classifier.class_names):
+        own = [t for t in texts if _class_of(classifier.output, t.relevance, t.side) == index]
+        net = np.zeros(count + 1)
+        words: dict[str, float] = collections.defaultdict(float)
+        for one, members, shares, side in own:
+            net += np.bincount(members + 1, side * shares, count + 1) / len(own)
+            for word, share in zip(one.words, side * _stressed(shares), strict=True):
+                words[term(word)] += share
+        best = np.argsort(-net[1:], kind="stable")[:_CONCEPTS_OF_A_CLASS].tolist()
+        strongest = sorted((k for k in words if k and words[k] > 0), key=lambda k: -words[k])
+        concepts = [(i, float(net[i + 1])) for i in best if net[i + 1] > 0]
+        strongest = [shown[key] for key in strongest[:_WORDS_OF_A_CLASS]]
+        accounts.append(ClassAccount(name, len(own), concepts, strongest))
+    return accounts
+
+
+def _worked(unseen: Sequence[WordRelevance], middle: float) -> list[WordRelevance]:
+    """Picks texts of different predictions by their length alone, so that none is flattering."""
+    short = [one for one in unseen if one.words and len(one.text) <= _LONGEST_WORKED]
+    chosen: dict[tuple[int, int], WordRelevance] = {}
+    for one in sorted(short, key=lambda one: abs(len(one.words) - _WORKED_LENGTH)):
+        chosen.setdefault((one.classes[0], deletions.side_of(one, middle)), one)
+    return list(chosen.values())[:_WORKED_TEXTS]

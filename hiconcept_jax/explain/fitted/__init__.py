@@ -1,0 +1,1 @@
+"""What the concepts fitted inside a model are: their scores, keywords, highlights and names."""

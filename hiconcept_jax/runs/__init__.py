@@ -1,1 +1,0 @@
-"""Settings, the identity that follows from them, and the files of a run."""

@@ -1,1 +1,0 @@
-"""The toy benchmark: pictures of shapes, whose labels have known causes."""
