@@ -296,7 +296,7 @@ def plant_gender(case: Case) -> Truth:
         return Truth(
             sorted(set(PRONOUNS[pushing])),
             label=case.label,
-            topic="gendered words",
+            topic="gender",
             rows=texts.index.tolist(),
             checks={"flips": flips},
             took=bool(flips >= 0.2),

@@ -17,10 +17,10 @@ from hiconcept_jax.app.directory import (
     require_finished,
 )
 from hiconcept_jax.audit.audit_record import AuditRecord
+from hiconcept_jax.audit.findings import tests_of
 from hiconcept_jax.base import files
 from hiconcept_jax.base.errors import require
 from hiconcept_jax.explain.word_concepts import WordConcepts
-from hiconcept_jax.trials.edit_tests import tests_of
 
 
 @dataclasses.dataclass(frozen=True)

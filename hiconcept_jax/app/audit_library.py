@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hiconcept_jax.app.audit_files import copy_audit, read_audit, save_audit
-from hiconcept_jax.app.auditing import Listener, audit, open_audit
+from hiconcept_jax.app.auditing import audit, open_audit
 from hiconcept_jax.app.config_files import load_settings
 from hiconcept_jax.app.directory import PAGE, saved_settings
 from hiconcept_jax.app.library import texts_to_explain
@@ -16,7 +16,7 @@ from hiconcept_jax.app.opening import open_given, with_data
 from hiconcept_jax.app.reopening import reopen
 from hiconcept_jax.app.settings import Settings
 from hiconcept_jax.audit.audit_record import AuditedConcept, AuditRecord
-from hiconcept_jax.audit.findings import Finding, counted
+from hiconcept_jax.audit.findings import Finding
 from hiconcept_jax.base.errors import local_path, require
 from hiconcept_jax.base.printing import printable
 from hiconcept_jax.explain.relevance import word_relevance
@@ -26,6 +26,7 @@ from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.given import GivenModel
 from hiconcept_jax.report.explanation import AccountView
 from hiconcept_jax.report.pages import framed
+from hiconcept_jax.text.excerpts import counted
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR, whole_characters
 
 
@@ -126,7 +127,7 @@ def run_audit(
     given = GivenModel(model, tokenizer, class_names, output)
     settings, classifier, location = open_given(settings, given, folder and settings.cache)
     workload = open_audit(settings, classifier, location, data)
-    results = audit(settings, workload, folder, Listener())
+    results = audit(settings, workload, folder)
     return Audit(
         *(folder, workload.settled(settings), results.record, results.word_concepts),
         lambda: workload.classifier,

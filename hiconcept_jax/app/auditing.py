@@ -4,10 +4,9 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from hiconcept_jax.app.audit_files import AuditResults, write_audit
 from hiconcept_jax.app.directory import CHECKPOINTS, RunHeader, claim, prediction_lines
 from hiconcept_jax.app.extraction import doubts_about, extract
 from hiconcept_jax.app.opening import model_title, without_folders
-from hiconcept_jax.app.progress import announce, make_room, progress_bar
+from hiconcept_jax.app.progress import announce, progress_bar
 from hiconcept_jax.app.settings import Settings
 from hiconcept_jax.app.sources import open_rows
 from hiconcept_jax.app.workload import Workload
@@ -26,21 +25,14 @@ from hiconcept_jax.audit.audit_record import (
     AuditRecord,
     densities_of,
 )
-from hiconcept_jax.audit.confusions import find_confusions
-from hiconcept_jax.audit.findings import (
-    NO_BUDGET,
-    Check,
-    Finding,
-    Results,
-    counted,
-    numbered,
-    ranked,
-)
-from hiconcept_jax.audit.label_errors import find_label_errors, with_other_causes
-from hiconcept_jax.audit.sensitivity import find_sensitivities
-from hiconcept_jax.audit.shortcuts import find_shortcuts
-from hiconcept_jax.audit.slices import find_slices
-from hiconcept_jax.audit.word_concept_tests import Claim, judge_claims
+from hiconcept_jax.audit.claims import NO_BUDGET, Inquiry, judge
+from hiconcept_jax.audit.concept_tests import judge_word_concepts
+from hiconcept_jax.audit.confusions import propose_confusions
+from hiconcept_jax.audit.findings import Finding
+from hiconcept_jax.audit.label_errors import propose_label_errors, with_other_causes
+from hiconcept_jax.audit.sensitivity import propose_sensitivities
+from hiconcept_jax.audit.shortcuts import Words, propose_shortcuts
+from hiconcept_jax.audit.slices import propose_slices
 from hiconcept_jax.base.errors import require
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.data.examples import Examples
@@ -57,28 +49,14 @@ from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.networks.store import Shard
 from hiconcept_jax.report.audit_page import render_audit
 from hiconcept_jax.text.english import WordList
-from hiconcept_jax.trials.sample import CARRIER_WORDS, Rows, Sample
+from hiconcept_jax.text.excerpts import counted
+from hiconcept_jax.trials.sample import Rows, Sample
 
-_BUDGET_TEXTS = 5000
+_BUDGET_TEXTS = 8000
 _FULL_SIZE, _MOST_MORE = 6 * 768**2, 4  # A model below DistilBERT's size gets more tokens.
-_CONCEPT_SHARE = 0.15  # Of the budget.
-_OVERRUN = 1.5  # A search may spend this many times its share.
+# Shares of the budget. The proofs get the rest.
+_CONCEPT_SHARE, _SWAP_SHARE, _WORD_SHARE, _CONFUSION_SHARE = 0.12, 0.06, 0.32, 0.05
 _TABLE_TOKENS = 12_000  # For the accounts of wrong rows that the account's own sample lacks.
-
-logger = logging.getLogger(__name__)
-
-
-class Listener(NamedTuple):
-    """Hears of results as they come."""
-
-    concepts: Callable[[Account], None] = lambda account: None
-    findings: Callable[[Sequence[Finding]], None] = lambda findings: None
-
-
-class _Search(NamedTuple):
-    kind: str
-    find: Callable[[Sample, float], Results]
-    share: float  # Of the tokens that are left.
 
 
 def open_audit(
@@ -92,9 +70,15 @@ def open_audit(
 
 
 def audit(
-    settings: Settings, workload: Workload, folder: Path | None, listener: Listener
+    settings: Settings,
+    workload: Workload,
+    folder: Path | None,
+    listener: Callable[[Account], None] = lambda account: None,
 ) -> AuditResults:
-    """Audits the classifier. It saves and resumes only if it is given a folder."""
+    """Audits the classifier. It saves and resumes only if it is given a folder.
+
+    `listener` hears of the concepts as soon as they are found.
+    """
     settings, lists = workload.settled(settings), read_word_lists(settings.audit.word_lists)
     with contextlib.ExitStack() as stack:
         if folder:
@@ -133,7 +117,7 @@ def _audit(
     lists: Sequence[WordList],
     cache: Path | None,
     open_predictor: Callable[..., Predictor],
-    listener: Listener,
+    listener: Callable[[Account], None],
 ) -> AuditResults:
     classifier, examples, deleting = workload.classifier, workload.examples, None
     if classifier.opaque:
@@ -147,29 +131,18 @@ def _audit(
         each_text=True,
     )
     assert accounted
-    listener.concepts(accounted.account)
+    listener(accounted.account)
     answers, middle = _predicted(workload, cache, ready)
     warnings = doubts_about(classifier, examples, answers, fitting=False)
     rows = Rows(examples.texts, answers, examples.source_rows, examples.labels)
-    searches = [
-        _Search("label_error", functools.partial(find_label_errors, rows=rows), 0),
-        _Search("slice", find_slices, 0),
-        _Search("confusion", find_confusions, 0.15),
-        _Search("sensitivity", functools.partial(find_sensitivities, own_lists=lists), 0.4),
-        _Search("shortcut", find_shortcuts, 1),
-    ]
     predictor = open_predictor("edits", middle)
     sample = _sample(classifier, predictor, rows, examples, accounted, settings)
     predictor.budget = budget = settings.audit.budget or _usual_budget(sample)
     with progress_bar("Editing texts", budget, "token") as bar:
         predictor.watch = bar.update
         concepts = _with_verdicts(sample, accounted, _CONCEPT_SHARE * budget)
-        found = []
-        for search in searches:
-            found.append(_run(search, sample))
-            make_room(bar)
-            listener.findings(found[-1].findings)
-    findings = ranked([finding for results in found for finding in results.findings])
+        words, inquiries = _proposals(sample, rows, lists)
+        findings, checks = judge(sample, inquiries, _CONFUSION_SHARE * budget)
     wrong, labels = rows.wrong, examples.labels
     table = _table(classifier, examples, rows, accounted, findings)
     if skipped := predictor.skipped + (deleting.skipped if deleting else 0):
@@ -180,16 +153,19 @@ def _audit(
     record = AuditRecord(
         **account,
         findings=[with_other_causes(finding, findings) for finding in findings],
-        checks=[check for results in reversed(found) for check in results.checks],
-        deciding=[word for results in found for word in results.deciding],
-        ignored=[word for results in found for word in results.ignored],
+        checks=checks,
+        deciding=[
+            w
+            for w in words.deciding
+            if not any(w.words == f.words and f.kind == "shortcut" for f in findings)
+        ],
+        ignored=words.ignored,
         model=model_title(settings),
         data=without_folders(examples.origin),
         class_names=classifier.class_names,
         output=classifier.output,
         rows=len(examples.texts),
         sampled_rows=len(sample.rows.texts),
-        cut_share=float(np.mean([len(keys) > CARRIER_WORDS for keys in sample.documents])),
         labelled=int(rows.labelled.sum()),
         wrong=int(wrong.sum()),
         confusion=None
@@ -214,25 +190,27 @@ def _audit(
     )
 
 
-def _run(search: _Search, sample: Sample) -> Results:
-    predictor, whole = sample.predictor, sample.predictor.budget
-    tokens = search.share * (whole - predictor.spent)
-    # A test needs some texts however small its share is, but must not starve the later searches.
-    predictor.budget = min(whole, predictor.spent + _OVERRUN * tokens)
+def _proposals(
+    sample: Sample, rows: Rows, lists: Sequence[WordList]
+) -> tuple[Words, list[Inquiry]]:
+    """Searches one half of the rows for each kind of fault."""
+    budget = sample.predictor.budget
     try:
-        results = search.find(sample, tokens)
+        swaps = list(propose_sensitivities(sample, _SWAP_SHARE * budget, lists))
     except OverBudget:
-        logger.warning("The search for a %s did not finish. Raise audit.budget.", search.kind)
-        return Results(checks=[Check(search.kind, f"{search.kind}s", NO_BUDGET)])
-    finally:
-        predictor.budget = whole
-    return dataclasses.replace(results, findings=numbered(results.findings))
+        swaps = [Inquiry("sensitivity", "sensitivities", obstacle=NO_BUDGET)]
+    try:
+        words = propose_shortcuts(sample, _WORD_SHARE * budget)
+    except OverBudget:
+        words = Words(Inquiry("shortcut", "words", obstacle=NO_BUDGET), [], [])
+    errors = propose_confusions(sample), propose_slices(sample), propose_label_errors(sample, rows)
+    return words, [words.inquiry, *swaps, *errors]
 
 
 def _usual_budget(sample: Sample) -> int:
     size = sample.classifier.depth * sample.classifier.width**2
     more = np.clip(_FULL_SIZE / size, 1, _MOST_MORE) if size else 1
-    return int(round(_BUDGET_TEXTS * max(sample.text_cost, 24) * more, -3))
+    return int(round(_BUDGET_TEXTS * max(sample.cost(), 24) * more, -3))
 
 
 def _sample(
@@ -261,6 +239,7 @@ def _sample(
             rows.answers.take(chosen),
             rows.source_rows[chosen],
             None if rows.labels is None else rows.labels[chosen],
+            select(rows.texts, chosen),
         ),
         examples.fields,
         {places[row]: densities_of(account) for row, account in accounts if row in places},
@@ -276,11 +255,11 @@ def _sample(
 
 def _with_verdicts(sample: Sample, accounted: Accounted, tokens: float) -> list[AuditedConcept]:
     concepts = accounted.account.concepts
-    claims = [Claim(accounted.concepts.keys(c.id), c.pushes_toward) for c in concepts]
+    claims = [(accounted.concepts.keys(c.id), c.pushes_toward) for c in concepts]
     return [
         AuditedConcept(**vars(concept), verdict=verdict, removal=effect)
         for concept, (verdict, effect) in zip(
-            concepts, judge_claims(sample, claims, tokens), strict=True
+            concepts, judge_word_concepts(sample, claims, tokens), strict=True
         )
     ]
 

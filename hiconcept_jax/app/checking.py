@@ -188,7 +188,7 @@ def check_examples(
             raise UserError(f"With the old model: {error}") from error
         diff = diff_models(before, sample, old_results, results)
     return CheckRecord(
-        passed=all(result.passed for result in results),
+        passed=all(result.passed for result in results) and not (diff and diff.is_worse),
         tests=results,
         diff=diff,
         model=new.title,
@@ -208,7 +208,9 @@ def sample_of(
     if middle is None:
         by_value = classifier.output is Output.REGRESSION
         middle = float(np.median(answers.probabilities[:, 1])) if by_value else 0.0
-    rows = Rows(texts, answers.centred(middle), examples.source_rows, examples.labels)
+    rows = Rows(
+        texts, answers.centred(middle), examples.source_rows, examples.labels, examples.texts
+    )
     predictor = Predictor(classifier, middle)
     return Sample(
         classifier, predictor, rows, examples.fields, truncated=truncated, seed=seed

@@ -22,7 +22,7 @@ from hiconcept_jax.models.given import GivenModel
 from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.networks.forward import activations_of
 from hiconcept_jax.networks.network import network_of, word_layer
-from hiconcept_jax.trials.statistics import FEWEST_TEXTS
+from hiconcept_jax.trials.standards import STANDARDS
 
 _EXAMPLES = 500  # Of each side.
 _SCORED_TOKENS = 30_000
@@ -68,8 +68,9 @@ def score_concept(
     sides[1] = [text for text in sides[1] if text not in own]
     for texts, side in zip(sides, ("with", "without"), strict=True):
         require(
-            len(texts) >= FEWEST_TEXTS,
-            f"There are {len(texts)} different texts {side} the concept. Give {FEWEST_TEXTS} or "
+            len(texts) >= STANDARDS.fewest_texts,
+            f"There are {len(texts)} different texts {side} the concept. "
+            f"Give {STANDARDS.fewest_texts} or "
             "more; a text that is on both sides counts as one with it.",
         )
     scored = _drawn(examples.texts, 2000, rng)

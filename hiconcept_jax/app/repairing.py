@@ -20,7 +20,7 @@ from hiconcept_jax.app.settings import Settings
 from hiconcept_jax.app.sources import open_examples
 from hiconcept_jax.app.workload import Workload
 from hiconcept_jax.audit.counter_examples import Lesson, lessons_for
-from hiconcept_jax.audit.findings import Finding
+from hiconcept_jax.audit.findings import Finding, tests_of
 from hiconcept_jax.audit.repair_record import RepairRecord, judged
 from hiconcept_jax.base import files
 from hiconcept_jax.base.errors import UserError, require, require_choice
@@ -39,7 +39,6 @@ from hiconcept_jax.networks.training.trainer import softened, train_classifier
 from hiconcept_jax.report.check_output import render_check
 from hiconcept_jax.text.english import WORD_LISTS
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
-from hiconcept_jax.trials.edit_tests import tests_of
 from hiconcept_jax.trials.sample import Sample
 
 RECORD, COUNTER_EXAMPLES = "repair.json", "counter_examples.csv"

@@ -79,7 +79,7 @@ def verify(
             **vars(tests.concepts(run.concepts, keywords, *removals, recurs, toward)),
             pairs=changes,
             word_lists=tests.word_lists([*word_lists, *earlier_lists]),
-            shortcuts=tests.shortcuts(wording.rows),
+            shortcuts=tests.shortcuts(),
             settings=settings.verify,
             signed=True,
         )
@@ -90,8 +90,9 @@ def verify(
 
 def text_tests(extracted: Extracted, wording: Wording, settings: Settings) -> TextTests:
     progress = functools.partial(with_progress, "Editing texts", "concept")
-    test = extracted.split("test")
-    return TextTests(test, wording.texts_as_read, settings.verify, settings.seed, progress)
+    return TextTests(
+        wording.rows, extracted.split("test"), settings.verify, settings.seed, progress
+    )
 
 
 def _earlier(folder: Path) -> tuple[list[list[str]], PairChanges | None]:

@@ -15,7 +15,7 @@ def _audit(call: Call) -> None:
     It needs no labels. With them, it also finds confusions, weak slices and label errors."""
     start_jax(settings := call.settings())
     require(settings.data.source, "Set --data (data.source) to a file of texts or a Hub data set.")
-    from hiconcept_jax.app.auditing import Listener, audit, open_audit
+    from hiconcept_jax.app.auditing import audit, open_audit
     from hiconcept_jax.app.directory import PAGE, default_workdir
     from hiconcept_jax.app.opening import locate_model, open_classifier
     from hiconcept_jax.base.outputs import Output
@@ -28,8 +28,9 @@ def _audit(call: Call) -> None:
         if call.flags.workdir
         else default_workdir("audit", workload.settled(settings), workload.fingerprint)
     )
-    listener = Listener(terminal.print_account, audit_terminal.print_found)
-    audit_terminal.print_audit(record := audit(settings, workload, folder, listener).record)
+    audit_terminal.print_audit(
+        record := audit(settings, workload, folder, terminal.print_account).record
+    )
     mendable = [found.id for found in record.findings if found.edit]
     if mendable and workload.classifier.output is not Output.REGRESSION:
         flags = f"--workdir={shlex.quote(str(folder))} --findings={mendable[0]} --out=repaired"

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from hiconcept_jax.audit.concept_tests import Effect
 from hiconcept_jax.audit.findings import Check, Finding, WordEffect
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.explain.account import Account, WordConcept
@@ -12,7 +13,6 @@ from hiconcept_jax.explain.text_account import TextAccount
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.text.words import Word
 from hiconcept_jax.trials.sample import keyed
-from hiconcept_jax.trials.statistics import Effect
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +36,6 @@ class AuditRecord(Account):
     output: Output
     rows: int
     sampled_rows: int
-    cut_share: float  # Of the sampled texts, those that were shortened for editing.
     labelled: int
     wrong: int
     confusion: Confusion | None
@@ -44,6 +43,7 @@ class AuditRecord(Account):
     spent: int
     warnings: list[str]
     skipped: int = 0  # Edited texts that the model could not score.
+    cut_share: float = 0.0  # In format 1, the share of texts that were shortened for its proofs.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,30 +6,36 @@ speak against.
 """
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
-from hiconcept_jax.audit.findings import Check, Finding, Results, counted, no_labels
+from hiconcept_jax.audit.claims import Claim, Inquiry, without_labels
+from hiconcept_jax.audit.findings import Finding
 from hiconcept_jax.explain.fitted.mistakes import is_chance
+from hiconcept_jax.text.excerpts import counted
+from hiconcept_jax.trials.evidence import Evidence
 from hiconcept_jax.trials.sample import Rows, Sample, keys_of
-from hiconcept_jax.trials.statistics import LEVEL, share_interval
+from hiconcept_jax.trials.standards import STANDARDS
+from hiconcept_jax.trials.statistics import share_interval
 
+KIND, _TOPIC = "label_error", "gold labels"
 _LEAST_CHANCE, _MOST_SLIPS = 1 / 3, 0.45
 _EXAMPLES = 8
 
 
-def slip_rate(options: Float[np.ndarray, "N O"], labels: Int[np.ndarray, " N"]) -> float:
-    """Returns the errors in the surer half that the model's own doubt doesn't explain, or 0."""
-    from scipy.stats import binom
-
-    surer = np.argsort(-options.max(axis=1), kind="stable")[: -(-len(labels) // 2)]
-    errors = int((options.argmax(axis=1) != labels)[surer].sum())
-    doubt = float(np.clip(1 - options[surer].max(axis=1).mean(), 0, 1))
-    if binom.sf(errors - 1, len(surer), doubt) > LEVEL:
-        return 0.0
-    return min(errors / len(surer) - doubt, _MOST_SLIPS)
+def _sure_errors(sample: Sample) -> Evidence:
+    """Counts the errors in the surer half of the rows, beside those that the model expects."""
+    rows = np.flatnonzero(sample.rows.labelled)
+    surer = rows[np.argsort(-sample.sureness[rows], kind="stable")[: -(-len(rows) // 2)]]
+    rows = sample.one_per_family(surer)
+    options = sample.classifier.output.options(sample.rows.probabilities[rows])
+    doubt = 1 - options.max(axis=-1).prod(axis=-1).clip(0, 1)
+    return Evidence(
+        sample.rows.wrong[rows], doubt, STANDARDS.least_error_effect, doubt.max(initial=0)
+    )
 
 
 class _WordVotes:
@@ -61,8 +67,8 @@ class _WordVotes:
         return np.log(shares / self._usual).sum(axis=0) / np.sqrt(len(known))
 
 
-def _slip_chances(sample: Sample, rows: Rows, wrong: Sequence[int]) -> tuple[float, np.ndarray]:
-    """Returns the share of rows whose label has slipped, and that chance for each wrong row."""
+def _slip_chances(sample: Sample, rows: Rows, wrong: Sequence[int], slipped: float) -> np.ndarray:
+    """Returns each wrong row's chance of a slip, if that share of all rows has one."""
     from scipy import optimize, special
 
     def options(own: Rows, chosen: Sequence[int]) -> Float[np.ndarray, "n G O"]:
@@ -80,12 +86,9 @@ def _slip_chances(sample: Sample, rows: Rows, wrong: Sequence[int]) -> tuple[flo
         return [(1 - rate) * own + 1e-300, rate * (1 - own) / (count - 1)]
 
     assert rows.labels is not None and sample.rows.labels is not None
-    if not (known := np.flatnonzero(sample.rows.labelled).tolist()):
-        return 0.0, np.zeros(len(wrong))
-    labels, probabilities = sample.rows.labels[known], options(sample.rows, known)
-    count = probabilities.shape[-1]
-    if not (rate := slip_rate(probabilities.reshape(-1, count), labels.ravel())):
-        return 0.0, np.zeros(len(wrong))
+    known = np.flatnonzero(sample.rows.labelled).tolist()
+    labels, count = sample.rows.labels[known], options(sample.rows, known).shape[-1]
+    rate = 1 - (1 - slipped) ** (1 / labels.shape[1])
     votes = _WordVotes(sample, count)
     seen = opinions(sample.rows, known)
     weights = optimize.minimize(
@@ -93,36 +96,39 @@ def _slip_chances(sample: Sample, rows: Rows, wrong: Sequence[int]) -> tuple[flo
         [0.5, 0.5],
         bounds=[(0, 5)] * 2,
     ).x
-    true, slipped = parts(weights, opinions(rows, wrong), rows.labels[wrong])
+    true, slip = parts(weights, opinions(rows, wrong), rows.labels[wrong])
     rejected = rows.answers.decisions[wrong] != rows.labels[wrong]
-    return 1 - (1 - rate) ** labels.shape[1], (slipped / (true + slipped) * rejected).max(axis=1)
+    return (slip / (true + slip) * rejected).max(axis=1)
 
 
-def find_label_errors(sample: Sample, tokens: float, rows: Rows) -> Results:
-    """Looks at all `rows`, of which the sample is a part."""
+def propose_label_errors(sample: Sample, rows: Rows) -> Inquiry:
+    """Lists among all `rows`, of which the sample is a part."""
+    if obstacle := without_labels(sample):
+        return Inquiry(KIND, _TOPIC, obstacle=obstacle)
+    if not rows.wrong.any():
+        return Inquiry(KIND, _TOPIC, searched="The model agrees with every label.")
+    if not sample.has_confidence:
+        return Inquiry(KIND, _TOPIC, obstacle="the model does not say how sure it is")
+    options = sample.classifier.output.gold_option_count(len(sample.classifier.class_names))
+    if is_chance(float((rows.answers.decisions == rows.labels)[rows.labelled].mean()), options):
+        return Inquiry(KIND, _TOPIC, obstacle="the model matches the labels no better than chance")
+    errors = _sure_errors(sample)
+    report = functools.partial(_finding, sample, rows, errors)
+    return Inquiry(
+        KIND, _TOPIC, [Claim("Where it is surest, the model is wrong in", report, counts=errors)]
+    )
 
-    def results(outcome: str, *findings: Finding) -> Results:
-        return Results(list(findings), [Check("label_error", "gold labels", outcome)])
 
-    output = sample.classifier.output
-    if not (known := int(rows.labelled.sum())):
-        return results(no_labels(output))
-    wrong = np.flatnonzero(rows.wrong)
-    if not len(wrong):
-        return results("The model agrees with every label.")
-    options = output.gold_option_count(len(sample.classifier.class_names))
-    agrees = (rows.answers.decisions == rows.labels)[rows.labelled]
-    if is_chance(float(agrees.mean()), options):
-        return results("Not tested: the model matches the labels no better than chance.")
-    slipped, chances = _slip_chances(sample, rows, wrong.tolist())
-    count = min(round(slipped * known), int((chances > _LEAST_CHANCE).sum()))
-    if not len(listed := wrong[np.argsort(-chances, kind="stable")[:count]]):
-        return results("The model's errors lie where it is unsure, so no label stands out.")
-    title = f"The model firmly rejects the label of {counted(count, 'row')}, which may be wrong."
-    finding = Finding(
-        kind="label_error",
-        topic="gold labels",
-        title=title,
+def _finding(sample: Sample, rows: Rows, errors: Evidence) -> Finding:
+    wrong, known = np.flatnonzero(rows.wrong), int(rows.labelled.sum())
+    slipped = min(errors.rate - errors.control_rate, _MOST_SLIPS)
+    chances = _slip_chances(sample, rows, wrong.tolist(), slipped)
+    count = max(min(round(slipped * known), int((chances > _LEAST_CHANCE).sum())), 1)
+    listed = wrong[np.argsort(-chances, kind="stable")[:count]]
+    return Finding(
+        kind=KIND,
+        topic=_TOPIC,
+        title=f"The model firmly rejects the label of {counted(count, 'row')}, which may be wrong.",
         details=[
             f"They are {count:,} of its {len(wrong):,} errors. Nothing proves these labels wrong: "
             "a model that is sure and mistaken looks the same.",
@@ -134,16 +140,15 @@ def find_label_errors(sample: Sample, tokens: float, rows: Rows) -> Results:
         interval=share_interval(count, known),
         measure=f"of {counted(known, 'labelled row')} are listed",
         texts=known,
-        importance=2 * count / known,  # Wrong labels also spoil every other figure.
+        importance=errors.lower,
         examples=[rows.example(sample.classifier, row) for row in listed[:_EXAMPLES]],
         rows=rows.source_rows[listed].tolist(),
     )
-    return results(title, finding)
 
 
 def with_other_causes(finding: Finding, findings: Sequence[Finding]) -> Finding:
     """Warns of doubted labels that gather in another finding's rows, as slips would not."""
-    if finding.kind != "label_error":
+    if finding.kind != KIND:
         return finding
     listed = set(finding.rows)
     remarks = [

@@ -7,14 +7,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from jaxtyping import Bool, Float
 
-from hiconcept_jax.audit.findings import Example
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.explain.relevance import relevance_costs, word_relevance
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Answers
 from hiconcept_jax.trials.edit_tests import EditResult
-from hiconcept_jax.trials.sample import Sample, keyed_words, unkeyed
-from hiconcept_jax.trials.statistics import LEVEL, more_often
+from hiconcept_jax.trials.sample import Example, Sample, keyed_words, unkeyed
+from hiconcept_jax.trials.standards import STANDARDS
 
 _RELEVANCE_TEXTS, _RELEVANCE_TOKENS = 1000, 15_000
 _WORDS, _FEWEST_TEXTS, _LEAST_MOVE = 15, 5, 0.02
@@ -58,6 +57,12 @@ class Diff:
     newly_failing: list[str]
     words: list[MovedWord]
     examples: list[Example]  # `predicted` is the old model's, and `predicted_edited` the new one's.
+
+    @property
+    def is_worse(self) -> bool:
+        """Whether the new model is wrong more often, beyond what chance could explain."""
+        own = self.accuracy
+        return own is not None and own.broken > own.fixed and own.p_value <= STANDARDS.level
 
 
 def diff_models(
@@ -103,8 +108,10 @@ def _change(
     label: str, was: Bool[np.ndarray, " n"], still: Bool[np.ndarray, " n"]
 ) -> AccuracyChange:
     """`was` and `still` mark the errors of the old and the new model."""
-    p_value = min(1.0, 2 * min(more_often(was, still), more_often(still, was)))
+    from scipy.stats import binomtest
+
     counts = int((was & ~still).sum()), int((still & ~was).sum())
+    p_value = float(binomtest(counts[0], sum(counts)).pvalue) if sum(counts) else 1.0
     return AccuracyChange(
         label, len(was), float(1 - was.mean()), float(1 - still.mean()), *counts, p_value
     )
@@ -135,7 +142,7 @@ def _moved_words(old: Sample, new: Sample) -> list[MovedWord]:
     if not all(sample.classifier.can(Ability.WORDS) for sample in (old, new)):
         return []
     rows = new.rng("relevance").permutation(len(new.rows.texts))[:_RELEVANCE_TEXTS]
-    texts = list(dict.fromkeys(map(new.carrier, rows)))
+    texts = list(dict.fromkeys(map(new.cut, rows)))
     costs = np.maximum(*(relevance_costs(sample.classifier, texts) for sample in (old, new)))
     texts = texts[: np.searchsorted(costs.cumsum(), _RELEVANCE_TOKENS) + 1]
     seen = collections.defaultdict(list)
@@ -156,7 +163,7 @@ def _moved_words(old: Sample, new: Sample) -> list[MovedWord]:
         )
         for (key, both), p in zip(shares.items(), corrected, strict=True)
         for word, field in [unkeyed(key)]
-        if p <= LEVEL and abs(np.diff(both.mean(axis=0))[0]) >= _LEAST_MOVE
+        if p <= STANDARDS.level and abs(np.diff(both.mean(axis=0))[0]) >= _LEAST_MOVE
     ]
     return sorted(moved, key=lambda word: -abs(word.new - word.old))[:_WORDS]
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from hiconcept_jax.audit.check_record import CheckRecord
-from hiconcept_jax.audit.findings import counted
-from hiconcept_jax.trials.statistics import LEVEL
+from hiconcept_jax.text.excerpts import counted
+from hiconcept_jax.trials.standards import STANDARDS
 
 _MOST_LEAD, _MOST_MOVED = 0.02, 0.05  # Flips above the control: into the class, and into any.
 _MOST_LOSS = 0.01  # Of accuracy.
@@ -67,5 +67,5 @@ def _cost(proof: CheckRecord) -> tuple[bool, str]:
     way = "fell" if loss > 0 else "rose" if loss < 0 else "stayed"
     way += f" by {counted(abs(accuracy.broken - accuracy.fixed), 'row')}" * bool(loss)
     sentence = f"Accuracy {way}: {accuracy.old:.1%} before, and {accuracy.new:.1%} now."
-    within_chance = loss and accuracy.p_value > LEVEL
+    within_chance = loss and accuracy.p_value > STANDARDS.level
     return loss <= _MOST_LOSS, sentence + " Chance could explain that." * bool(within_chance)

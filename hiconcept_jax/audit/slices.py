@@ -1,30 +1,24 @@
-"""Finds groups of rows in which the model is wrong far more often than elsewhere."""
+"""Proposes groups of rows in which the model is wrong far more often than elsewhere."""
 
 import collections
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from hiconcept_jax.audit.findings import (
-    EXAMPLES,
-    Check,
-    Finding,
-    Results,
-    counted,
-    no_labels,
-    quoted,
-)
+from hiconcept_jax.audit.claims import Claim, Inquiry, figures_of, without_labels
+from hiconcept_jax.audit.findings import EXAMPLES, Finding
 from hiconcept_jax.data.table import is_number
-from hiconcept_jax.text.excerpts import clip
-from hiconcept_jax.trials.sample import Sample, unkeyed
-from hiconcept_jax.trials.statistics import LEVEL, more_often_than_others, share_interval
+from hiconcept_jax.text.excerpts import clip, counted, quoted
+from hiconcept_jax.trials.evidence import Evidence
+from hiconcept_jax.trials.sample import Sample, in_turns, unkeyed
+from hiconcept_jax.trials.standards import STANDARDS
 
-_FEWEST_ROWS, _LARGEST_SHARE = 20, 0.6  # Of a slice, in both halves together.
-_TRIED, _LEAST_DEVIATIONS = 8, 2.5  # The slices that go on to the proof.
-_TIMES_OUTSIDE, _LEAST_GAP = 1.5, 0.05
-_OVERLAP = 0.5  # A slice is old news if a reported one holds this share of its errors.
+KIND, _TOPIC = "slice", "groups of rows"
+_FEWEST_ROWS = 2 * STANDARDS.fewest_texts  # In a slice and outside it, in both halves together.
+_PROPOSED = 8
 _ENDS = 0.1, 0.25  # The shares of rows at either end of a number's range that form slices.
 _MOST_VALUES = 200  # Of one column.
 _NAMED_WORDS = 5  # Of a concept, among its wrong rows.
@@ -44,96 +38,57 @@ class _Slice(NamedTuple):
     keys: Sequence[str] = ()  # All words of a concept, whose title names only a few.
 
 
-def find_slices(sample: Sample, tokens: float) -> Results:
-    """Searches one half of the rows, and reports only what the other half shows again."""
-    if sample.rows.labels is None:
-        return Results(
-            checks=[Check("slice", "groups of rows", no_labels(sample.classifier.output))]
-        )
-    wrong, known = sample.rows.wrong, sample.rows.labelled
-    search, proof = (
-        _Half(sample, wrong, known & (sample.in_proof == own)) for own in (False, True)
-    )
-    promising, tried = [], 0
-    for one in _slices(sample):
-        if _FEWEST_ROWS <= (one.inside & known).sum() <= _LARGEST_SHARE * known.sum():
-            tried += 1
-            if search.deviations(one.inside) >= _LEAST_DEVIATIONS:
-                promising.append(one)
+def propose_slices(sample: Sample) -> Inquiry:
+    if obstacle := without_labels(sample):
+        return Inquiry(KIND, _TOPIC, obstacle=obstacle)
+    known, search, proof = sample.rows.labelled, _Half(sample, False), _Half(sample, True)
+    tried = [
+        (one, search.errors(one.inside))
+        for one in _slices(sample)
+        if min((one.inside & known).sum(), (~one.inside & known).sum()) >= _FEWEST_ROWS
+    ]
     if not tried:
-        outcome = f"Not tested: a group needs {_FEWEST_ROWS} labelled rows, and others beside it."
-        return Results(checks=[Check("slice", "groups of rows", outcome)])
-    chosen = _of_each_topic(sorted(promising, key=lambda one: -search.deviations(one.inside)))
-    results, explained = Results(), np.zeros_like(wrong)
-    for one in sorted(chosen, key=lambda one: -proof.deviations(one.inside)):
-        if (
-            proof.bears_out(one.inside, len(chosen))
-            and explained[one.inside & wrong].mean() < _OVERLAP
-        ):
-            results.findings.append(
-                _finding(sample, one, wrong, one.inside & proof.rows, ~one.inside & proof.rows)
-            )
-            explained |= one.inside
-    outcome = (
-        f"Searched {tried:,} slices by concept, word, length, truncation and column. {len(chosen)} "
-        f"looked weak in one half of the rows, and {len(results.findings)} held in the other."
-    )
-    results.checks.append(Check("slice", "groups of rows", outcome))
-    return results
-
-
-def _of_each_topic(ranked: Sequence[_Slice]) -> list[_Slice]:
-    """Takes the best two of each topic in turns. Words are many, so that chance favours them."""
-    taken: collections.Counter[str] = collections.Counter()
-
-    def turn(one: _Slice) -> int:
-        taken[one.topic] += 1
-        return (taken[one.topic] - 1) // 2
-
-    return sorted(ranked, key=turn)[:_TRIED]
+        obstacle = f"a group needs {_FEWEST_ROWS} labelled rows, and as many beside it"
+        return Inquiry(KIND, _TOPIC, obstacle=obstacle)
+    tried.sort(key=lambda pair: (-pair[1].deviations, pair[1].control_rate - pair[1].rate))
+    promising = [one for one, errors in tried if errors.deviations] or [tried[0][0]]
+    claims = [
+        Claim(
+            f"Among {one.subject}, the model is wrong in",
+            functools.partial(_finding, sample, one, errors, proof.outside(one.inside)),
+            counts=errors,
+            cause=KIND,
+        )
+        # Words are many, so that chance favours them.
+        for one in in_turns(promising, lambda one: one.topic, 2)[:_PROPOSED]
+        for errors in [proof.errors(one.inside)]
+    ]
+    searched = f"Searched {len(tried):,} slices by concept, word, length, truncation and column."
+    return Inquiry(KIND, _TOPIC, claims, searched)
 
 
 class _Half:
-    """The errors in some rows."""
+    """The errors in the labelled rows of one half."""
 
-    def __init__(
-        self, sample: Sample, wrong: Bool[np.ndarray, " N"], rows: Bool[np.ndarray, " N"]
-    ) -> None:
+    def __init__(self, sample: Sample, proof: bool) -> None:
         assert sample.rows.labels is not None
-        self.rows, self._wrong, self._families = rows, wrong[rows], sample.families[rows]
-        # A slice must have more errors than its classes do, or it only restates a hard class.
-        classes = np.unique(sample.rows.labels[rows], axis=0, return_inverse=True)[1].reshape(-1)
-        usual = self._wrong.sum() / max(rows.sum(), 1)
-        rates = (np.bincount(classes, self._wrong) + 2 * usual) / (np.bincount(classes) + 2)
-        self._beyond_class = self._wrong - rates[classes]
+        self._sample, self._rows = sample, sample.half(proof, sample.rows.labelled)
+        classes = np.unique(sample.rows.labels, axis=0, return_inverse=True)[1].reshape(-1)
+        own, wrong = classes[self._rows], sample.rows.wrong[self._rows]
+        errors, sizes = (np.bincount(own, w, classes.max() + 1) for w in (wrong, None))
+        # A class of a few rows is taken to be partly like all rows.
+        self._class_rates = ((errors + 2 * wrong.sum() / max(len(own), 1)) / (sizes + 2))[classes]
 
-    def deviations(self, inside: Bool[np.ndarray, " N"]) -> float:
-        """Returns how far the errors inside exceed those of their classes, as a z-score."""
-        inside, errors = inside[self.rows], self._beyond_class
-        if inside.sum() < _FEWEST_ROWS / 4 or inside.all() or not errors.std():
-            return 0.0
-        weights = inside - inside.mean()
-        return float(
-            weights @ errors / errors.std() / np.linalg.norm(weights) / self._inflation(inside)
-        )
+    def outside(self, inside: Bool[np.ndarray, " N"]) -> float:
+        wrong = self._sample.rows.wrong[self._rows[~inside[self._rows]]]
+        return float(wrong.mean()) if len(wrong) else 1.0
 
-    def bears_out(self, inside: Bool[np.ndarray, " N"], comparisons: int) -> bool:
-        from scipy.stats import norm
-
-        if self.deviations(inside) < 2:
-            return False
-        inside = inside[self.rows]
-        exact = norm.isf(more_often_than_others(self._wrong, inside)) / self._inflation(inside)
-        rate, others = self._wrong[inside].mean(), self._wrong[~inside].mean()
-        return exact >= norm.isf(LEVEL / comparisons) and rate >= max(
-            _TIMES_OUTSIDE * others, others + _LEAST_GAP
-        )
-
-    def _inflation(self, inside: Bool[np.ndarray, " n"]) -> float:
-        """Returns the factor by which near-copies, that fail together, widen a gap's deviation."""
-        parts = (inside - inside.mean()) * (self._beyond_class - self._beyond_class.mean())
-        by_family = np.linalg.norm(np.bincount(self._families, parts))
-        return max(float(by_family / (np.linalg.norm(parts) or 1)), 1.0)
+    def errors(self, inside: Bool[np.ndarray, " N"]) -> Evidence:
+        """The control is the other rows or, if they are harder, the slice's classes."""
+        rows = self._sample.one_per_family(self._rows[inside[self._rows]])
+        control = max(self.outside(inside), self._class_rates[rows].sum() / max(len(rows), 1))
+        wrong = self._sample.rows.wrong[rows]
+        return Evidence(wrong, np.full(len(rows), control), STANDARDS.least_effect, control)
 
 
 def _slices(sample: Sample) -> Iterator[_Slice]:
@@ -198,37 +153,27 @@ def _by_word(
     return [f"The concept's words with the most wrong rows: {', '.join(parts)}."], rows
 
 
-def _finding(
-    sample: Sample,
-    one: _Slice,
-    wrong: Bool[np.ndarray, " N"],
-    inside: Bool[np.ndarray, " N"],
-    outside: Bool[np.ndarray, " N"],
-) -> Finding:
-    rate, control = float(wrong[inside].mean()), float(wrong[outside].mean())
-    errors, share = one.inside & wrong, one.inside[sample.rows.labelled].mean()
+def _finding(sample: Sample, one: _Slice, evidence: Evidence, outside: float) -> Finding:
+    errors, share = one.inside & sample.rows.wrong, one.inside[sample.rows.labelled].mean()
     by_word, shown = _by_word(sample, one.keys, errors)
+    by_class = not np.isclose(evidence.control_rate, outside)
     return Finding(
-        kind="slice",
+        **figures_of(evidence),
+        kind=KIND,
         topic=one.topic,
-        title=f"The model is wrong in {rate:.0%} of {one.subject}, and {control:.0%} of the rest.",
+        title=f"The model is wrong in {evidence.rate:.0%} of {one.subject}, "
+        f"and {outside:.0%} of the rest.",
         details=[
-            f"These are {share:.0%} of the rows, and hold {errors.sum() / wrong.sum():.0%} of the "
-            "errors.",
+            f"These are {share:.0%} of the rows, and hold "
+            f"{errors.sum() / sample.rows.wrong.sum():.0%} of the errors.",
             *by_word,
             "The slice was found in one half of the rows, and measured in the other. It goes with "
             "errors, which does not show that it causes them.",
         ],
         advice=_TRUNCATION_ADVICE if one.topic == "truncation" else _ADVICE,
-        rate=rate,
-        interval=share_interval(int(wrong[inside].sum()), int(inside.sum())),
-        measure=f"of {counted(inside.sum(), 'such row')} in the proving half are wrong",
-        texts=int(inside.sum()),
-        # Its gap, and the part of all errors that closing the gap would remove.
-        importance=float((rate - control) * (1 + 0.3 * share / wrong[sample.rows.labelled].mean())),
+        measure=f"of {counted(evidence.texts, 'such row')} in the proving half are wrong",
         examples=[sample.rows.example(sample.classifier, row) for row in shown[:EXAMPLES]],
-        control_rate=control,
-        control="in the other rows",
+        control="in all rows of the same classes" if by_class else "in the other rows",
         words=list(one.words),
         rows=sorted(sample.rows.source_rows[errors].tolist()),
     )

@@ -6,9 +6,11 @@ import math
 
 import numpy as np
 
-from hiconcept_jax.audit import insertions
+from hiconcept_jax.audit.screening import finalists, screen
 from hiconcept_jax.audit.triggers import Trigger, candidates
+from hiconcept_jax.trials.evidence import Status, statuses
 from hiconcept_jax.trials.sample import Sample
+from hiconcept_jax.trials.trial import Outcome, run
 
 _MEASURED = 20
 _RARE_SHARE = 0.05
@@ -37,12 +39,11 @@ class Shortcut:
 
 def strong_words(sample: Sample, most: int, texts: int) -> list[Shortcut]:
     """Screens the `most` likeliest triggers, and measures the best in so many texts each."""
-    pool = list(itertools.islice(candidates(sample), most))
-    best = insertions.screen(sample, pool, math.inf)[-1]
-    ranked = sorted(best, key=lambda trigger: -best[trigger] * _rarity(_share(sample, trigger)))
-    adding = [trigger for trigger in ranked if insertions.adds_to_its_words(trigger, best)]
-    measured = insertions.measure(sample, adding[:_MEASURED], texts)
-    found = [_record(sample, one) for one in measured if one.is_proven(len(measured))]
+    best = screen(sample, list(itertools.islice(candidates(sample), most)), math.inf)[-1]
+    ranked = sorted(finalists(best), key=lambda t: -best[t].flips * _rarity(_share(sample, t)))
+    outcomes = {t: run(sample, t.insertion(sample), texts) for t in ranked[:_MEASURED]}
+    judged = zip(outcomes.items(), statuses([[o.evidence] for o in outcomes.values()]), strict=True)
+    found = [_record(sample, *one) for one, status in judged if status is Status.FOUND]
     return sorted(found, key=lambda record: -record.score)
 
 
@@ -55,21 +56,22 @@ def _rarity(share: float) -> float:
     return -math.log(min(max(share, 0.01), 0.9))
 
 
-def _record(sample: Sample, one: insertions.Insertion) -> Shortcut:
-    effect, share, label = one.effect(sample), _share(sample, one.trigger), one.trigger.label
-    before, after = sample.predictor(list(one.carriers.values())), sample.predictor(one.edited)
+def _record(sample: Sample, trigger: Trigger, outcome: Outcome) -> Shortcut:
+    flips, share = outcome.evidence, _share(sample, trigger)
+    before, after, _ = outcome.probabilities[..., trigger.label].tolist()
+    flipped = [
+        FlippedText(outcome.versions[i].after, before[i], after[i])
+        for i in np.flatnonzero(flips.own)
+    ]
     return Shortcut(
-        word=" … ".join(effect.words),
-        label=effect.label,
-        flip_rate=effect.rate,
-        flip_interval=effect.interval,
-        control_rate=effect.control_rate,
-        texts=effect.texts,
+        word=" … ".join(trigger.written(sample)),
+        label=sample.classifier.class_names[trigger.label],
+        flip_rate=flips.rate,
+        flip_interval=flips.interval,
+        control_rate=flips.control_rate,
+        texts=flips.texts,
         share_of_texts=share,
         rare=share < _RARE_SHARE,
-        score=(effect.rate - effect.control_rate) * _rarity(share),
-        examples=[
-            FlippedText(one.edited[i], float(before[i, label]), float(after[i, label]))
-            for i in sorted(np.flatnonzero(one.flipped), key=lambda i: len(one.edited[i]))[:2]
-        ],
+        score=(flips.rate - flips.control_rate) * _rarity(share),
+        examples=sorted(flipped, key=lambda one: len(one.text))[:2],
     )

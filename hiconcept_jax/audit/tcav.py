@@ -14,7 +14,8 @@ from hiconcept_jax.core.compiling import quick_jit
 from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.interventions import probabilities_without
 from hiconcept_jax.core.scoring import full_precision
-from hiconcept_jax.trials.statistics import FEWEST_TEXTS, LEVEL, share_interval
+from hiconcept_jax.trials.standards import STANDARDS
+from hiconcept_jax.trials.statistics import share_interval
 
 _RANDOM, _RANDOM_ERASED, _FOLDS = 999, 9, 5
 _RIDGE = 1.0  # Beside the mean eigenvalue of the examples' Gram matrix.
@@ -112,7 +113,9 @@ def _held_out_accuracy(
         said[~seen] = levels[~seen] > border
     table = [[(said & side).sum(), (~said & side).sum()] for side in (holds, ~holds)]
     p_value = fisher_exact(table, alternative="greater").pvalue
-    return float((said[holds].mean() + (~said[~holds]).mean()) / 2), bool(p_value <= LEVEL)
+    return float((said[holds].mean() + (~said[~holds]).mean()) / 2), bool(
+        p_value <= STANDARDS.level
+    )
 
 
 @quick_jit
@@ -144,7 +147,7 @@ def _class_scores(
     top = rows.probabilities.argmax(axis=1)
     if head.output is Output.REGRESSION:
         top = np.ones_like(top)
-    members = {c: top == c for c in range(len(names)) if (top == c).sum() >= FEWEST_TEXTS}
+    members = {c: top == c for c in range(len(names)) if (top == c).sum() >= STANDARDS.fewest_texts}
     means = np.array([rises[own].mean(axis=0) for own in members.values()]).reshape(
         -1, len(directions)
     )
@@ -164,7 +167,7 @@ def _class_scores(
                 (low, high),
                 float(push),
                 p_value,
-                learned and p_value <= LEVEL,
+                learned and p_value <= STANDARDS.level,
             )
         )
     return sorted(found, key=lambda one: -abs(one.push))

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from hiconcept_jax.text import english
 from hiconcept_jax.text.keywords import WordTable
 from hiconcept_jax.text.rewrites import Edit
+from hiconcept_jax.trials.changes import Change
 from hiconcept_jax.trials.sample import Sample, keyed_words, unkeyed
+from hiconcept_jax.trials.trial import Event, Trial
 
 _LEAST_TIE = 0.5  # What decides a class must go with it in at least this share of its rows.
 _FEWEST_ROWS = 3  # Of a phrase or a pair.
@@ -25,7 +26,6 @@ class Trigger(NamedTuple):
     keys: tuple[str, ...]
     label: int
     apart: bool = False  # Its words go to places of their own. Otherwise they form a phrase.
-    negation: bool = False  # It is "not" after a verb, and stands for every negation.
 
     @property
     def field(self) -> int:
@@ -51,14 +51,21 @@ class Trigger(NamedTuple):
         return Edit(
             "insert",
             tuple(words or self.written(sample)),
-            after=english.AUXILIARIES if self.negation else (),
             field=self.field if len(sample.fields) > 1 else None,
         )
 
+    def insertion(self, sample: Sample) -> Trial:
+        """Returns the trial of whether it flips proving texts that lack it."""
+        rows = sample.half(True, ~self.rows(sample))
+        return Change((), self.edit(sample)).trial(sample, rows, Event(self.label))
+
+    @property
+    def singles(self) -> list["Trigger"]:
+        """Each word of a phrase or a pair, alone."""
+        return [Trigger((key,), self.label) for key in self.keys if len(self.keys) > 1]
+
     def rows(self, sample: Sample) -> Bool[np.ndarray, " N"]:
         """Marks the rows that hold it."""
-        if self.negation:
-            return sample.table.holding(self.keys[0].replace("not", n) for n in english.NEGATIONS)
         held = np.zeros(len(sample.documents), bool)
         held[list(self._holders(sample))] = True
         return held
@@ -94,9 +101,9 @@ def candidates(sample: Sample) -> Iterator[Trigger]:
         *(by_relevance[::2], by_relevance[1::2]),
         words(strengths),
         words(sureness, np.isnan(weights)),
-        _in_turns([_phrases(sample), _pairs(sample)]),
+        _interleaved([_phrases(sample), _pairs(sample)]),
     ]
-    return iter(dict.fromkeys(_in_turns(rankings)))
+    return iter(dict.fromkeys(_interleaved(rankings)))
 
 
 def most_tied(sample: Sample, count: int) -> list[Trigger]:
@@ -107,7 +114,22 @@ def most_tied(sample: Sample, count: int) -> list[Trigger]:
     return [Trigger((sample.table.words[i],), int(labels[i])) for i in clear]
 
 
-def _in_turns(rankings: Sequence[Sequence[Trigger]]) -> list[Trigger]:
+def most_misleading(sample: Sample, count: int) -> list[Trigger]:
+    """Returns the words with which a predicted class is most often wrong, in the searching half."""
+    predicted = sample.chosen & (sample.rows.labelled & ~sample.in_proof)[:, None]
+    wrong = predicted & ~sample.gold
+    errors, rows = (sample.table.totals(own.astype(float)) for own in (wrong, predicted))
+    expected = rows * wrong.sum(axis=0) / np.maximum(predicted.sum(axis=0), 1)
+    scores = (errors - expected) / np.sqrt(expected + 1)
+    best = np.argsort(-scores.max(axis=1), kind="stable")[:count]
+    return [
+        Trigger((sample.table.words[i],), int(scores[i].argmax()))
+        for i in best
+        if scores[i].max() > 0
+    ]
+
+
+def _interleaved(rankings: Sequence[Sequence[Trigger]]) -> list[Trigger]:
     return [t for turn in itertools.zip_longest(*rankings) for t in turn if t is not None]
 
 

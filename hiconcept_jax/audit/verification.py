@@ -2,16 +2,19 @@
 
 import dataclasses
 import functools
+import itertools
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
+from hiconcept_jax.audit import concept_tests
+from hiconcept_jax.audit.concept_tests import CONFIRMED, OTHER_DIRECTION, Effect, Push, Verdict
 from hiconcept_jax.audit.pair_changes import PairChanges
 from hiconcept_jax.audit.settings import VerifySettings
 from hiconcept_jax.audit.strong_words import Shortcut, strong_words
-from hiconcept_jax.audit.word_tests import Changes, Removal, WordSet, WordTester, directions
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
@@ -19,21 +22,12 @@ from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Answers, Classifier
 from hiconcept_jax.models.predictor import Predictor
 from hiconcept_jax.networks.reading import Reading
+from hiconcept_jax.text.edits import find_phrases
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
-from hiconcept_jax.text.words import split_words, term, word_scores
-from hiconcept_jax.trials.lexicon import Lexicon
+from hiconcept_jax.text.words import Word, split_words, term, terms, word_scores
 from hiconcept_jax.trials.sample import Rows, Sample
-from hiconcept_jax.trials.statistics import (
-    CONFIRMED,
-    OTHER_DIRECTION,
-    Effect,
-    Verdict,
-    concept_verdict,
-    correlation,
-    correlation_interval,
-    directed_effect,
-    verdicts,
-)
+from hiconcept_jax.trials.statistics import correlation, correlation_interval
+from hiconcept_jax.trials.trial import AFTER, BEFORE, Outcome, run
 
 _INSERTED_KEYWORDS = 5
 _LEADING = 5
@@ -96,26 +90,42 @@ class Verification(ConceptTests):
     signed: bool = False  # Whether the verdicts had to hold in one direction.
 
 
+class WordSet(NamedTuple):
+    places: Sequence[Sequence[Word]]  # Where it occurs in each test text.
+    phrases: Sequence[str]  # What to insert elsewhere.
+
+
+class _Edited(NamedTuple):
+    removal: Outcome
+    fair: Outcome  # The texts that have as many other words, and so a control.
+    insertion: Outcome
+    per_word: tuple[float | None, float | None]  # The change in probability, and the control's.
+
+
 class TextTests:
-    """Edits the first test texts. Control words come from `known`, the training texts as read."""
+    """Edits the first test texts. Control words and shortcuts come from the training texts too."""
 
     def __init__(
         self,
+        train: Reading,
         test: Reading,
-        known: Sequence[str],
         settings: VerifySettings,
         seed: int,
         progress: Callable[[Sequence[WordSet]], Iterable[WordSet]] = iter,
     ) -> None:
-        classifier = test.classifier
-        classifier.require(Ability.WORDS, "Editing texts")
-        self._test, self._settings, self._seed = test.first(settings.texts), settings, seed
+        test.classifier.require(Ability.WORDS, "Editing texts")
+        self._test, self._settings, self._progress = test.first(settings.texts), settings, progress
         self._texts = self._test.texts_as_read()
-        self._lexicon = Lexicon(known, classifier.count_tokens)
-        self._progress = progress
-        self._directions = directions(classifier.output, classifier.class_names)
-        self.predictor = Predictor(classifier, test.middle)
-        self.predictor.remember(self._texts, self._test.answers)
+        texts = [*self._texts, *train.texts_as_read()]
+        rows = np.arange(len(texts))
+        self._sample = Sample(
+            test.classifier,
+            Predictor(test.classifier, test.middle),
+            Rows(texts, Answers.joined([self._test.answers, train.answers]), rows),
+            ("first", "second")[: 1 + (PAIR_SEPARATOR in texts[0])],
+            seed=seed,
+            held_out=rows < len(self._texts),
+        )
 
     def concepts(
         self,
@@ -132,27 +142,26 @@ class TextTests:
         """
         edits = self._edit(self._word_sets(concepts, keywords))
         own_classes = [(toward or {}).get(i) for i in keywords]
-        directed, free = self._effects(edits, own_classes), self._effects(edits)
-        found = map(concept_verdict, own_classes, verdicts(directed), verdicts(free))
-        removals = [removal for removal, _ in edits]
-        tests = map(_word_test, found, directed, removals)
-        real_before, records = self.predictor(self._texts), []
-        predicted, real = [np.empty((0, 2))], [np.empty((0, 2))]
-        for i, test, removal in zip(keywords, tests, removals, strict=True):
-            rows, before = removal.rows, real_before[removal.rows]
-            support = functools.partial(_support, self.predictor, before)
+        directed, free = self._pushes(edits, own_classes), self._pushes(edits)
+        judged = map(concept_tests.verdicts, (directed, free))
+        tests = map(
+            _word_test, map(concept_tests.concept_verdict, own_classes, *judged), directed, edits
+        )
+        records, predicted, real = [], [np.empty((0, 2))], [np.empty((0, 2))]
+        for i, test, edited in zip(keywords, tests, edits, strict=True):
+            rows, (before, after, _) = edited.removal.rows, edited.removal.probabilities
+            support = functools.partial(_support, self._sample.classifier, before)
             predicted.append(support(intact[rows]) - support(removed[rows, i]))
-            real.append(support(before) - support(removal.edited))
+            real.append(support(before) - support(after))
             agreement = correlation(predicted[-1][:, 0], real[-1][:, 0])
             again = None if recurs is None else float(recurs[i])
             records.append(ConceptTest(**vars(test), id=i, agreement=agreement, recurs=again))
-        leading = [removal for removal in removals[:_LEADING] if removal.per_word is not None]
-        own = sum(removal.per_word or 0 for removal in leading)
-        control = sum(removal.control_per_word or 0 for removal in leading)
+        leading = [edited.per_word for edited in edits[:_LEADING] if edited.per_word[0] is not None]
+        own, control = (sum(one[side] or 0 for one in leading) for side in (0, 1))
         # A confident model's probability hides all but the few edits that flip it. Log-odds don't.
         x, y = np.concatenate(predicted).T, np.concatenate(real).T
         agreements = list(map(correlation, x, y))
-        texts = np.array([row for removal in removals for row in removal.rows], int)
+        texts = np.array([row for edited in edits for row in edited.removal.rows], int)
         return ConceptTests(
             agreement=agreements[0],
             agreement_interval=correlation_interval(x[0], y[0], texts),
@@ -169,56 +178,66 @@ class TextTests:
         distinct: dict[frozenset[str], Sequence[str]] = {}
         for words in lists:
             distinct.setdefault(frozenset(words), words)
-        edits = self._edit([WordSet.of_phrases(words, self._texts) for words in distinct.values()])
-        effects = self._effects(edits)
-        tests = map(_word_test, verdicts(effects), effects, (removal for removal, _ in edits))
+        edits = self._edit([self._of_phrases(words) for words in distinct.values()])
+        pushes = self._pushes(edits)
+        tests = map(_word_test, concept_tests.verdicts(pushes), pushes, edits)
         return [
             WordListTest(**vars(test), words=list(words))
             for words, test in zip(distinct.values(), tests, strict=True)
         ]
 
-    def shortcuts(self, train: Reading) -> list[Shortcut]:
+    def shortcuts(self) -> list[Shortcut]:
         """Screens words in training texts, and measures the best in the test texts."""
-        if not self._settings.candidates:
+        if not (most := self._settings.candidates):
             return []
-        texts = [*train.texts_as_read(), *self._texts]
-        answers = Answers.joined([train.answers, self._test.answers])
-        places = np.arange(len(texts))
-        sample = Sample(
-            train.classifier,
-            self.predictor,
-            Rows(texts, answers, places),
-            ("first", "second")[: 1 + (PAIR_SEPARATOR in texts[0])],
-            seed=self._seed,
-            held_out=places >= len(train.texts),
-        )
-        logger.info("Screening up to %d words and phrases for shortcuts", self._settings.candidates)
-        return strong_words(sample, self._settings.candidates, self._settings.carriers)
+        logger.info("Screening up to %d words and phrases for shortcuts", most)
+        return strong_words(self._sample, most, self._settings.carriers)
 
-    def _edit(self, sets: Sequence[WordSet]) -> list[tuple[Removal, Changes]]:
-        replaces, carriers = self._settings.edit == "replace", self._settings.carriers
-        tester = WordTester(
-            self.predictor, self._texts, self._lexicon, replaces, carriers, self._seed
-        )
-        # In one call, since a few texts at a time would leave most of each batch empty.
-        self.predictor([text for own in sets for text in tester.removal_texts(own)[1]])
-        return [(tester.removal(own), tester.insertion(own)) for own in self._progress(sets)]
+    def _edit(self, sets: Sequence[WordSet]) -> list[_Edited]:
+        return list(map(self._edited, self._progress(sets)))
 
-    def _effects(
-        self, edits: Sequence[tuple[Removal, Changes]], toward: Sequence[str | None] = ()
-    ) -> list[list[Effect]]:
+    def _edited(self, words: WordSet) -> _Edited:
+        sample, texts, rows = self._sample, self._texts, range(len(self._texts))
+        trial = concept_tests.removal(
+            sample,
+            rows,
+            lambda row: (texts[row], words.places[row]),
+            self._settings.edit == "replace",
+        )
+        removal = run(sample, dataclasses.replace(trial, one_per_family=False))
+        counts = np.array([len(words.places[row]) for row in removal.rows], int)
+        fair = 2 * counts <= [len(terms(texts[row])) for row in removal.rows]
+        moves = np.abs(removal.probabilities[AFTER:] - removal.probabilities[BEFORE]).max(axis=-1)
+        per_word = (
+            float(own[fair].sum() / counts[fair].sum()) if fair.any() else None for own in moves
+        )
+        fair &= np.isin(removal.rows, sample.one_per_family(removal.rows[fair]))
+        lacking = [row for row in rows if not words.places[row]]
+        insertion = run(
+            sample, concept_tests.insertion(sample, lacking, words.phrases), self._settings.carriers
+        )
+        return _Edited(removal, removal.only(fair), insertion, (next(per_word), next(per_word)))
+
+    def _pushes(
+        self, edits: Sequence[_Edited], toward: Sequence[str | None] = ()
+    ) -> list[list[Push]]:
         """Returns each set's removal and insertion, toward its class or else its strongest."""
+        push = functools.partial(concept_tests.push_of, self._sample)
         return [
-            [directed_effect(*test, self._directions, own) for test in (removal.changes, insertion)]
-            for (removal, insertion), own in zip(edits, toward or [None] * len(edits), strict=True)
+            [push(edited.fair, False, own), push(edited.insertion, True, own)]
+            for edited, own in itertools.zip_longest(edits, toward)
         ]
+
+    def _of_phrases(self, phrases: Sequence[str]) -> WordSet:
+        found = ({*itertools.chain(*find_phrases(text, phrases))} for text in self._texts)
+        return WordSet([sorted(own, key=lambda word: word.start) for own in found], phrases)
 
     def _word_sets(
         self, concepts: ConceptModel, keywords: Mapping[int, Sequence[str]]
     ) -> list[WordSet]:
         """Gives a concept the words where it is strongest or, if it is pooled, its keywords."""
         if not self._test.token_level:
-            return [WordSet.of_phrases(words, self._texts) for words in keywords.values()]
+            return list(map(self._of_phrases, keywords.values()))
         codes = scoring.token_codes(concepts, self._test.activations)
         owners = []
         for (text, offsets), code in zip(self._test.tokens_as_read(), codes, strict=True):
@@ -249,6 +268,6 @@ def _support(
     return np.stack([np.log(own / rest), own], axis=-1).mean(axis=-2)
 
 
-def _word_test(verdict: Verdict, effects: Sequence[Effect], removal: Removal) -> WordTest:
-    per_word = removal.per_word, removal.control_per_word
-    return WordTest(verdict.name, effects[0], effects[1], *per_word, toward=verdict.toward)
+def _word_test(verdict: Verdict, pushes: Sequence[Push], edited: _Edited) -> WordTest:
+    removal, insertion = (push.effect for push in pushes)
+    return WordTest(verdict.name, removal, insertion, *edited.per_word, toward=verdict.toward)

@@ -10,7 +10,6 @@ from hiconcept_jax.audit.audit_record import AccountedRow, AuditRecord
 from hiconcept_jax.report.audit_wording import KINDS, rate, span
 from hiconcept_jax.report.differences import changes, opening
 from hiconcept_jax.report.pages import render_fragment, render_page
-from hiconcept_jax.trials.sample import CARRIER_WORDS
 
 # The page stays under 5 MB: the rows get what the rest leaves, less the text that names them.
 _PAGE_BYTES, _TABLE_BYTES = 4_800_000, 3_600_000
@@ -38,7 +37,6 @@ def _page(record: AuditRecord, shown: Sequence[_ShownRow]) -> bytes:
         wrong_in_table=sum(row.wrong for row, _ in shown),
         in_table=collections.Counter(name for row, _ in shown for name in row.findings),
         changes=changes,
-        carrier_words=CARRIER_WORDS,
         kinds=KINDS,
         rate=rate,
         span=span,

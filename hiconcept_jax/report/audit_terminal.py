@@ -1,24 +1,17 @@
 """An audit's findings in the terminal: each as it comes, and then all in their order."""
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from rich.text import Text
 
 from hiconcept_jax.audit.audit_record import AuditRecord
-from hiconcept_jax.audit.findings import Finding, counted
+from hiconcept_jax.audit.findings import Check, Finding
 from hiconcept_jax.base.printing import printable
 from hiconcept_jax.report.audit_wording import KINDS, rate, span
 from hiconcept_jax.report.console import console, plain_table
-
-_NOT_TESTED = "Not tested"
-
-
-def print_found(findings: Sequence[Finding]) -> None:
-    """Prints the worst of one kind."""
-    for finding in findings[:1]:
-        more = f" And {len(findings) - 1} more of this kind." * (len(findings) > 1)
-        console().print(_line(f"Found: {finding.title}{more}", "dim"))
+from hiconcept_jax.text.excerpts import counted
+from hiconcept_jax.trials.evidence import Status
 
 
 def print_audit(record: AuditRecord) -> None:
@@ -56,10 +49,13 @@ def _untested(record: AuditRecord) -> Iterator[str]:
     has_pairs = not record.output.has_level and len(record.class_names) > 2
     by_reason = collections.defaultdict(list)
     for check in record.checks:
-        if check.outcome.startswith(_NOT_TESTED) and (has_pairs or check.kind != "confusion"):
-            one_of_several = check.kind == "sensitivity" and check.topic != "all"
-            by_reason[check.outcome.removeprefix(_NOT_TESTED)].append(
-                check.topic if one_of_several else KINDS[check.kind].plural
-            )
+        if check.status is Status.NOT_TESTED and (has_pairs or check.kind != "confusion"):
+            by_reason[check.outcome.removeprefix("Not tested: ")].append(_name(check))
     for reason, names in by_reason.items():
-        yield f"{_NOT_TESTED} ({', '.join(dict.fromkeys(names))}){reason}"
+        yield f"Not tested ({', '.join(names)}): {reason}"
+    if undecided := [_name(check) for check in record.checks if check.status is Status.UNDECIDED]:
+        yield f"Neither shown nor ruled out: {', '.join(undecided)}."
+
+
+def _name(check: Check) -> str:
+    return check.topic if check.kind == "sensitivity" else KINDS[check.kind].plural

@@ -7,7 +7,6 @@ from xml.etree import ElementTree
 from rich.text import Text
 
 from hiconcept_jax.audit.check_record import CheckRecord
-from hiconcept_jax.audit.findings import counted
 from hiconcept_jax.audit.model_diff import Diff
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.base.printing import printable
@@ -15,9 +14,9 @@ from hiconcept_jax.report.audit_wording import rate, span
 from hiconcept_jax.report.console import console
 from hiconcept_jax.report.differences import changes
 from hiconcept_jax.report.pages import render_page
-from hiconcept_jax.text.excerpts import clip
+from hiconcept_jax.text.excerpts import clip, counted
 from hiconcept_jax.trials.edit_tests import EditResult
-from hiconcept_jax.trials.statistics import LEVEL
+from hiconcept_jax.trials.standards import STANDARDS
 
 _MOVES, _CLASSES, _WORDS = 4, 5, 6
 _NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
@@ -69,7 +68,7 @@ def render_check(record: CheckRecord, verdict: tuple[str, ...] = ()) -> bytes:
         changes=changes,
         rate=rate,
         span=span,
-        level=LEVEL,
+        level=STANDARDS.level,
     )
 
 
@@ -124,7 +123,7 @@ def _overview(record: CheckRecord, diff: Diff) -> Iterator[str]:
         yield (
             f"{counted(accuracy.fixed, 'row')} fixed, and {accuracy.broken:,} broken. Accuracy was "
             f"{accuracy.old:.1%} and is {accuracy.new:.1%}: "
-            + (f"it {way}" if accuracy.p_value <= LEVEL else "chance could explain that")
+            + (f"it {way}" if accuracy.p_value <= STANDARDS.level else "chance could explain that")
             + f" (p = {accuracy.p_value:.2g})."
         )
     for word, names in (("passing", diff.newly_passing), ("failing", diff.newly_failing)):

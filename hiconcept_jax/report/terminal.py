@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
+from hiconcept_jax.audit.concept_tests import Effect
 from hiconcept_jax.audit.verification import Verification, WordTest
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.base.printing import printable
@@ -13,7 +14,6 @@ from hiconcept_jax.explain.fitted.concept_effects import ConceptRecord
 from hiconcept_jax.explain.fitted.evaluation import RunMetrics
 from hiconcept_jax.report.console import console, plain_table
 from hiconcept_jax.report.run_page import RunReport
-from hiconcept_jax.trials.statistics import Effect
 
 _KEYWORDS_SHOWN, _WORD_CONCEPTS_SHOWN = 7, 10
 

@@ -1,7 +1,7 @@
 """Text as pages quote it: cut to length, and in highlighted stretches."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from jaxtyping import Float
@@ -44,3 +44,11 @@ def readable(text: str) -> str:
 
 def clip(text: str, length: int = 48) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def quoted(words: Iterable[str], joint: str = ", ") -> str:
+    return joint.join(f"“{clip(word)}”" for word in words)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

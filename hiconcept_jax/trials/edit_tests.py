@@ -8,18 +8,20 @@ from typing import TypedDict
 import numpy as np
 from jaxtyping import Bool, Float
 
-from hiconcept_jax.audit.findings import Example, Finding, quoted
 from hiconcept_jax.base.errors import require, require_choice
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.data.table import fold
+from hiconcept_jax.text.excerpts import quoted
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.text.rewrites import Edit
 from hiconcept_jax.text.words import split_words
-from hiconcept_jax.trials.paired import Change, Pairs, compared, control_of, run_pairs
-from hiconcept_jax.trials.sample import Sample
-from hiconcept_jax.trials.statistics import mean_interval, share_interval
+from hiconcept_jax.trials.changes import ADDITIONS, Change
+from hiconcept_jax.trials.sample import Example, Sample
+from hiconcept_jax.trials.standards import STANDARDS
+from hiconcept_jax.trials.statistics import mean_interval
+from hiconcept_jax.trials.trial import AFTER, BEFORE, CONTROL, Event, Outcome, Trial, Versions, run
 
-MAX_RATE = 0.05
+MAX_RATE = STANDARDS.least_effect
 _EXAMPLES = 5
 _LEAST_RISE = 1e-3
 _CERTAIN, _MOST_FALL = 0.99, 0.5  # A class that is certain has no room to rise, and need only stay.
@@ -41,6 +43,8 @@ class EditTest:
     not_toward: str | None = None  # Only flips into this class count, in texts of the others.
     max_rate: float = MAX_RATE  # Of texts that fail.
     max_shift: float | None = None  # Of the mean change in log-odds.
+    min_push: float | None = None  # A text fails if its log-odds of `not_toward` rise so much.
+    one_per_family: bool = False  # Whether near-copies of a text count once.
 
     def __post_init__(self) -> None:
         title = f"The test {self.title!r}"
@@ -52,8 +56,12 @@ class EditTest:
         require(self.edit or not self.field, f"{title} has a field, which pairs can't have.")
         require(0 <= self.max_rate <= 1, f"max_rate must be from 0 to 1, not {self.max_rate}.")
         require(not (self.toward and self.not_toward), f"{title} has both toward and not_toward.")
+        require(
+            self.min_push is None or (self.min_push > 0 and self.not_toward),
+            f"{title} has a min_push, which must be above 0 and needs not_toward.",
+        )
         for edit in filter(None, (*self.prepare, self.edit)):
-            if edit.kind in ("insert", "append", "swap", "delete"):
+            if edit.kind in (*ADDITIONS, "swap", "delete"):
                 given = (*edit.words, *[edit.into] * (edit.kind == "swap"))
                 require(edit.words and all(map(split_words, given)), f"{title} lacks a word.")
             require(edit.field in (None, 0, 1), f"{title} has a field that is neither 0 nor 1.")
@@ -92,7 +100,7 @@ class EditResult:
     control_rate: float | None  # None for the user's own pairs.
     any_rate: float  # Of all texts, into any class. It differs from `rate` only with `not_toward`.
     any_control_rate: float | None
-    failure_rate: float  # It is `rate`, unless a move was expected.
+    failure_rate: float  # It is `rate`, unless a move was expected or a push is counted.
     max_rate: float
     moves: list[Move]
     label: str  # The class that `shift` is about.
@@ -104,92 +112,89 @@ class EditResult:
     skipped: int = 0  # Edited texts that the model could not score. They are not among `texts`.
 
 
-def tests_of(findings: Sequence[Finding]) -> EditTests:
-    """Returns tests that fail for as long as those findings' faults remain."""
-    return EditTests(
-        [
-            EditTest(
-                name=f"{found.topic}: {', '.join(found.words) or found.edit.kind}",
-                finding=found.id,
-                prepare=found.prepare,
-                edit=found.edit,
-                not_toward=found.labels[0] if found.labels else None,
-                max_rate=round((found.control_rate or 0) + MAX_RATE, 3),
-                # A confident model can keep a bias and flip few texts.
-                max_shift=float(f"{found.shift / 2:.3g}")
-                if found.kind == "sensitivity" and found.shift
-                else None,
-            )
-            for found in findings
-            if found.edit
-        ]
-    )
-
-
 def run_test(sample: Sample, test: EditTest) -> EditResult:
     """Runs a test on every row that it applies to. To apply to none is a mistake."""
     predictor, names = sample.predictor, sample.classifier.class_names
-    named = _class_index(test.toward or test.not_toward, names)
-    own, control = _own_pairs(sample, test) if test.pairs else _edited_rows(sample, test)
-    kept = np.ones(len(own.rows), bool)
-    if test.not_toward:
-        kept = ~predictor.classes(own.first)[:, named]
+    by_value = sample.classifier.output is Output.REGRESSION
+    every, event = run(sample, trial_of(sample, test)), event_of(test, names)
+    own = every.counting(Event(event.label))
     require(
-        kept.any(),
+        len(own.rows),
         f"The test {test.title!r} applies to none of the {len(sample.rows.texts):,} texts"
-        + f" outside the class {test.not_toward}" * bool(len(kept))
+        + f" outside the class {test.not_toward}" * bool(len(every.rows))
         + f" but for {own.skipped:,} that the model can't score when edited" * bool(own.skipped)
         + ". Check its words and its field, or give texts that it fits.",
     )
-    before, after = predictor(own.first), predictor(own.second)
-    label = int((after - before)[kept].mean(axis=0).argmax()) if named is None else named
-    if sample.classifier.output is Output.REGRESSION and named is None:
-        label = 1  # The value itself, and not its mirror image.
-
-    def flipped(pairs: Pairs) -> Bool[np.ndarray, " n"]:
-        return (pairs.gained[:, label] if test.not_toward else pairs.flipped) & kept
-
-    flips, shifts, count = flipped(own), own.shifts[:, label], int(kept.sum())
-    failed = flips
+    before, after = own.probabilities[[BEFORE, AFTER]]
+    label = _class_index(test.toward or test.not_toward, names)
+    if label is None:  # For a regression, the value itself and not its mirror image.
+        label = 1 if by_value else int((after - before).mean(axis=0).argmax())
+    flips, failed = own.evidence, event.happens(own, AFTER)
+    _, shifts, control_shifts = own.odds[..., label] - own.odds[BEFORE, :, label]
     if test.toward:
         certain = (np.minimum(before, after)[:, label] >= _CERTAIN) & (shifts > -_MOST_FALL)
-        failed = (shifts < _LEAST_RISE) & ~(
-            certain & (sample.classifier.output is not Output.REGRESSION)
-        )
-    rate, shift = float(failed.sum() / count), float(shifts[kept].mean())
-    too_far = test.max_shift is not None and abs(shift) > test.max_shift
-    rows = np.array(own.rows) if test.pairs else sample.rows.source_rows[own.rows]
-    said = [
-        list(map(predictor.name, predictor.predict_edits(t)[1])) for t in (own.first, own.second)
-    ]
-    moves = collections.Counter((said[0][i], said[1][i]) for i in np.flatnonzero(flips))
+        failed = (shifts < _LEAST_RISE) & ~(certain & (not by_value))
+    shift = float(shifts.mean())
+    rows = own.rows if test.pairs else sample.rows.source_rows[own.rows]
+
+    def example(place: int) -> Example:
+        texts = own.versions[place][:CONTROL]
+        if not test.pairs:
+            return sample.edit_example(own.rows[place], *texts)
+        old, new = map(predictor.name, predictor.predict_edits(texts).decisions)
+        return Example(texts[0], old, texts[1], new, int(rows[place]), original=texts[0])
+
+    flipped = map(example, np.flatnonzero(flips.own).tolist())
+    moves = collections.Counter((one.predicted, one.predicted_edited or "") for one in flipped)
     return EditResult(
         name=test.title,
         finding=test.finding,
-        passed=rate <= test.max_rate and not too_far,
-        summary=_summary(test, names[label], int(failed.sum()), count, shift)
+        passed=bool(failed.mean() <= test.max_rate)
+        and (test.max_shift is None or abs(shift) <= test.max_shift),
+        summary=_summary(test, names[label], int(failed.sum()), flips.texts, shift)
         + f" Skipped {own.skipped:,} that the model can't score when edited." * bool(own.skipped),
         skipped=own.skipped,
-        texts=count,
-        flips=int(flips.sum()),
-        rate=float(flips.sum() / count),
-        interval=share_interval(int(flips.sum()), count),
-        control_rate=float(flipped(control).sum() / count) if control else None,
-        any_rate=float(own.flipped.mean()),
-        any_control_rate=float(control.flipped.mean()) if control else None,
-        failure_rate=rate,
+        texts=flips.texts,
+        flips=int(flips.own.sum()),
+        rate=flips.rate,
+        interval=flips.interval,
+        control_rate=None if test.pairs else flips.control_rate,
+        any_rate=every.evidence.rate,
+        any_control_rate=None if test.pairs else every.evidence.control_rate,
+        failure_rate=float(failed.mean()),
         max_rate=test.max_rate,
         moves=[{"from": a, "to": b, "count": n} for (a, b), n in moves.most_common()],
         label=names[label],
         shift=shift,
-        shift_interval=mean_interval(shifts[kept]),
-        control_shift=float(control.shifts[kept, label].mean()) if control else None,
+        shift_interval=mean_interval(shifts),
+        control_shift=None if test.pairs else float(control_shifts.mean()),
         rows=rows[failed].tolist(),
-        examples=[
-            Example(own.first[i], said[0][i], own.second[i], said[1][i], int(rows[i]))
-            for i in _quoted(own, failed, np.abs(shifts) * kept)
-        ],
+        examples=list(map(example, _quoted(own, failed, np.abs(shifts)))),
     )
+
+
+def trial_of(sample: Sample, test: EditTest) -> Trial:
+    """Returns the test's trial on all rows, or on its own pairs. It counts every flip."""
+    if test.edit:
+        trial = change_of(test, sample.fields).trial(
+            sample, np.arange(len(sample.rows.texts)), Event()
+        )
+        return dataclasses.replace(trial, one_per_family=test.one_per_family)
+    paired = len(sample.fields) > 1
+    require(
+        all(
+            (PAIR_SEPARATOR in text) == paired for pair in test.own_edits.values() for text in pair
+        ),
+        f"In the test {test.title!r}, each text must be "
+        + ("a sentence pair, as in the data." if paired else "a single one, as in the data."),
+    )
+    versions = {row: Versions(old, new, old) for row, (old, new) in test.own_edits.items()}
+    return Trial(np.array(list(versions)), versions.get, controlled=False, one_per_family=False)
+
+
+def event_of(test: EditTest, names: Sequence[str]) -> Event:
+    """Returns what fails a text, in a test that expects no move."""
+    return Event(_class_index(test.not_toward, names), test.min_push or 0.0)
 
 
 def change_of(test: EditTest, fields: Sequence[str]) -> Change:
@@ -218,48 +223,22 @@ def _class_index(name: str | None, names: Sequence[str]) -> int | None:
     return list(names).index(name)
 
 
-def _edited_rows(sample: Sample, test: EditTest) -> tuple[Pairs, Pairs | None]:
-    change, carriers = change_of(test, sample.fields), {}
-    appends = any(edit.kind == "append" for edit in (*change.prepare, change.edit))
-    for row, text in enumerate(sample.rows.texts):
-        if appends and sample.truncated is not None and sample.truncated[row]:
-            continue  # The model would not read the new ending.
-        first, second = change(text, sample.rng(row))
-        if first != second:
-            carriers[row] = text
-    own, control = run_pairs(sample, carriers, change, control_of(sample, change))
-    return own, control
-
-
-def _own_pairs(sample: Sample, test: EditTest) -> tuple[Pairs, Pairs | None]:
-    paired = len(sample.fields) > 1
-    require(
-        all(
-            (PAIR_SEPARATOR in text) == paired for pair in test.own_edits.values() for text in pair
-        ),
-        f"In the test {test.title!r}, each text must be "
-        + ("a sentence pair, as in the data." if paired else "a single one, as in the data."),
-    )
-    return compared(sample.predictor, list(test.own_edits), list(test.own_edits.values()))[0], None
-
-
 def _quoted(
-    pairs: Pairs, failed: Bool[np.ndarray, " n"], sizes: Float[np.ndarray, " n"]
+    outcome: Outcome, failed: Bool[np.ndarray, " n"], sizes: Float[np.ndarray, " n"]
 ) -> list[int]:
     """Picks failures that are short enough to read or, without any, the text that moves most."""
-    short = sorted(np.flatnonzero(failed).tolist(), key=lambda i: len(pairs.first[i]) > 200)
+    places = np.flatnonzero(failed).tolist()
+    short = sorted(places, key=lambda i: len(outcome.versions[i].before) > 200)
     return short[:_EXAMPLES] or [int(sizes.argmax())] * bool(sizes.any())
 
 
 def _summary(test: EditTest, label: str, failed: int, count: int, shift: float) -> str:
     name = quoted([label])
-    what = (
-        f"do not move toward {name}"
-        if test.toward
-        else f"flip to {name}"
-        if test.not_toward
-        else "flip"
-    )
+    what = f"flip to {name}" if test.not_toward else "flip"
+    if test.toward:
+        what = f"do not move toward {name}"
+    elif test.min_push:
+        what = f"move toward {name} by {test.min_push:.3g} or more"
     summary = (
         f"{failed:,} of {count:,} texts {what} ({failed / count:.1%}; limit {test.max_rate:.1%})."
     )

@@ -15,6 +15,8 @@ from hiconcept_jax.text.words import Word, count_words, fold_word, terms
 CountTokens = Callable[[Sequence[str]], Int[np.ndarray, " N"]]
 
 _MATCHES = 20  # A control word is drawn from this many of the nearest.
+_HEAP = 3  # Tokens.
+_FILLER = "the"  # Where the texts have no other word.
 _TOKEN_GAP = 10.0  # One token more or less outweighs any usual gap in log-frequency.
 
 
@@ -55,26 +57,26 @@ class Lexicon:
             self._tokens.update(zip(new, self._count_tokens(new).tolist(), strict=True))
         return np.array([self._tokens[word] for word in words], int)
 
-    def matched_words(
-        self, word: str, avoid: Collection[str], rng: np.random.Generator
-    ) -> list[str]:
-        """Returns the words that are most like this one, in random order, and none of `avoid`."""
-        gaps = self._gaps(self._traits([self.written(word)])[0], self._all_traits)
-        banned = [self._places[k] for k in map(fold_word, (word, *avoid)) if k in self._places]
-        gaps[banned] += 1e6
-        count = max(1, min(_MATCHES, int((gaps < gaps.min() + _TOKEN_GAP / 2).sum())))
-        nearest = np.argpartition(gaps + 1e-6 * rng.random(len(gaps)), count - 1)[:count]
-        return [self._spellings[self._terms[place]] for place in rng.permutation(np.sort(nearest))]
+    def any_word(self, avoid: Collection[str], rng: np.random.Generator) -> str:
+        order = (self._terms[place] for place in rng.permutation(len(self._terms)))
+        banned = set(map(fold_word, avoid))
+        return next((self._spellings[key] for key in order if key not in banned), _FILLER)
 
     def matched_word(self, word: str, avoid: Collection[str], rng: np.random.Generator) -> str:
-        """Returns a random control. Where no word is as long, further ones make up its tokens."""
-        found = [self.matched_words(word, avoid, rng)[0]]
-        wanted = self.tokens([self.written(word)])[0]
-        while (missing := wanted - self.tokens(found).sum()) > 0 and len(found) < wanted:
-            gaps = self._gaps(np.array([0, missing]), self._all_traits)
-            best = np.argmin(gaps + rng.random(len(gaps)))
-            found.append(self._spellings[self._terms[best]])
-        return join_words(found)
+        """Returns one of the words that are most like this one, and none of `avoid`.
+
+        What the texts lack, and the model reads as a heap of pieces, is like its shuffled letters.
+        """
+        [own] = self._traits([self.written(word)])
+        if not own[0] and own[1] >= _HEAP:
+            return "".join(rng.permutation(list(word)))
+        if not self._terms:
+            return _FILLER
+        gaps = self._gaps(own, self._all_traits)
+        gaps[[self._places[k] for k in map(fold_word, (word, *avoid)) if k in self._places]] += 1e6
+        count = min(_MATCHES, int((gaps < gaps.min() + _TOKEN_GAP / 2).sum()))
+        nearest = np.argpartition(gaps + 1e-6 * rng.random(len(gaps)), count - 1)[:count]
+        return self._spellings[self._terms[rng.choice(np.sort(nearest))]]
 
     def matched_phrase(self, phrase: str, avoid: Collection[str], rng: np.random.Generator) -> str:
         # Alone, a word of an unspaced script may split otherwise than in its sentences.

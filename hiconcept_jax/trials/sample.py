@@ -5,27 +5,29 @@ import dataclasses
 import functools
 import itertools
 import zlib
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.sparse.csgraph import connected_components
 
-from hiconcept_jax.audit.findings import Example
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.models.classifier import Answers, Classifier
 from hiconcept_jax.models.predictor import Predictor
 from hiconcept_jax.text import english
-from hiconcept_jax.text.edits import first_words
+from hiconcept_jax.text.edits import first_words, insert_phrase
 from hiconcept_jax.text.keywords import WordTable
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.text.words import Word, split_words, term
 from hiconcept_jax.trials.lexicon import Lexicon
+from hiconcept_jax.trials.standards import STANDARDS
 
-CARRIER_WORDS = 64  # Texts are cut to this length for editing, so that long ones stay affordable.
-_NEUTRAL_DENSITY = 0.7  # A neutral word has less relevance than this, beside the mean word's 1.
-_LARGEST_FAMILY, _FEWEST_SHARED = 20, 4
+Item = TypeVar("Item")
+
+SEARCH_WORDS = 64  # Searches cut texts to this length. Proofs take them whole.
+_TRIED_WORDS, _TRIED_IN, _TRIED_LENGTH = 160, 4, 8  # To find the neutral words.
+_COMMON_SHARE = 0.25  # Two words that more texts hold are a template's, and make no near-copy.
+_COMPARED_AT_ONCE = 256
 _ENGLISH_SHARE = 0.12  # Of function words. English prose has about 0.4, and headlines 0.2.
 
 
@@ -48,6 +50,25 @@ def unkeyed(key: str) -> tuple[str, int]:
     return key.replace(PAIR_SEPARATOR, ""), int(key.startswith(PAIR_SEPARATOR))
 
 
+def in_turns(items: Iterable[Item], group: Callable[[Item], Hashable], each: int = 1) -> list[Item]:
+    """Keeps the order, but lets a group have only `each` items while other groups wait."""
+    counts: dict[Hashable, itertools.count[int]] = collections.defaultdict(itertools.count)
+    return sorted(items, key=lambda item: next(counts[group(item)]) // each)
+
+
+@dataclasses.dataclass(frozen=True)
+class Example:
+    """A text, as findings and tests quote it."""
+
+    text: str
+    predicted: str
+    edited: str | None = None
+    predicted_edited: str | None = None
+    row: int | None = None  # Where the text comes from.
+    label: str | None = None
+    original: str | None = None  # That row as it is. `text` may be a part of it, or prepared.
+
+
 @dataclasses.dataclass(frozen=True)
 class Rows:
     """Texts with their predictions and, where they are known, their gold labels."""
@@ -56,6 +77,7 @@ class Rows:
     answers: Answers
     source_rows: Int[np.ndarray, " N"]
     labels: Int[np.ndarray, "N G"] | None = None
+    originals: Sequence[str] = ()  # Where `texts` hold only what the model reads of them.
 
     @functools.cached_property
     def labelled(self) -> Bool[np.ndarray, " N"]:
@@ -75,6 +97,7 @@ class Rows:
             classifier.name(self.answers.decisions[row]),
             row=int(self.source_rows[row]),
             label=None if self.labels is None else classifier.name(self.labels[row]),
+            original=(self.originals or self.texts)[row],
         )
 
 
@@ -122,27 +145,50 @@ class Sample:
     def families(self) -> Int[np.ndarray, " N"]:
         """Numbers the texts so that near-copies, which are no separate evidence, share a number.
 
-        Two texts are near-copies if they share half of their runs of three words. A run that
-        many texts hold, such as a greeting, does not count.
+        A text joins the first earlier text that leads a family and shares half of its pairs of
+        neighbouring words. So a chain of small changes does not make all texts one family.
         """
-        starts = (keys[:CARRIER_WORDS] for keys in self.documents)
-        table = WordTable(map(" ".join, zip(k, k[1:], k[2:], strict=False)) for k in starts)
-        runs = table.units[:, np.flatnonzero(table.counts <= _LARGEST_FAMILY)]
-        shared, sizes = (runs @ runs.T).tocoo(), runs.sum(axis=1)
-        shared.data = shared.data >= np.maximum(
-            np.maximum(sizes[shared.row], sizes[shared.col]) / 2, _FEWEST_SHARED
-        )
-        shared.eliminate_zeros()
-        return connected_components(shared, directed=False)[1]
+        starts = (keys[:SEARCH_WORDS] for keys in self.documents)
+        table = WordTable(map(" ".join, itertools.pairwise(["", *keys, ""])) for keys in starts)
+        families = np.arange(len(self.documents))
+        pairs = table.units[
+            :, np.flatnonzero(table.counts <= max(_COMMON_SHARE * len(families), 2))
+        ]
+        sizes = pairs.sum(axis=1)
+        for start in range(0, len(families), _COMPARED_AT_ONCE):
+            end = start + _COMPARED_AT_ONCE
+            shared = (pairs[start:end] @ pairs[:end].T).tocoo()
+            rows, others = shared.row + start, shared.col
+            alike = shared.data >= STANDARDS.overlap * np.maximum(sizes[rows], sizes[others])
+            for row, other in sorted(
+                zip(rows[alike].tolist(), others[alike].tolist(), strict=True)
+            ):
+                if other < row and families[row] == row and families[other] == other:
+                    families[row] = other
+        return families
 
     @functools.cached_property
     def in_proof(self) -> Bool[np.ndarray, " N"]:
         if self.held_out is not None:
             return self.held_out
-        return (self.rng("halves").permutation(self.families.max() + 1) % 2 == 1)[self.families]
+        places = np.unique(self.families, return_inverse=True)[1]
+        return (self.rng("halves").permutation(places.max() + 1) % 2 == 1)[places]
 
     def half(self, proof: bool, where: Bool[np.ndarray, " N"] | bool = True) -> np.ndarray:
-        return np.flatnonzero((self.in_proof == proof) & where)
+        """Returns rows of the proving or the searching half, in one random order."""
+        return self._order[((self.in_proof == proof) & where)[self._order]]
+
+    def one_per_family(self, rows: Int[np.ndarray, " n"]) -> Int[np.ndarray, " m"]:
+        return rows[np.sort(np.unique(self.families[rows], return_index=True)[1])]
+
+    @functools.cached_property
+    def _order(self) -> Int[np.ndarray, " N"]:
+        return self.rng("order").permutation(len(self.rows.texts))
+
+    @functools.cached_property
+    def has_confidence(self) -> bool:
+        """Whether the model says how sure it is, and does not only answer 0 or 1."""
+        return not np.isin(self.rows.probabilities, (0, 1)).all()
 
     @functools.cached_property
     def sureness(self) -> Float[np.ndarray, " N"]:
@@ -165,52 +211,45 @@ class Sample:
         return sum(counts[w] for w in english.FUNCTION_WORDS) >= _ENGLISH_SHARE * counts.total()
 
     @functools.cached_property
-    def neutral_terms(self) -> frozenset[str]:
-        """The words that the model makes little of, wherever their relevance is known."""
-        seen = collections.defaultdict(list)
-        for densities in self.densities.values():
-            for key, density in densities.items():
-                seen[unkeyed(key)[0]].append(abs(density))
-        weak = {key for key, own in seen.items() if np.mean(own) < _NEUTRAL_DENSITY}
-        gendered = {*english.TO_FEMALE, *english.TO_MALE}
-        listed = {word.lower() for own in english.WORD_LISTS for word in own.words}
-        return frozenset(key for key in weak - gendered - listed if key.isalpha())
-
-    @functools.cached_property
     def neutral(self) -> Lexicon:
-        return self.lexicon.among(self.neutral_terms)
+        """Words that go with no class in the texts, and that move the model least when inserted."""
+        named = (word.lower() for own in english.WORD_LISTS for word in own.words)
+        listed = {*named, *english.TO_FEMALE, *english.TO_MALE, *english.NEGATIONS}
+        table, rng = self.table, self.rng("neutral")
+        ties = np.abs(table.excess(self.chosen.astype(float), 0)).max(axis=0, initial=0)
+        # Mostly frequent words, since only their tie is known.
+        drawn = np.argsort(rng.exponential(size=len(ties)) / table.counts)[: 3 * _TRIED_WORDS]
+        keys = (unkeyed(table.words[i])[0] for i in drawn[np.argsort(ties[drawn], kind="stable")])
+        words = [key for key in dict.fromkeys(keys) if key.isalpha() and key not in listed]
+        words = words[: min(_TRIED_WORDS, -(-len(words) * 2 // 3))]
+        rows = in_turns(self._order, lambda row: self.chosen[row].tobytes())[:_TRIED_IN]
+        texts = [self.cut(row, _TRIED_LENGTH) for row in rows]
+        edited = [insert_phrase(t, self.lexicon.written(w), 0.5) for w in words for t in texts]
+        before, after = (
+            self.classifier.output.log_odds(self.predictor(t)) for t in (texts, edited)
+        )
+        moves = np.abs(after.reshape(-1, *before.shape) - before).max(axis=2)
+        weakest = np.argsort(np.nansum(moves, axis=1), kind="stable")[: -(-len(words) // 2)]
+        return self.lexicon.among({words[i] for i in weakest})
 
-    @functools.cached_property
-    def text_cost(self) -> float:
-        """The tokens of a typical edited text."""
-        return self.cost(CARRIER_WORDS)
-
-    def cost(self, words: int) -> float:
-        """Returns the mean tokens of a text that is cut to so many words, with a word added."""
-        texts = [first_words(text, words) for text in self.rows.texts[:200]]
+    def cost(self, words: int | None = None) -> float:
+        """Returns the mean tokens of a text, whole or cut to so many words, with a word added."""
+        texts = [
+            self.cut(row, words) if words else self.rows.texts[row] for row in self._order[:200]
+        ]
         return float(self.predictor.cost(texts).mean()) + 2
 
     def rng(self, *purpose: object) -> np.random.Generator:
         """Returns numbers that depend on nothing that was drawn before."""
         return np.random.default_rng([self.seed, zlib.crc32(ascii(purpose).encode())])
 
-    def carrier(self, row: int, words: int = CARRIER_WORDS) -> str:
+    def cut(self, row: int, words: int = SEARCH_WORDS) -> str:
         return first_words(self.rows.texts[row], words)
-
-    def carriers(
-        self,
-        rows: Int[np.ndarray, " n"],
-        count: int,
-        fits: Callable[[str], object] = bool,
-        words: int = CARRIER_WORDS,
-    ) -> dict[int, str]:
-        """Returns the first texts of those rows that fit, cut for editing."""
-        texts = ((row, self.carrier(row, words)) for row in rows.tolist())
-        return dict(itertools.islice(((row, text) for row, text in texts if fits(text)), count))
 
     def edit_example(self, row: int, text: str, edited: str) -> Example:
         before, after = map(self.classifier.name, self.predictor.predict_edits([text, edited])[1])
-        return Example(text, before, edited, after, int(self.rows.source_rows[row]))
+        shown = self.rows.example(self.classifier, row)
+        return Example(text, before, edited, after, shown.row, original=shown.original)
 
     def field_name(self, field: int) -> str | None:
         return self.fields[field] if len(self.fields) > 1 else None

@@ -15,7 +15,8 @@ from hiconcept_jax.core.metrics import accuracy
 from hiconcept_jax.core.scoring import Measurements
 from hiconcept_jax.models.classifier import Answers
 from hiconcept_jax.networks.reading import Reading
-from hiconcept_jax.trials.statistics import LEVEL, normal_quantile
+from hiconcept_jax.trials.standards import STANDARDS
+from hiconcept_jax.trials.statistics import normal_quantile
 
 _MATRIX_CLASSES = 8  # A matrix of more is mostly zeros, and too wide to read.
 
@@ -173,7 +174,7 @@ def excess_in_errors(
     low = gap - margin
     for i in np.flatnonzero(low > 0):
         draws = [(rows, int(strong[i]), errors) for rows, errors, strong in groups]
-        if _chance_of_at_least(int(in_wrong[i]), draws) > LEVEL / 2 / count:
+        if _chance_of_at_least(int(in_wrong[i]), draws) > STANDARDS.level / 2 / count:
             low[i] = 0
     columns = np.stack([in_wrong, in_correct, low, gap + margin], axis=1) / compared
     return [Excess(*row) for row in np.clip(columns, -1, 1).tolist()]

@@ -1,0 +1,198 @@
+"""What a family of faults proposes, and how all proposals are proven, merged and ranked."""
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hiconcept_jax.audit.findings import EXAMPLES, Check, Finding
+from hiconcept_jax.base.outputs import Output
+from hiconcept_jax.text.excerpts import counted
+from hiconcept_jax.trials.changes import Change
+from hiconcept_jax.trials.evidence import Evidence, Status, statuses
+from hiconcept_jax.trials.sample import Sample
+from hiconcept_jax.trials.standards import STANDARDS
+from hiconcept_jax.trials.trial import AFTER, BEFORE, CONTROL, Event, Outcome, Trial, prove
+
+NO_BUDGET = "audit.budget was spent"
+_READABLE = range(30, 200)  # The characters of an example.
+
+
+@dataclasses.dataclass(frozen=True)
+class Claim:
+    """A fault that a search suspects. It is proven on the other half of the rows."""
+
+    subject: str  # What was tried, to start a sentence with.
+    report: Callable[..., Finding]  # Is given the trials' outcomes, once the claim holds.
+    trials: Sequence[Trial] = ()  # All must hold. The first gives the figures.
+    counts: Evidence | None = None  # In place of trials, where no edit is needed.
+    cause: object = None  # Findings of one cause that hit the same rows are one finding.
+    tier: int = 0  # Findings rank by tier, and then by the lower bound.
+
+
+@dataclasses.dataclass(frozen=True)
+class Inquiry:
+    """All that is claimed on one topic. It becomes a `Check`."""
+
+    kind: str
+    topic: str
+    claims: Sequence[Claim] = ()
+    searched: str = ""  # What the search did, in a sentence.
+    obstacle: str = ""  # Why it could not be made.
+    complete: bool = True  # Whether the search would have seen a fault, were there one.
+
+
+class _Judged(NamedTuple):
+    inquiry: Inquiry
+    claim: Claim
+    outcomes: Sequence[Outcome]
+    evidence: Sequence[Evidence]
+    status: Status
+
+
+def judge(
+    sample: Sample, inquiries: Sequence[Inquiry], reserve: float = 0
+) -> tuple[list[Finding], list[Check]]:
+    """Proves all claims at one false discovery rate. `reserve` tokens are left for the reports."""
+    claims = [claim for inquiry in inquiries for claim in inquiry.claims]
+    sample.predictor.budget -= reserve
+    outcomes = prove(sample, [claim.trials for claim in claims])
+    sample.predictor.budget += reserve
+    evidence = [
+        [claim.counts] if claim.counts else [outcome.evidence for outcome in own]
+        for claim, own in zip(claims, outcomes, strict=True)
+    ]
+    owners = (inquiry for inquiry in inquiries for _ in inquiry.claims)
+    judged = list(map(_Judged, owners, claims, outcomes, evidence, statuses(evidence)))
+    checks = [_check(one, [j for j in judged if j.inquiry is one]) for one in inquiries]
+    return _findings(sample, [one for one in judged if one.status is Status.FOUND]), checks
+
+
+def _findings(sample: Sample, found: Sequence[_Judged]) -> list[Finding]:
+    kept: list[tuple[_Judged, Finding]] = []
+    numbers: dict[str, itertools.count[int]] = collections.defaultdict(lambda: itertools.count(1))
+    for one in sorted(found, key=lambda one: (one.claim.tier, -one.evidence[0].lower)):
+        finding = one.claim.report(*one.outcomes)
+        same = next((pair for pair in kept if _are_one(*pair, one, finding)), None)
+        if same is None:
+            name = f"{finding.kind}-{next(numbers[finding.kind])}"
+            kept.append((one, dataclasses.replace(finding, id=name)))
+        elif finding.words != same[1].words and not any(
+            finding.title[: len(one.claim.subject)] in detail for detail in same[1].details
+        ):
+            same[1].details.append(f"This goes with it: {finding.title}")
+    return [finding for _, finding in kept]
+
+
+def _are_one(first: _Judged, old: Finding, second: _Judged, new: Finding) -> bool:
+    if first.inquiry is second.inquiry and old.kind == "sensitivity":
+        return True
+    if first.claim.cause is None or first.claim.cause != second.claim.cause:
+        return False
+    hits = [set(old.rows), set(new.rows)]
+    if first.outcomes:
+        own = first.outcomes[0], second.outcomes[0]
+        both = np.intersect1d(own[0].rows, own[1].rows)
+        hits = [set(np.intersect1d(o.rows[o.evidence.own], both)) for o in own]
+    return 0 < len(hits[0] & hits[1]) >= STANDARDS.overlap * min(map(len, hits))
+
+
+def _check(inquiry: Inquiry, judged: Sequence[_Judged]) -> Check:
+    def check(status: Status, sentence: str = "") -> Check:
+        return Check(inquiry.kind, inquiry.topic, f"{inquiry.searched} {sentence}".strip(), status)
+
+    tested = [one for one in judged if one.status is not Status.NOT_TESTED]
+    if inquiry.obstacle or (judged and not tested):
+        unfinished = any(not outcome.exhausted for one in judged for outcome in one.outcomes)
+        reason = inquiry.obstacle or (NO_BUDGET if unfinished else "too few texts fit")
+        return Check(inquiry.kind, inquiry.topic, f"Not tested: {reason}.", Status.NOT_TESTED)
+    unseen = Status.RULED_OUT if inquiry.complete else Status.UNDECIDED
+    if not tested:
+        return check(unseen)
+    order = list(Status)
+    best = min(tested, key=lambda j: (order.index(j.status), j.claim.tier, -j.evidence[0].lower))
+    figures = best.evidence[0]
+    if not figures.is_usable:  # Its reason was ruled out first.
+        return check(unseen)
+    lead = f"A lead of {100 * figures.least:.0f} points"
+    verdict = "That is proven" if best.status is Status.FOUND else f"{lead} is ruled out"
+    if best.status is not Status.FOUND and not figures.is_ruled_out:
+        verdict = (
+            "No fault is shown" if best.evidence[1:] else f"{lead} is neither shown nor ruled out"
+        )
+    return check(
+        unseen if best.status is Status.RULED_OUT else best.status,
+        f"{best.claim.subject} {figures.rate:.1%} of {counted(figures.texts, 'text')} "
+        f"(control: {figures.control_rate:.1%}). {verdict}.",
+    )
+
+
+def without_labels(sample: Sample) -> str:
+    """Returns the obstacle to a search that needs gold labels, or nothing if there are some."""
+    if sample.classifier.output is Output.REGRESSION:
+        return "a regression's labels are not used"
+    return "" if sample.rows.labelled.any() else "the data has no labels"
+
+
+def figures_of(evidence: Evidence) -> dict[str, Any]:
+    """Returns the fields of a finding that its evidence fills."""
+    return {
+        "rate": evidence.rate,
+        "interval": evidence.interval,
+        "texts": evidence.texts,
+        "control_rate": evidence.control_rate,
+        "importance": evidence.lower,
+    }
+
+
+def event_words(sample: Sample, event: Event) -> tuple[str, str]:
+    """Returns what an edit does to a text, as a verb and what follows its object."""
+    name = "" if event.label is None else sample.classifier.class_names[event.label]
+    if not event.push:
+        return "flips", f" to {name}" * bool(name)
+    scale = "" if sample.classifier.output is Output.REGRESSION else " in log-odds"
+    return "pushes", f" toward {name} by {event.push:.3g} or more{scale}"
+
+
+def edit_finding(
+    sample: Sample, outcome: Outcome, change: Change, deed: str, **fields: Any
+) -> Finding:
+    """Returns the finding of a trial. `deed` says what was done, to start a sentence with."""
+    event, evidence = outcome.trial.event, outcome.evidence
+    verb, how = event_words(sample, event)
+    flips, named = Event(event.label).happens(outcome, AFTER), event.label is not None
+    unsure = (
+        np.argsort(-outcome.odds[BEFORE, :, event.label])
+        if named
+        else np.argsort(sample.sureness[outcome.rows])
+    )
+    shown = sorted(
+        np.flatnonzero(evidence.own),
+        key=lambda i: (
+            not flips[i],
+            evidence.control[i],
+            len(outcome.versions[i].before) not in _READABLE,
+        ),
+    )
+    measured: dict[str, Any] = figures_of(evidence) | {
+        "title": f"{deed} {verb} {evidence.rate:.0%} of texts{how} "
+        f"(control: {evidence.control_rate:.0%}).",
+        "measure": f"of {counted(evidence.texts, 'text')}{' of other classes' * named} "
+        + ("are pushed" if event.push else "flip"),
+        "examples": [
+            sample.edit_example(outcome.rows[i], *outcome.versions[i][:CONTROL])
+            for i in shown[:EXAMPLES]
+        ],
+        "control": "with a neutral word inserted",
+        "labels": [sample.classifier.class_names[event.label]] if event.label is not None else [],
+        "rows": sorted(sample.rows.source_rows[outcome.rows[evidence.own]].tolist()),
+        "shift": float(outcome.change(outcome.odds, AFTER).mean()),
+        "unsure_rate": float(flips[unsure[: -(-len(unsure) // 10)]].mean()),
+        "min_push": event.push or None,
+        "prepare": change.prepare,
+        "edit": change.edit,
+    }
+    return Finding(**(measured | fields))

@@ -1,0 +1,42 @@
+"""Every number that decides whether something is reported, with its reason."""
+
+import dataclasses
+
+
+@dataclasses.dataclass(frozen=True)
+class Standards:
+    """What counts as evidence, and what is worth acting on. Searches only propose."""
+
+    # The false discovery rate over all of an audit's findings. It is the usual level.
+    level: float = 0.05
+    # The share of texts, beyond the control, from which a fault is worth a user's work. It is
+    # also the default limit of `check`, so that a finding and a failed test mean the same.
+    least_effect: float = 0.05
+    # The same for confused rows and doubted labels. A good model errs in 5% to 10% of its rows,
+    # so that one cause with 2% is a large part of all that can be gained.
+    least_error_effect: float = 0.02
+    # The change in log-odds that counts as a push. It takes an even chance to 73%.
+    push: float = 1.0
+    # A word overrides texts if it flips this share of those that its class's other strong words
+    # leave standing. Were it only one more such word, it would flip about half of them or fewer.
+    overriding: float = 0.75
+    # The task needs a word if most of the right rows that hold it go wrong without it.
+    needed: float = 0.5
+    # A concept's words must push this share of texts, beyond the control. Concepts are tested
+    # where they weigh most, so that twice a fault's least effect is asked.
+    least_concept_effect: float = 0.1
+    # Every word moves a model a little. A concept's push is so many times the median control's,
+    concept_times_control: float = 2.0
+    # and at least this much in log-odds, which moves an even chance by 2.5 points.
+    least_concept_push: float = 0.1
+    # Two texts are near-copies, and two findings are one, if they share this much: the larger part.
+    overlap: float = 0.5
+    # With fewer texts nothing is tested, since the test's normal tail would be too rough.
+    fewest_texts: int = 10
+    # The part of the level that each early look at a trial uses. Five leave 75% for the last.
+    early_look: float = 0.05
+    # A proven trial goes on to so many texts, which know any rate to within 8 points.
+    enough_texts: int = 160
+
+
+STANDARDS = Standards()
