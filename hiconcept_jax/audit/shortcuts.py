@@ -23,11 +23,11 @@ from hiconcept_jax.trials.changes import Change
 from hiconcept_jax.trials.evidence import Evidence
 from hiconcept_jax.trials.sample import Sample, in_turns
 from hiconcept_jax.trials.standards import STANDARDS
-from hiconcept_jax.trials.trial import LOOKS, Event, Outcome, Right, Trial, Versions, run
+from hiconcept_jax.trials.trial import AFTER, LOOKS, Event, Outcome, Right, Trial, Versions, run
 
 KIND = "shortcut"
 _SUSPECTS, _PEERS = 8, 4  # For each reason; and the other words that one is compared with.
-_SHORTEST_ROOT = 5
+_SHORTEST_ROOT = 4
 _TIED_WORDS, _IGNORED_WORDS, _MOST_DECIDING = 40, 3, 20
 _SCREENING_SHARE = 0.6  # The rest measures the words that the model relies on.
 
@@ -68,43 +68,48 @@ def _overriding(
     sample: Sample, strong: Sequence[Trigger], rounds: Sequence[Round]
 ) -> Iterator[Claim]:
     """A task's own word has others like it. One that stands alone was learned by itself."""
-    suspects = (
+    suspects = [
         trigger
         for trigger in strong
         if rounds[-1][trigger].flips >= STANDARDS.overriding
         and not _names_its_class(sample, trigger)
-    )
-    for trigger in itertools.islice(in_turns(suspects, lambda t: t.label, _PEERS), _SUSPECTS):
-        if not (spared := _spared(sample, trigger)):
-            continue
-        peers, insertion = _peers(trigger, rounds), trigger.insertion(sample)
-        edits = [peer.edit(sample) for peer in peers]
+    ]
+    groups: dict[Trigger, list[Trigger]] = {}  # The forms of a word go with its most frequent one.
+    for trigger in sorted(suspects, key=lambda t: (len(t.keys), -t.rows(sample).sum())):
+        groups.setdefault(next((t for t in groups if _holds(trigger, t)), trigger), []).append(
+            trigger
+        )
+    for trigger in in_turns(filter(groups.get, suspects), lambda t: t.label, _PEERS)[:_SUSPECTS]:
+        if remarks := _spared(sample, trigger):
+            if forms := [own.written(sample)[0] for own in groups[trigger][1:] if not own.singles]:
+                remarks += f" In the search, {quoted(forms)} did the like."
+            yield _beyond_peers(sample, trigger, _peers(trigger, rounds), remarks)
 
-        def versions(
-            row: int, trial: Trial = insertion, edits: Sequence[Edit] = edits
-        ) -> Versions | None:
-            """Starts from the text with a peer, so that those that it flips don't count."""
-            if not (own := trial.versions(row)):
-                return None
-            with_peer = (
-                edits[row % len(edits)].apply(own.before, sample.rng(row)) if edits else own.before
-            )
-            return Versions(with_peer, own.after, with_peer)
 
-        rows = insertion.rows[~sample.chosen[insertion.rows, trigger.label]][: LOOKS[3]]
-        beyond = Trial(rows, versions, insertion.event, STANDARDS.overriding, controlled=False)
+def _beyond_peers(
+    sample: Sample, trigger: Trigger, peers: Sequence[Trigger], remarks: str
+) -> Claim:
+    insertion, label = trigger.insertion(sample), trigger.label
+    edits = [peer.edit(sample) for peer in peers] or [Edit("insert")]
 
-        def reason(
-            evidence: Evidence, peers: Sequence[Trigger] = peers, spared: str = spared
-        ) -> str:
-            words = quoted(" … ".join(peer.written(sample)) for peer in peers)
-            return (
-                f"It overrides the text: it flips {evidence.rate:.0%} of the "
-                f"{counted(evidence.texts, 'text')} that its class's next strongest words "
-                f"({words or 'none'}) leave standing. {spared}"
-            )
+    def versions(row: int) -> Versions | None:
+        """Starts from the text with a peer, so that those that it flips don't count."""
+        with_peer = edits[row % len(edits)].apply(sample.rows.texts[row], sample.rng(row))
+        return (own := insertion.versions(row)) and Versions(with_peer, own.after, with_peer)
 
-        yield _claim(sample, trigger, [insertion, beyond], reason)
+    def reason(evidence: Evidence) -> str:
+        words = quoted(peer.written(sample)[0] for peer in peers) or "none"
+        return (
+            f"It overrides the text: it flips {evidence.rate:.0%} of "
+            f"{counted(evidence.texts, 'text')} that its class's next strongest words ({words}) "
+            f"leave standing. {remarks}"
+        )
+
+    # The texts that are furthest from the class, since peers leave most of those standing.
+    rows = insertion.rows[~sample.chosen[insertion.rows, label]]
+    rows = rows[np.argsort(sample.rows.probabilities[rows, label], kind="stable")][: LOOKS[3]]
+    beyond = Trial(rows, versions, insertion.event, STANDARDS.overriding, controlled=False)
+    return _claim(sample, trigger, [insertion, beyond], reason)
 
 
 def _misleading(sample: Sample) -> Iterator[Claim]:
@@ -150,7 +155,7 @@ def _spared(sample: Sample, trigger: Trigger) -> str:
     right = holders & gold & sample.chosen[:, label]
     rows = np.concatenate([sample.half(proof, right) for proof in (False, True)])
     outcome = run(sample, _deletion(sample, trigger, rows, Event()), LOOKS[0])
-    lost = ~outcome.classes[1, :, label]
+    lost = ~outcome.classes[AFTER, :, label]
     # Rows of its class that lack the word are missed too, and that much is no need of it.
     others = sample.chosen[gold & ~holders, label]
     missed = float(1 - others.mean()) if len(others) and known.any() else None
@@ -171,6 +176,13 @@ def _are_forms(first: str, second: str) -> bool:
     """Whether two terms are forms of one word, as "blocked" and "unblock" are."""
     short, long = sorted(map(stem, (first, second)), key=len)
     return short == long or (len(short) >= _SHORTEST_ROOT and short in long)
+
+
+def _holds(trigger: Trigger, other: Trigger) -> bool:
+    """Whether it has a form of each of the other's words, for the same class."""
+    return (trigger.label, trigger.field) == (other.label, other.field) and all(
+        any(_are_forms(key, own) for own in trigger.terms) for key in other.terms
+    )
 
 
 def _names_its_class(sample: Sample, trigger: Trigger) -> bool:
@@ -220,8 +232,7 @@ def _claim(
             field=sample.field_name(trigger.field),
         )
 
-    cause = trigger.label, trigger.field, frozenset(map(stem, trigger.terms))
-    return Claim(f"{deed} flips", report, trials, cause=cause)
+    return Claim(f"{deed} flips", report, trials, cause=trigger)
 
 
 def _effect(sample: Sample, trigger: Trigger, flips: Evidence) -> WordEffect:

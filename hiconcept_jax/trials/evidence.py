@@ -58,7 +58,7 @@ class Evidence:
     @functools.cached_property
     def deviations(self) -> float:
         """How far the lead over the control lies above the least effect, as a z-score."""
-        return _deviations(self._leads, self.least, -self.ceiling) if self.is_usable else 0.0
+        return _deviations(self._leads, self.least, -float(self.ceiling)) if self.is_usable else 0.0
 
     @property
     def p_value(self) -> float:
@@ -69,7 +69,7 @@ class Evidence:
     @functools.cached_property
     def lower(self) -> float:
         """The lower end of the 95% interval of the lead over the control."""
-        return _bound(self._leads, -self.ceiling)
+        return _bound(self._leads, -float(self.ceiling))
 
     @functools.cached_property
     def upper(self) -> float:
@@ -115,7 +115,7 @@ def _deviations(values: Float[np.ndarray, " n"], mean: float, floor: float) -> f
         return float(np.sum(gaps / (1 + stake * gaps)))
 
     # The stake of a bet on the gaps that grows fastest, and that no value could ruin.
-    most = (1 - 1e-9) / max(mean - floor, 1e-9)
+    most = (1 - 1e-9) / max(mean - floor, -gaps.min(), 1e-9)
     stake = most if slope(most) >= 0 else brentq(slope, 0, most, rtol=1e-6)
     return float(np.sqrt(min(2 * np.log1p(stake * gaps).sum(), stake * gaps.sum())))
 
