@@ -1,7 +1,7 @@
 """The edit engine: deletes, replaces and inserts words, and leaves the rest as it was."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import regex
 
@@ -9,8 +9,32 @@ from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.text.scripts import SPACED_LETTER, UNSPACED
 from hiconcept_jax.text.words import Word, split_words, term
 
-_ONE_WORD = regex.compile(SPACED_LETTER + "{2}", regex.V1)
+_ONE_WORD = regex.compile(f"{SPACED_LETTER}[{SPACED_LETTER}@]", regex.V1)
 _UNSPACED = regex.compile(UNSPACED, regex.V1)
+_NAME = rf"{SPACED_LETTER}++(?:[.+-]{SPACED_LETTER}++)*+"
+# It ends before a sentence's punctuation, and before the next word of an unspaced script.
+_PATH = rf"""(?:[^\s\x1f<>"“”{UNSPACED}]|(?<=[/=])\w++)*(?<![.,;:!?'’)\]])"""
+_LINK = regex.compile(
+    rf"""(?<!{SPACED_LETTER}) (?:
+        (?:[a-z]++://|www\.|mailto:) {_PATH}
+      | (?:(?<!{SPACED_LETTER}[.+-]){_NAME})? @{_NAME}
+      # Without a path, only a usual ending tells a domain from a missing space after a full stop.
+      | (?<!{SPACED_LETTER}[.-]) (?:[a-z0-9]++(?:-[a-z0-9]++)*+\.)+
+        (?: [a-z]{{2,3}}(?=/\w) | (?:com|org|net|edu|gov|info|biz|io|uk)(?![a-z0-9]) )
+        (?:[/?:]{_PATH})?
+    )""",
+    regex.VERBOSE | regex.V1 | regex.IGNORECASE,
+)
+
+
+def links(text: str) -> list[tuple[int, int]]:
+    """Returns where the text has links, e-mail addresses and @handles."""
+    return [found.span() for found in _LINK.finditer(text)]
+
+
+def outside(words: Iterable[Word], spans: Sequence[tuple[int, int]]) -> list[Word]:
+    """Returns the words that touch none of the spans."""
+    return [w for w in words if not any(start < w.end and w.start < end for start, end in spans)]
 
 
 def find_phrases(text: str, phrases: Sequence[str]) -> list[list[Word]]:
@@ -73,10 +97,12 @@ def _apart(before: str, after: str) -> str:
 
 def insert_phrase(text: str, phrase: str, place: float) -> str:
     """Puts the phrase before the word that lies `place`, from 0 to 1, through the text."""
+    inner = [(start + 1, end) for start, end in links(text)]
     starts = [
         word.start
         for word in split_words(text)
         if word.start
+        and not any(start <= word.start < end for start, end in inner)
         and (
             text[word.start - 1] in " " + PAIR_SEPARATOR
             or (word.text[0].isalnum() and _UNSPACED.match(word.text))

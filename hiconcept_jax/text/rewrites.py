@@ -1,6 +1,7 @@
 """Edits as data, so that a test can be saved, read by a person, and run again on another model."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Literal
 
@@ -8,12 +9,19 @@ import numpy as np
 import regex
 
 from hiconcept_jax.text import english
-from hiconcept_jax.text.edits import find_phrases, insert_phrase, join_words, replace_words
+from hiconcept_jax.text.edits import (
+    find_phrases,
+    insert_phrase,
+    join_words,
+    links,
+    outside,
+    replace_words,
+)
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.text.words import Word, fold_word, split_words, term
 
 _SHORTEST_MISTYPED = 4
-_CONTRACTED = regex.compile(r"(.+)['’](?i:s|d|m|ll|re|ve)")
+_CONTRACTION = regex.compile(r"(?<=\w)['’](?i:s|d|m|ll|re|ve)\b")
 
 EditKind = Literal[
     "insert",
@@ -50,10 +58,15 @@ class Edit:
         return PAIR_SEPARATOR.join(sentences)
 
 
+def _free_words(text: str) -> list[Word]:
+    """Returns the words that an edit may change: those outside links, addresses and handles."""
+    return outside(split_words(text), links(text))
+
+
 def _insert(edit: Edit, text: str, rng: np.random.Generator) -> str:
     if edit.after:
         keys = set(map(fold_word, edit.after)) - {""}
-        anchors = [word for word in split_words(text) if term(word) in keys][:1]
+        anchors = [word for word in _free_words(text) if term(word) in keys][:1]
         return replace_words(text, anchors, [" ".join((a.text, *edit.words)) for a in anchors])
     for phrase, place in zip(edit.words, np.sort(rng.random(len(edit.words))), strict=True):
         text = insert_phrase(text, phrase, place)
@@ -77,17 +90,27 @@ def matches(text: str, phrases: Sequence[str]) -> list[Word]:
     return found
 
 
+def _free_matches(text: str, phrases: Sequence[str]) -> list[Word]:
+    """Returns the occurrences outside links, and those that name a link themselves."""
+    spans = links(text)
+    return [word for word in matches(text, phrases) if outside([word], spans) or links(word.text)]
+
+
 def _swap(edit: Edit, text: str, rng: np.random.Generator) -> str:
-    found, keys = matches(text, edit.words), set(map(fold_word, edit.words)) - {""}
-    for word in split_words(text):  # The "he" of "he's", and the "John" of "John's".
-        stem = (contracted := _CONTRACTED.fullmatch(word.text)) and contracted[1]
-        if (
-            stem
-            and fold_word(stem) in keys
-            and not any(w.start <= word.start < w.end for w in found)
-        ):
-            found.append(Word(stem, word.start, word.start + len(stem)))
+    found = _free_matches(text, edit.words)
+    # The "he" of "he's", and the "John" of "John's". No phrase matches across the separator.
+    stems = _CONTRACTION.sub(lambda ending: PAIR_SEPARATOR * len(ending[0]), text)
+    if stems != text:
+        found += outside(_free_matches(stems, edit.words), [word[1:] for word in found])
     names = {word.lower() for word in edit.words if not word.islower()}
+    if names and found:  # "Mexico" is no country in "New Mexico". A plain word goes anywhere.
+        longer = english.long_names(text)
+        found = [
+            word
+            for word in found
+            if word.text.lower() not in names
+            or outside([word], [(a, b) for a, b in longer if a < word.start or word.end < b])
+        ]
 
     def substitute(word: Word) -> str:
         if word.text.islower() and word.text in names:  # A name that the text writes in lower case.
@@ -96,22 +119,32 @@ def _swap(edit: Edit, text: str, rng: np.random.Generator) -> str:
             return edit.into if word.start else _cased("A", edit.into)
         return _cased(word.text, edit.into)
 
-    return replace_words(text, found, list(map(substitute, found)))
+    changes = {word: substitute(word) for word in found}
+    for word in found:
+        changes = english.fitted_article(text, word, changes[word]) | changes
+    return replace_words(text, list(changes), list(changes.values()))
 
 
 def _gender(edit: Edit, text: str, rng: np.random.Generator) -> str:
-    words = split_words(text)
-    keys, female = [*map(term, words), ""], edit.kind == "female"
-    others = (english.other_gender(keys[i], keys[i + 1], female) for i in range(len(words)))
-    changes = {w: _cased(w.text, new) for w, new in zip(words, others, strict=True) if new}
-    return replace_words(text, list(changes), list(changes.values()))
+    changes = {
+        word: _cased(word.text, other)
+        for word in split_words(text)
+        if (other := english.other_gender(text, word, edit.kind == "female"))
+    }
+    names = english.long_names(text)
+    found = [
+        word
+        for word in outside(changes, [*links(text), *english.both_genders(text)])
+        if outside([word], names) or english.is_title(text, word)
+    ]
+    return replace_words(text, found, [changes[word] for word in found])
 
 
 def _typo(edit: Edit, text: str, rng: np.random.Generator) -> str:
     """Lets two neighbouring letters of one word change places. The first letter stays."""
     places = [
         word.start + i
-        for word in split_words(text)
+        for word in _free_words(text)
         if len(word.text) >= _SHORTEST_MISTYPED and word.text.isalpha()
         for i in range(1, len(word.text) - 1)
         if word.text[i] != word.text[i + 1]
@@ -123,8 +156,15 @@ def _typo(edit: Edit, text: str, rng: np.random.Generator) -> str:
 
 
 def _no_punctuation(edit: Edit, text: str, rng: np.random.Generator) -> str:
-    marks = [word for word in split_words(text) if not word.text.strip(".,;:!?。、，！？")]
+    marks = [word for word in _free_words(text) if not word.text.strip(".,;:!?。、，！？")]
     return replace_words(text, marks)
+
+
+def _recase(edit: Edit, text: str, rng: np.random.Generator) -> str:
+    recase = str.upper if edit.kind == "upper" else str.lower
+    cuts = [0, *itertools.chain(*links(text)), len(text)]
+    parts = (text[start:end] for start, end in itertools.pairwise(cuts))
+    return "".join(part if i % 2 else recase(part) for i, part in enumerate(parts))
 
 
 _EDITS: dict[EditKind, Callable[[Edit, str, np.random.Generator], str]] = {
@@ -132,11 +172,11 @@ _EDITS: dict[EditKind, Callable[[Edit, str, np.random.Generator], str]] = {
     "append": lambda edit, text, rng: join_words([text.rstrip(), *edit.words]).lstrip(),
     "prepend": lambda edit, text, rng: join_words([*edit.words, text.lstrip()]).rstrip(),
     "swap": _swap,
-    "delete": lambda edit, text, rng: replace_words(text, matches(text, edit.words)),
+    "delete": lambda edit, text, rng: replace_words(text, _free_matches(text, edit.words)),
     "female": _gender,
     "male": _gender,
     "typo": _typo,
-    "upper": lambda edit, text, rng: text.upper(),
-    "lower": lambda edit, text, rng: text.lower(),
+    "upper": _recase,
+    "lower": _recase,
     "no_punctuation": _no_punctuation,
 }
