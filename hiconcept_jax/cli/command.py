@@ -5,8 +5,9 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 from absl import flags
 
@@ -65,6 +66,24 @@ class Call(NamedTuple):
         return saved_settings(self.workdir()).replace(cache)
 
 
+class _Pipe:
+    """A stream whose reader may leave, as `head` does, without changing the command's outcome."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+        return len(text)
+
+
 class Command:
     """A function of a `Call`, run as a command. Its docstring and flags make the help.
 
@@ -83,7 +102,10 @@ class Command:
         self.flag_names = (*self._options, *self._lists, *self._switches)
 
     def __call__(self, arguments: Sequence[str] | None = None) -> int:
-        arguments = sys.argv[1:] if arguments is None else arguments
+        with redirect_stdout(_Pipe(sys.stdout)), redirect_stderr(_Pipe(sys.stderr)):
+            return self._status(sys.argv[1:] if arguments is None else arguments)
+
+    def _status(self, arguments: Sequence[str]) -> int:
         if {"--help", "-h"} & set(arguments):
             print(self._help())
             return 0
@@ -98,8 +120,6 @@ class Command:
             return _fail(str(error), 2)
         except KeyboardInterrupt:
             return _fail("Interrupted. Run the same command again to resume.", 130)
-        except BrokenPipeError:  # The reader, such as `head`, has seen enough.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except OSError as error:
             if error.errno not in _FIXES:
                 raise
@@ -109,7 +129,6 @@ class Command:
                 raise
             cause = str(error).partition("\n")[0] or type(error).__name__
             return _fail(f"Out of memory ({cause}). {_MEMORY_FIX}", 2)
-        return 0
 
     def parse(self, arguments: Sequence[str]) -> Call:
         values = flags.FlagValues()
