@@ -86,7 +86,8 @@ def _tests(call: Call) -> Iterator["EditTest"]:
 
 def _listed(words: str) -> list[str]:
     """Splits at commas, but not at one that is itself the word, or that stands in a number."""
-    return [word for word in re.split(r",(?!\d{3}\b)", words) if word.strip()] or [words]
+    phrases = re.findall(r"(?:(?<![\w.])\d{1,3}(?:,\d{3})+(?!\d)|[^,])+", words)
+    return [phrase for phrase in phrases if phrase.strip()] or [words]
 
 
 main = Command(

@@ -41,10 +41,13 @@ def junit_xml(record: CheckRecord) -> str:
     counts = {"tests": str(len(record.tests)), "failures": str(failures), "errors": "0"}
     root = ElementTree.Element("testsuites", counts)
     suite = ElementTree.SubElement(root, "testsuite", counts, name="hiconcept check")
+    taken = set[str]()  # CI services merge the cases of one name, and may so hide a failure.
     for place, test in enumerate(record.tests):
-        case = ElementTree.SubElement(
-            suite, "testcase", classname=_plain(record.model), name=_plain(test.name)
-        )
+        name = _plain(test.name)
+        while name in taken:
+            name += f" (test {place + 1})"
+        taken.add(name)
+        case = ElementTree.SubElement(suite, "testcase", classname=_plain(record.model), name=name)
         note = ElementTree.SubElement(case, "system-out" if test.passed else "failure")
         note.text = "\n".join(
             map(_plain, [test.summary, *_details(record, place, len(test.examples))])

@@ -5,10 +5,12 @@ import os
 import re
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import pytest
 
 import hiconcept_jax as hc
+from hiconcept_jax.check import _listed
 from hiconcept_jax.trials import paired
 from tests.support.models import write_tiny_classifier
 from tests.support.runs import Project, approx_json, command, random_texts, write_csv
@@ -71,6 +73,28 @@ def test_a_comparison_needs_no_test_and_writes_its_files(project, capsys, tmp_pa
     assert "Changed predictions" in (tmp_path / "p.html").read_text("utf-8")
     assert check(project, "--swap=good:bad", "--swap=a:the", "--max_rate=1") == 0
     assert "2 of 2 tests passed" in capsys.readouterr().out
+
+
+def test_junit_names_are_unique(project, tmp_path):
+    flags = ["--swap=good:bad", "--insert=a", "--swap=good:bad", "--max_rate=1"]
+    assert check(project, *flags, f"--junit={tmp_path}/j.xml") == 0
+    names = [case.get("name") for case in ElementTree.parse(tmp_path / "j.xml").iter("testcase")]
+    assert names == ["swap good → bad", "swap good → bad (test 2)", "insert a"]
+
+
+@pytest.mark.parametrize(
+    ("words", "phrases"),
+    [
+        ("error,404", ["error", "404"]),
+        ("404,error,2024,100,mp3,128,1,2", ["404", "error", "2024", "100", "mp3", "128", "1", "2"]),
+        ("1,000", ["1,000"]),
+        ("$1,000,000 fee,free", ["$1,000,000 fee", "free"]),
+        ("404, 500", ["404", " 500"]),
+        (",", [","]),
+    ],
+)
+def test_commas_separate_phrases_except_in_a_number(words, phrases):
+    assert _listed(words) == phrases
 
 
 def test_four_devices_find_the_same(project, capsys, tmp_path):
