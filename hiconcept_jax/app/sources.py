@@ -109,16 +109,12 @@ def read_other(
 ) -> Rows:
     """Reads a file or a table that is not the run's data, laid out as `given` says.
 
-    Where that is silent, the run's `own` text column and encoding are used if they fit the file.
+    Where that is silent, the run's `own` text column is used if it fits the file, and its own
+    code page if the file is not Unicode.
     """
-    columns = dict.fromkeys([given.text_column or own.text_column, given.text_column])
-    encodings = (
-        ["utf-8", own.encoding, ""] if own.encoding and not given.encoding else [given.encoding]
-    )
-    *tries, last = (
-        dataclasses.replace(given, text_column=c, encoding=e) for e in encodings for c in columns
-    )
-    for settings in tries:
+    if not (given.fallback_encoding or own.encoding.lower().startswith("utf")):
+        given = dataclasses.replace(given, fallback_encoding=own.encoding)
+    if own.text_column and not given.text_column:
         with contextlib.suppress(UserError):
-            return read(path, settings)
-    return read(path, last)
+            return read(path, dataclasses.replace(given, text_column=own.text_column))
+    return read(path, given)
