@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hiconcept_jax.base.errors import require
-from hiconcept_jax.data.load import pairs_by_row, texts_in
+from hiconcept_jax.data.load import check_pairs, pairs_by_row, texts_in
 from hiconcept_jax.data.readers.objects import is_list
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.text.rewrites import Edit
@@ -70,6 +70,7 @@ def pairs(source: Any, *, toward: str | None = None, max_rate: float = MAX_RATE)
         )
         sides = [texts_in(list(side)) for side in zip(*listed, strict=True)]
         found = list(zip(*sides, strict=True))
+        check_pairs(enumerate(found), "the given pairs")
     else:
         found = pairs_by_row(source, DataSettings())
     return EditTest(name, pairs=tuple(found), toward=toward, max_rate=max_rate)

@@ -1,7 +1,10 @@
 """Reads a source as labelled examples, as plain texts, or as pairs of a text and its edit."""
 
+import collections
 import dataclasses
+import itertools
 import logging
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -11,21 +14,21 @@ import numpy as np
 from hiconcept_jax.base.errors import UserError, require
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.data import columns
-from hiconcept_jax.data.columns import text_column
 from hiconcept_jax.data.examples import UNLABELLED, Examples, every_row, shuffle_and_split
 from hiconcept_jax.data.given_splits import given_splits
 from hiconcept_jax.data.labels import read_labels, require_several_classes
 from hiconcept_jax.data.readers.decoding import unify_line_endings
+from hiconcept_jax.data.readers.headers import HeaderBelowTitles
 from hiconcept_jax.data.readers.hub import is_hub_id, read_hub
 from hiconcept_jax.data.readers.limits import MAX_CELL_CHARACTERS
 from hiconcept_jax.data.readers.local import read_table
 from hiconcept_jax.data.readers.objects import is_list, items_of, read_object
 from hiconcept_jax.data.settings import DataSettings
-from hiconcept_jax.data.table import Lazy, Table, fold, is_blank, select
+from hiconcept_jax.data.table import Lazy, Table, fold, is_blank, is_number, select
 from hiconcept_jax.text.english import WORD_LISTS, WordList
-from hiconcept_jax.text.excerpts import clip
+from hiconcept_jax.text.excerpts import clip, readable
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR, join_pair, whole_characters
-from hiconcept_jax.text.words import fold_word, split_words
+from hiconcept_jax.text.words import terms
 
 logger = logging.getLogger(__name__)
 
@@ -118,7 +121,10 @@ def read_texts(path: str | Path, settings: DataSettings = DataSettings()) -> lis
 
     Only the settings that describe a file's layout count; `source` and `max_rows` do not.
     """
-    table = read_table(path, settings)
+    return _all_texts(read_table(path, settings), settings)
+
+
+def _all_texts(table: Table, settings: DataSettings) -> list[str]:
     return list(table_texts(table, columns.text_column(table, settings), settings.pair_column))
 
 
@@ -133,9 +139,7 @@ def texts_in(data: Any, settings: DataSettings = DataSettings()) -> list[str]:  
         if None not in texts:
             return cast(list[str], texts)
     table = read_object(data, settings)
-    if not (table.columns and table.columns[0]):
-        return []
-    return list(table_texts(table, columns.text_column(table, settings), settings.pair_column))
+    return _all_texts(table, settings) if table.columns and table.columns[0] else []
 
 
 def _listed_text(item: Any, row: int) -> str | None:
@@ -191,6 +195,9 @@ _ORIGINAL, _EDITED = (
     ("edited", "edited text", "edit", "counterfactual"),
 )
 _GROUP = ("pair id", "batch id", "original id")
+_INDEX_NAME = re.compile(r"|unnamed: \d+|index|index level \d+")  # What pandas calls its index.
+_SEVERAL = re.compile(r"[;|\n、，；]|,(?!\d{3})")  # These separate several entries in one cell.
+_LONGEST_ENTRY = 60
 
 
 def read_pairs(path: str | Path, settings: DataSettings = DataSettings()) -> list[tuple[str, str]]:  # noqa: B008
@@ -218,59 +225,109 @@ def pairs_by_row(source: Any, settings: DataSettings) -> list[tuple[str, str]]:
     original, edited, group = find(_ORIGINAL), find(_EDITED), find(_GROUP)
     fields = [fold(name) for name in (settings.text_column, settings.pair_column)]
     if original is not None and edited is not None:
-        pairs = list(zip(table_texts(table, original), table_texts(table, edited), strict=True))
+        originals, edits = table_texts(table, original), table_texts(table, edited)
+        originals = _filled_down(originals, edits, table, original)
     elif all(name in places for name in fields) and any(
         f"edited {name}" in places for name in fields
     ):
         first, second = (find([f"edited {name}", name]) or 0 for name in fields)
         originals = table_texts(table, places[fields[0]], settings.pair_column)
-        pairs = list(zip(originals, table_texts(table, first, table.names[second]), strict=True))
+        edits = table_texts(table, first, table.names[second])
+    elif group is not None:
+        return _grouped_pairs(table, group, _all_texts(table, settings))
     else:
-        require(
-            group is not None,
+        raise UserError(
             f"{table.origin} needs the columns original and edited, or a text column and a pair_id "
-            f"that joins each original to the edits after it. It has: {', '.join(table.names)}.",
+            f"that joins each original to the edits after it. It has: {', '.join(table.names)}."
         )
-        keys, firsts = table.columns[group or 0], dict[str, str]()
-        require(
-            not (
-                group == places.get("original id") and "id" in places and any(map(is_blank, keys))
-            ),
-            f"{table.origin} has rows without an original_id. Give each original the same one as "
-            "its edits, and put it before them.",
-        )
-        texts = table_texts(table, text_column(table, settings), settings.pair_column)
-        pairs = [
-            (text if is_blank(key) else firsts.setdefault(str(key), text), text)
-            for key, text in zip(keys, texts, strict=True)
-        ]
+    pairs = list(zip(originals, edits, strict=True))
+    check_pairs(enumerate(pairs), table.origin)
     return pairs
 
 
+def _grouped_pairs(table: Table, id_column: int, texts: Sequence[str]) -> list[tuple[str, str]]:
+    """Pairs each text with the first text of its id."""
+    # Programs write the id 1 as 1.0 once its column has an empty cell.
+    ids = [re.sub(r"^(\d+)\.0+$", r"\1", key.strip()) for key in table_texts(table, id_column)]
+    # Beside an id column, original_id points at another row, and not at the one above.
+    require(
+        all(ids) or not {"id", "original id"} <= set(map(fold, table.names)),
+        f"{table.origin} has rows without an original_id. Give each original the same one as "
+        "its edits, and put it before them.",
+    )
+    ids, groups = _filled_down(ids, texts, table, id_column), dict[str, list[int]]()
+    for row, key in enumerate(ids):
+        if key or texts[row]:
+            groups.setdefault(key.casefold(), []).append(row)
+    pairs = [(text, text) for text in texts]
+    for first, *others in groups.values():
+        place = f"Data row {first} of {table.origin}"
+        require(ids[first], f"{place} has no {table.names[id_column]}.")
+        require(others, f"{place} is the only one with the id {ids[first]!r}. Add its edit.")
+        spellings = collections.Counter(ids[row] for row in (first, *others))
+        require(
+            sum(count > 1 for count in spellings.values()) < 2,
+            f"{place}: the ids {' and '.join(spellings)} may be one group or several. Write them "
+            "alike, or let them differ by more than their case.",
+        )
+        for row in others:
+            pairs[row] = texts[first], texts[row]
+    check_pairs(((row, pairs[row]) for rows in groups.values() for row in rows[1:]), table.origin)
+    return pairs
+
+
+def _filled_down(cells: Sequence[str], texts: Sequence[str], table: Table, index: int) -> list[str]:
+    """Gives an empty cell beside a text the value above it, as a merged cell shows it."""
+    above = itertools.accumulate(cells, lambda last, cell: cell or last)
+    filled = [last if text else cell for cell, last, text in zip(cells, above, texts, strict=True)]
+    if rows := [row for row, cell in enumerate(cells) if cell != filled[row]]:
+        message = "%s: an empty %r is read as the one above it, in data %s."
+        logger.warning(message, table.origin, table.names[index], _named_rows(rows))
+    return filled
+
+
+def check_pairs(pairs: Iterable[tuple[int, tuple[str, str]]], origin: str) -> None:
+    """Refuses a pair that lacks a side, and names the rows whose sides are the same."""
+    same = []
+    for row, (original, edited) in pairs:
+        require(
+            original.strip() and edited.strip(),
+            f"Data row {row} of {origin} has no {'edited' if original.strip() else 'original'} "
+            f"text, in {clip(readable(original))!r} → {clip(readable(edited))!r}. Fill it in, or "
+            "delete the row.",
+        )
+        same += [row] * (original == edited)
+    if same:
+        logger.warning("%s: leaving out data %s: nothing is edited.", origin, _named_rows(same))
+
+
+def _named_rows(rows: list[int]) -> str:
+    more = f" and {len(rows) - 10:,} more" * (len(rows) > 10)
+    return f"row{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:10]))}{more}"
+
+
 def read_word_lists(path: str) -> list[WordList]:
-    """Returns each column of a table as a list of single words, under the column's name."""
+    """Returns each column of a table as a list of words or short phrases, under its name."""
     if not path:
         return []
-    table, lists = read_table(path, DataSettings(header_line=1)), dict[str, WordList]()
+    table, lists = read_table(path, HeaderBelowTitles(header_line=1)), dict[str, WordList]()
     usual = {one.name: one for one in WORD_LISTS}
     for index, name in enumerate(table.names):
         cells = [str(cell).strip() for cell in table.cells(index) if cell is not None]
-        if not (name or cells):
+        if _INDEX_NAME.fullmatch(fold(name)) and all(map(is_number, cells)):
             continue
         require(
             name and fold(name) not in lists,
-            f"Column {index + 1} of {path} needs a name of its own, in the file's first line.",
+            f"Column {index + 1} of {path} needs a name of its own, above its words.",
         )
-        words: dict[str, str] = {}  # By their terms: a swap can't tell spellings apart.
-        for word in cells:
-            pieces = [piece.text for piece in split_words(word)]
-            reading = f": it reads as {clip(' · '.join(pieces))}" if len(pieces) > 1 else ""
+        words: dict[tuple[str, ...], str] = {}  # By their terms: a swap can't tell spellings apart.
+        for cell in cells:
             require(
-                len(pieces) == 1 and fold_word(word),
-                f"{clip(word)!r} in {path} is not one word{reading}. "
-                "A list holds one word in each cell.",
+                terms(cell) and len(cell) <= _LONGEST_ENTRY and not _SEVERAL.search(cell),
+                f"{clip(cell)!r} in {path} is not one word or name. A list holds one in each cell, "
+                f"of up to {_LONGEST_ENTRY} characters.",
             )
-            words.setdefault(fold_word(word), word)
+            words.setdefault(tuple(terms(cell)), " ".join(cell.split()))
         require(
             len(words) >= 2,
             f"The column {name!r} of {path} needs two or more different words below its name.",
@@ -278,4 +335,5 @@ def read_word_lists(path: str) -> list[WordList]:
         logger.info("Using the word list %r: %d words, from %r.", name, len(words), cells[0])
         listed = usual.get(fold(name), WordList(name, ()))
         lists[fold(name)] = listed._replace(words=tuple(words.values()))
+    require(lists, f"{path} holds no words. Put a list in each column, under its name.")
     return list(lists.values())

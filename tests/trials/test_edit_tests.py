@@ -205,6 +205,25 @@ def test_a_mistyped_file_of_tests_is_refused(tmp_path, test, message):
         hc.edits.load(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"tests": [{"edit": {"kind": "typo"}}], "tests": []}', "key twice: 'tests'"),
+        ('{"tests": [{"edit": {"kind": "typo"}, "edit": {"kind": "male"}}]}', "twice: 'edit'"),
+        ('{"tests": [], "test": [{"edit": {"kind": "typo"}}]}', "Did you mean 'tests'"),
+        ('{"tests": [{"edti": {"kind": "typo"}}]}', "Did you mean 'edit'"),
+        ('{"tests": [{"prepare": [{"kind": "male", "x": 1}]}]}', r"prepare\[0\]`: 'x'"),
+        ('{"tests": [{"edit": {"kind": "typo", "max_rate": 1}}]}', "edit`: 'max_rate'"),
+        ('{"tests": [{"pairs": [["a", "b"], ["c", ""]]}]}', "row 1 .* no edited text"),
+        ('[{"edit": {"kind": "typo"}}]', "around the list"),
+    ],
+)
+def test_no_key_or_pair_in_a_file_of_tests_is_lost(tmp_path, content, message):
+    (tmp_path / "tests.json").write_text(content)
+    with pytest.raises(hc.UserError, match=message):
+        hc.edits.load(tmp_path)
+
+
 @pytest.mark.parametrize("version", [1.0, "1"])
 def test_a_mistyped_format_version_is_named(tmp_path, version):
     (tmp_path / "tests.json").write_text(json.dumps({"format_version": version, "tests": []}))

@@ -28,6 +28,10 @@ class Row(NamedTuple):
         return sum(not is_blank(cell) for cell in self.cells)
 
 
+class HeaderBelowTitles(DataSettings):
+    """The layout of a table of words with a header of unknown names, which may follow a title."""
+
+
 def grid_table(rows: Iterable[Row], origin: str, settings: DataSettings) -> Table:
     """`rows` has no empty rows, and is read once."""
     rows = itertools.dropwhile(lambda row: row.line < settings.header_line, rows)
@@ -111,6 +115,8 @@ def _is_data(row: Row, rows: list[Row], expected: set[str]) -> bool:
 
 
 def _find_header(rows: list[Row], origin: str, settings: DataSettings) -> Row | None:
+    if isinstance(settings, HeaderBelowTitles):
+        return next(row for i, row in enumerate(rows) if not _is_title(row, rows[i + 1 :]))
     if settings.header_line == 0:
         return None
     if settings.header_line == 1:
@@ -128,6 +134,20 @@ def _find_header(rows: list[Row], origin: str, settings: DataSettings) -> Row | 
         return rows[start]
     logger.warning("%s seems to have no header. If it has one, set data.header_line.", origin)
     return None
+
+
+def _is_title(row: Row, below: list[Row]) -> bool:
+    """A title is a phrase above an empty line, a comment, or one cell above further words."""
+    if row.filled > 1 or not below:
+        return False
+    place, title = next((i, str(cell)) for i, cell in enumerate(row.cells) if not is_blank(cell))
+    others = (cell for one in below for i, cell in enumerate(one.cells) if i != place)
+    apart = below[0].line > row.line + 1 and " " in title.strip()
+    return (
+        apart
+        or title.startswith("# ")
+        or not all(is_blank(cell) or is_number(cell) for cell in others)
+    )
 
 
 def _looks_like_names(first: Row, below: list[Row]) -> bool:

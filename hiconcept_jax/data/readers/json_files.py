@@ -1,5 +1,6 @@
 """JSON and JSON Lines."""
 
+import collections
 import itertools
 import json
 import re
@@ -120,7 +121,7 @@ class _JsonStream:
 
     def __init__(self, pieces: Iterator[str], origin: str) -> None:
         self._pieces, self._origin = pieces, origin
-        self._decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False)
+        self._decoder = json.JSONDecoder(object_pairs_hook=without_repeats, strict=False)
         self._text, self._position, self._first_line = "", 0, 1
 
     def peek(self) -> str:
@@ -207,7 +208,9 @@ def _marks(text: str) -> int:
     return sum(map(text.count, ",[{"))
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    record = dict(pairs)
-    require(len(record) == len(pairs), "an object has the same key twice")
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Returns a JSON object's pairs as a dict. Of a repeated key, `json` would keep the last."""
+    if len(record := dict(pairs)) < len(pairs):
+        [(key, _)] = collections.Counter(key for key, _ in pairs).most_common(1)
+        raise UserError(f"an object has the same key twice: {key!r}")
     return record
