@@ -99,7 +99,7 @@ def test_the_guides_run_on_a_tiny_model(tmp_path, monkeypatch):
     assert "<html" in Path("new.html").read_text("utf-8")
 
 
-def test_the_examples_of_check_run(tmp_path, monkeypatch):
+def test_the_examples_of_check_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate(("my-model", "old-model")):
         write_tiny_classifier(name, seed=seed)
@@ -107,8 +107,13 @@ def test_the_examples_of_check_run(tmp_path, monkeypatch):
     write_csv("reviews.csv", ["text"], texts)
     write_csv("prices.csv", ["text"], texts[:20])
     page, variables = PAGES[ROOT / "docs/check.md"], {}
-    for call in commands(page):
-        assert call[0] == "repair" or command(*call) in (0, 1), call
+    calls = [call for call in commands(page) if call[0] != "repair"]
+    assert [command(*call) for call in calls] == [0] * len(calls)
+    printed = capsys.readouterr().out
+    assert "PASS swap he → she: 0 of 60 texts flip" in printed and "3 of 3 tests passed" in printed
+    changed = re.search(r"(\d+) of 60 predictions changed", printed)
+    assert int(changed[1]) > 0 and "Changed predictions" in Path("changes.html").read_text("utf-8")
+    assert "not shown" in printed, "prices.csv holds no concept"
     exec(python_examples("check.md")[0], variables)
     variables["test_gender_does_not_matter"]()  # The model knows neither word.
     Path("tests.json").write_text(re.findall(r"```json\n(.*?)```", page, re.DOTALL)[0])

@@ -12,6 +12,7 @@ from hiconcept_jax.concepts.training import Candidate, Task
 from hiconcept_jax.concepts.tuning import Trial, choose
 from hiconcept_jax.core.arrays import as_set
 from hiconcept_jax.core.descent import Monitor
+from hiconcept_jax.core.scoring import faithfulness
 from tests.support.arrays import clustered, random_bottleneck
 from tests.support.runs import command, read_json
 
@@ -113,13 +114,26 @@ def test_train_with_many_classes_shows_a_concept_for_each(tmp_path):
     assert np.shape(impact["terms"]["causal"]) == (50,) and metrics["causal_weight"] > 0
 
 
-def test_a_floor_that_no_candidate_keeps_lowers_the_weight_further(monkeypatch):
-    """The real head decides: here it finds the first two fits unfaithful."""
+def tuned(**settings):
+    """Returns the fit, the explained variance that it reaches, and the names of its attempts."""
     values, head = clustered()
-    rows, verdicts = as_set(values, head), iter([(0.5, 1.0)] * 2 + [(1.0, 1.0)])
-    monkeypatch.setattr(tuning.scoring, "faithfulness", lambda *_: next(verdicts))
-    monkeypatch.setattr(tuning, "_best_of_many", lambda *_: Candidate(None, 1.0, {}))
-    monkeypatch.setattr(tuning, "fit_concepts", lambda *_: None)
-    task = Task(rows, head, ConceptSettings(min_recovering_accuracy=0.9), Monitor())
-    chosen, warnings = tuning.tuned_fit(jax.random.key(0), task, rows, lambda _: Monitor())
-    assert (chosen.causal_weight, warnings) == (0.25, [])
+    rows, attempts = as_set(values, head), []
+    task = Task(rows, head, ConceptSettings(steps=400, **settings), Monitor())
+    fit = tuning.tuned_fit(jax.random.key(0), task, rows, lambda n: attempts.append(n) or Monitor())
+    return fit, faithfulness(fit.chosen.concepts, head, rows)[1], attempts
+
+
+def test_a_floor_lowers_the_weight_until_a_fit_keeps_it():
+    _, unbound, attempts = tuned(count=4, causal_weight=128.0)
+    assert unbound < 0.8 and attempts == [""]
+    fit, reached, attempts = tuned(count=4, causal_weight=128.0, min_explained_variance=0.8)
+    assert reached >= 0.8 and fit.warnings == []
+    assert 0 < fit.chosen.causal_weight == 128 / 2 ** (len(attempts) - 1) < 128
+
+
+def test_a_floor_that_no_candidate_keeps_lowers_the_weight_to_zero_and_warns():
+    """Two concepts can't describe five clusters."""
+    fit, reached, attempts = tuned(count=2, min_explained_variance=0.99)
+    assert attempts[:3] == ["", "causal_weight=0.5", "causal_weight=0.25"]
+    assert fit.chosen.causal_weight == 0
+    assert f"explained variance is {reached:.3f}" in fit.warnings[0]
