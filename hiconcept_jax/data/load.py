@@ -278,7 +278,7 @@ def _grouped_pairs(table: Table, id_column: int, texts: Sequence[str]) -> list[t
 
 def _filled_down(cells: Sequence[str], texts: Sequence[str], table: Table, index: int) -> list[str]:
     """Gives an empty cell beside a text the value above it, as a merged cell shows it."""
-    above = itertools.accumulate(cells, lambda last, cell: cell or last)
+    above: Iterable[str] = itertools.accumulate(cells, lambda last, cell: cell or last)
     filled = [last if text else cell for cell, last, text in zip(cells, above, texts, strict=True)]
     if rows := [row for row, cell in enumerate(cells) if cell != filled[row]]:
         message = "%s: an empty %r is read as the one above it, in data %s."

@@ -8,7 +8,7 @@ import hiconcept_jax as hc
 from hiconcept_jax.concepts import tuning
 from hiconcept_jax.concepts.bottleneck.objective import DIRECTIONS, REMOVALS, Phase
 from hiconcept_jax.concepts.settings import ConceptSettings
-from hiconcept_jax.concepts.training import Candidate, Task
+from hiconcept_jax.concepts.training import Task
 from hiconcept_jax.concepts.tuning import Trial, choose
 from hiconcept_jax.core.arrays import as_set
 from hiconcept_jax.core.descent import Monitor
