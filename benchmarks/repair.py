@@ -27,7 +27,8 @@ def repair_case(folder: Path, kind: str) -> dict[str, object]:
     found = [f.id for f in hc.load_audit(folder / "audit").findings if is_planted(f, kind, truth)]
     if not found:
         return {"counts": False, "reason": "not found"}
-    shutil.rmtree(folder / "repaired", ignore_errors=True)
+    for name in ("repaired", "repaired-evidence"):
+        shutil.rmtree(folder / name, ignore_errors=True)
     sources = {"model.name": str(folder / "model"), "data.source": str(folder / "data.csv")}
     began = time.perf_counter()
     record = repair(folder / "audit", found[:1], folder / "repaired", sources)

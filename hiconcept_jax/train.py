@@ -16,16 +16,11 @@ def _train(call: Call) -> None:
     from hiconcept_jax.app.workload import open_workload
     from hiconcept_jax.report.terminal import print_run
 
-    if call.flags.workdir and not settings.model.name:
-        require_same_before_training(call.workdir(), settings)
+    given = call.workdir() if call.flags.workdir else None
+    if given and not settings.model.name:
+        require_same_before_training(given, settings)
     workload = open_workload(settings)
-    folder = (
-        call.workdir()
-        if call.flags.workdir
-        else default_workdir(
-            Path(call.config).stem, workload.settled(settings), workload.fingerprint
-        )
-    )
+    folder = given or default_workdir(Path(call.config).stem, workload.header(settings, "train"))
     print_run(train(settings, workload, folder)[1].report)
     say(f"Saved in {folder}. Open {folder / 'report.html'}")
 

@@ -59,7 +59,6 @@ def account_for(
             logger.warning("Ignoring the cached account %s, which can't be read", path)
     accounted = _compute(workload, settings, each_text, shards.append)
     if path:
-        path.parent.mkdir(parents=True, exist_ok=True)
         files.write_record(path, accounted)
     return accounted, shards if workload.model.layer == LAST_LAYER else []
 

@@ -3,16 +3,19 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from hiconcept_jax.app import folders
 from hiconcept_jax.app.directory import (
     AUDIT,
     LABEL_ERRORS,
     PAGE,
     PREDICTIONS,
+    SETTINGS,
     TESTS,
     WORD_CONCEPTS,
     RunHeader,
-    claim,
+    owner_of,
     read_header,
     require_finished,
 )
@@ -21,6 +24,8 @@ from hiconcept_jax.audit.findings import tests_of
 from hiconcept_jax.base import files
 from hiconcept_jax.base.errors import require
 from hiconcept_jax.explain.word_concepts import WordConcepts
+
+_FILES = (PREDICTIONS, WORD_CONCEPTS, TESTS, PAGE, AUDIT)  # Those of every audit.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,41 +38,53 @@ class AuditResults:
     page: bytes
     lines: Callable[[Sequence[int] | None], Iterator[bytes]]  # As `prediction_lines`.
 
-
-def save_audit(folder: Path, results: AuditResults) -> None:
-    with claim(folder, results.header()):
-        write_audit(folder, results)
-
-
-def write_audit(folder: Path, results: AuditResults) -> None:
-    """Writes `audit.json` last, so that it says that the rest is whole."""
-    record = results.record
-    files.remove(folder / AUDIT, folder / LABEL_ERRORS)
-    files.write_bytes(folder / PREDICTIONS, results.lines(None))
-    for finding in record.findings:
-        if finding.kind == "label_error":
-            files.write_bytes(folder / LABEL_ERRORS, results.lines(finding.rows))
-    files.write_record(folder / WORD_CONCEPTS, results.word_concepts)
-    files.write_record(folder / TESTS, tests_of(record.findings))
-    files.write_bytes(folder / PAGE, results.page)
-    files.write_record(folder / AUDIT, record)
+    def contents(self) -> folders.Contents:
+        doubted = [found.rows for found in self.record.findings if found.kind == "label_error"]
+        return {
+            SETTINGS: files.json_bytes(self.header()),
+            PREDICTIONS: self.lines(None),
+            LABEL_ERRORS: self.lines(doubted[0]) if doubted else None,
+            WORD_CONCEPTS: files.json_bytes(self.word_concepts),
+            TESTS: files.json_bytes(tests_of(self.record.findings)),
+            PAGE: self.page,
+            AUDIT: files.json_bytes(self.record),
+        }
 
 
-def copy_audit(source: Path, folder: Path) -> None:
-    if folder.resolve() == source.resolve():
-        return
-    with claim(folder, read_header(source)):
-        files.remove(folder / AUDIT, folder / LABEL_ERRORS)
-        for name in (PREDICTIONS, LABEL_ERRORS, WORD_CONCEPTS, TESTS, PAGE, AUDIT):
-            if (source / name).exists():
-                files.write_bytes(folder / name, (source / name).read_bytes())
+class SavedAudit(NamedTuple):
+    """A finished audit's directory. It can be used as `AuditResults` is."""
+
+    record: AuditRecord
+    word_concepts: WordConcepts
+    folder: Path
+
+    @property
+    def page(self) -> bytes:
+        return (self.folder / PAGE).read_bytes()
+
+    def header(self) -> RunHeader:
+        return read_header(self.folder)
+
+    def contents(self) -> folders.Contents:
+        paths = (self.folder / name for name in (SETTINGS, LABEL_ERRORS, *_FILES))
+        return {path.name: path.read_bytes() if path.exists() else None for path in paths}
 
 
-def read_audit(folder: Path) -> tuple[AuditRecord, WordConcepts]:
+def holds_whole_audit(folder: Path) -> bool:
+    return folders.is_whole(folder, *_FILES)
+
+
+def save_audit(results: AuditResults | SavedAudit, folder: Path) -> None:
+    with folders.claim(folder, owner_of(results.header())):
+        if not holds_whole_audit(folder):
+            folders.publish(folder, results.contents())
+
+
+def read_audit(folder: Path) -> SavedAudit:
     require(
         read_header(folder).command == "audit",
         f"{folder} holds a run of train, and no audit. Open it with load_run.",
     )
     require_finished(folder)
     record = files.read_record(folder / AUDIT, AuditRecord)
-    return record, files.read_record(folder / WORD_CONCEPTS, WordConcepts)
+    return SavedAudit(record, files.read_record(folder / WORD_CONCEPTS, WordConcepts), folder)

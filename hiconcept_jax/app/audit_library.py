@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hiconcept_jax.app.audit_files import copy_audit, read_audit, save_audit
+from hiconcept_jax.app.audit_files import AuditResults, SavedAudit, read_audit, save_audit
 from hiconcept_jax.app.auditing import audit, open_audit
 from hiconcept_jax.app.config_files import load_settings
-from hiconcept_jax.app.directory import PAGE, saved_settings
+from hiconcept_jax.app.directory import saved_settings
 from hiconcept_jax.app.library import texts_to_explain
 from hiconcept_jax.app.opening import open_given, with_data
 from hiconcept_jax.app.reopening import reopen
@@ -21,7 +21,6 @@ from hiconcept_jax.base.errors import local_path, require
 from hiconcept_jax.base.printing import printable
 from hiconcept_jax.explain.relevance import word_relevance
 from hiconcept_jax.explain.text_account import account_for_texts, margin_classes
-from hiconcept_jax.explain.word_concepts import WordConcepts
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.given import GivenModel
 from hiconcept_jax.report.explanation import AccountView
@@ -36,11 +35,12 @@ class Audit:
 
     folder: Path | None  # None for an audit that was not saved.
     settings: Settings
-    record: AuditRecord
-    _word_concepts: WordConcepts
+    _results: AuditResults | SavedAudit
     _classifier: Callable[[], Classifier]
-    _page: Callable[[], bytes]
-    _save: Callable[[Path], None]
+
+    @property
+    def record(self) -> AuditRecord:
+        return self._results.record
 
     @property
     def findings(self) -> list[Finding]:
@@ -63,7 +63,7 @@ class Audit:
         self, texts: Any, between: Sequence[str] | None = None
     ) -> Iterator[AccountView]:
         """Yields the account of each text, in order. The arguments are as in `Run.explain_all`."""
-        classifier, concepts, record = self._classifier(), self._word_concepts, self.record
+        classifier, concepts, record = self._classifier(), self._results.word_concepts, self.record
         classes, paired = margin_classes(classifier, between), bool(self.settings.data.pair_column)
         for some in texts_to_explain(texts, self.settings.data):
             some = list(map(whole_characters, some))
@@ -82,7 +82,7 @@ class Audit:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the files that the command writes. It never overwrites another audit."""
-        self._save(local_path("folder", folder))
+        save_audit(self._results, local_path("folder", folder))
 
     def __repr__(self) -> str:
         lines = [f"  {finding.id}: {printable(finding.title)}" for finding in self.findings]
@@ -95,7 +95,7 @@ class Audit:
         )
 
     def _repr_html_(self) -> str:
-        return framed(self._page())
+        return framed(self._results.page)
 
 
 def run_audit(
@@ -128,12 +128,7 @@ def run_audit(
     settings, classifier, location = open_given(settings, given, folder and settings.cache)
     workload = open_audit(settings, classifier, location, data)
     results = audit(settings, workload, folder)
-    return Audit(
-        *(folder, workload.settled(settings), results.record, results.word_concepts),
-        lambda: workload.classifier,
-        lambda: results.page,
-        lambda target: save_audit(target, results),
-    )
+    return Audit(folder, workload.settled(settings), results, lambda: workload.classifier)
 
 
 def load_audit(
@@ -148,10 +143,6 @@ def load_audit(
     `model` is for one that has moved, or that lives only in memory.
     """
     source = Path(folder).expanduser()
-    record, word_concepts = read_audit(source)
-    return Audit(
-        *(source, saved_settings(source), record, word_concepts),
-        functools.cache(lambda: reopen(source, overrides, model, tokenizer).classifier),
-        (source / PAGE).read_bytes,
-        functools.partial(copy_audit, source),
-    )
+    saved = read_audit(source)
+    classifier = functools.cache(lambda: reopen(source, overrides, model, tokenizer).classifier)
+    return Audit(source, saved_settings(source), saved, classifier)

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from hiconcept_jax.app.accounting import Accounted, account_for
-from hiconcept_jax.app.audit_files import AuditResults, write_audit
-from hiconcept_jax.app.directory import CHECKPOINTS, RunHeader, claim, prediction_lines
+from hiconcept_jax.app.audit_files import AuditResults, SavedAudit, holds_whole_audit, read_audit
+from hiconcept_jax.app.directory import RunHeader, owner_of, prediction_lines
 from hiconcept_jax.app.extraction import doubts_about, extract
+from hiconcept_jax.app.folders import CHECKPOINTS, claim, publish
 from hiconcept_jax.app.opening import model_title, without_folders
 from hiconcept_jax.app.progress import announce, progress_bar
 from hiconcept_jax.app.settings import Settings
@@ -74,15 +75,20 @@ def audit(
     workload: Workload,
     folder: Path | None,
     listener: Callable[[Account], None] = lambda account: None,
-) -> AuditResults:
-    """Audits the classifier. It saves and resumes only if it is given a folder.
+) -> AuditResults | SavedAudit:
+    """Audits the classifier. With a folder it saves and resumes, or finds the work done.
 
     `listener` hears of the concepts as soon as they are found.
     """
     settings, lists = workload.settled(settings), read_word_lists(settings.audit.word_lists)
     with contextlib.ExitStack() as stack:
         if folder:
-            stack.enter_context(claim(folder, _header(settings, workload)))
+            stack.enter_context(claim(folder, owner_of(_header(settings, workload))))
+        saved = read_audit(folder) if folder and holds_whole_audit(folder) else None
+        # Only its answers tell whether an opaque model is still the same, so those are asked again.
+        if saved and not workload.classifier.opaque:
+            listener.concepts(saved.record)
+            return saved
 
         def predictor(name: str, middle: float = 0.0) -> Predictor:
             kept = folder and folder / CHECKPOINTS / name
@@ -90,13 +96,13 @@ def audit(
             return stack.enter_context(opened)
 
         results = _audit(settings, workload, lists, folder and settings.cache, predictor, listener)
-        if folder:
-            write_audit(folder, results)
-    return results
+        if folder and not saved:
+            publish(folder, results.contents())
+    return saved or results
 
 
 def _header(settings: Settings, workload: Workload) -> RunHeader:
-    return workload.header(dataclasses.asdict(settings), "audit")
+    return workload.header(settings, "audit")
 
 
 def _predicted(

@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec import UNSET
 
-from hiconcept_jax.app import training
+from hiconcept_jax.app import folders, training
 from hiconcept_jax.app.config_files import Cell
 from hiconcept_jax.app.directory import SETTINGS
 from hiconcept_jax.app.extraction import Extracted, extract
@@ -40,6 +40,7 @@ from hiconcept_jax.report.comparison_tables import CellResult, comparison_tables
 from hiconcept_jax.text.keywords import words_of
 
 CELLS, STARTED, _RECORD = "cells", "started.json", "comparison.json"
+_RESULTS = (SETTINGS, "results.md", "results.tex", "results.csv", "cells.csv", _RECORD)
 Figures = TypeVar("Figures")
 
 logger = logging.getLogger(__name__)
@@ -66,11 +67,11 @@ class _Shared(NamedTuple):
 
 def compare(settings: Settings, cells: list[Cell], folder: Path) -> int:
     """Writes the tables and plots, and returns how many cells failed."""
-    earlier = _earlier_record(folder, settings, cells)
-    folder.mkdir(parents=True, exist_ok=True)
-    with files.locked(folder, wait=False):
-        files.write_record(folder / STARTED, _Comparison(settings, []))
-        (folder / CELLS).mkdir(exist_ok=True)
+    path = folder / (_RECORD if (folder / _RECORD).exists() else STARTED)
+    same = functools.partial(_require_same, settings, cells)
+    owner = folders.Owner(path.name, _Comparison(settings, []), same, _RESULTS)
+    earlier = files.read_json(path) if path.exists() else {}
+    with folders.claim(folder, owner):
         runner, results = _Runner(folder / CELLS, earlier), []
         for number, cell in enumerate(cells, 1):
             label = cell.case, cell.swept, cell.method, str(cell.settings.seed)
@@ -88,10 +89,9 @@ def compare(settings: Settings, cells: list[Cell], folder: Path) -> int:
         failures = [result.error for result in results if result.error]
         require(results, "None of compare.methods applies to the classifier; see above.")
         require(len(failures) < len(results), f"Every cell failed. {''.join(failures[:1])}")
-        files.write_record(folder / _RECORD, _Comparison(settings, results))
         rendered = comparison_tables(results) | comparison_plots(results, settings.compare.sweep)
-        for name, content in rendered.items():
-            files.write_bytes(folder / name, content)
+        record = files.json_bytes(_Comparison(settings, results))
+        folders.publish(folder, rendered | {_RECORD: record})
     return len(failures)
 
 
@@ -179,19 +179,12 @@ def _pairs(settings: Settings) -> list[tuple[str, str]]:
     return pairs[: settings.verify.max_pairs]
 
 
-def _earlier_record(folder: Path, settings: Settings, cells: list[Cell]) -> dict[str, Any]:
-    """Returns what the folder's comparison has stored, and refuses one of other settings.
-
-    The grid may grow or shrink. Another change would replace tables with unrelated ones.
-    """
-    require(not (folder / SETTINGS).exists(), f"{folder} holds a run. Choose another --workdir.")
-    path = folder / (_RECORD if (folder / _RECORD).exists() else STARTED)
-    if not (path.exists() and any((folder / CELLS).glob("*.json"))):
-        return {}
-    record = files.read_json(path)
-    changes = differences(stored_settings(migrated(record)["settings"]), settings)
+def _require_same(settings: Settings, cells: list[Cell], path: Path) -> None:
+    """The grid may grow or shrink. Another change would replace tables with unrelated ones."""
+    if not any((folder := path.parent).glob(f"{CELLS}/*.json")):
+        return
+    changes = differences(stored_settings(migrated(files.read_json(path))["settings"]), settings)
     # A value that every cell replaces decides nothing, and as a flag it would replace theirs.
     used = {item for cell in cells for item in cell.settings.flat().items()}
     changes.pop("account.tokens", None)  # A cell has no account.
     require_no_differences(folder, {k: v for k, v in changes.items() if (k, v[1]) in used})
-    return record

@@ -1,20 +1,25 @@
 """A run directory: whose it is, and the files that hold its records. See docs/formats.md."""
 
-import contextlib
 import dataclasses
+import functools
 import io
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Float
 
+from hiconcept_jax.app import folders
+from hiconcept_jax.app.folders import CHECKPOINTS
 from hiconcept_jax.app.identity import (
+    FINISHED_AUDIT,
+    RUN,
     differences,
     identity,
     require_no_differences,
+    require_unchanged,
     stored_settings,
 )
 from hiconcept_jax.app.migrations import migrated
@@ -22,7 +27,7 @@ from hiconcept_jax.app.settings import HostSettings, Settings
 from hiconcept_jax.audit.verification import Verification
 from hiconcept_jax.base import files
 from hiconcept_jax.base.array_files import read_arrays
-from hiconcept_jax.base.errors import UserError, require
+from hiconcept_jax.base.errors import require
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core.descent import LossCurves
 from hiconcept_jax.core.scoring import Measurements
@@ -42,27 +47,18 @@ from hiconcept_jax.report.run_page import Heading, RunReport, render_report
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR, split_pair
 
 SETTINGS = "settings.json"
-CHECKPOINTS = "checkpoints"
 FITTED = f"{CHECKPOINTS}/concepts"
 PAGE, VERIFICATION, CONCEPTS = "report.html", "verify.json", "concepts.json"
 ACCOUNT, WORD_CONCEPTS = "account.json", "word_concepts.json"
 AUDIT, TESTS, LABEL_ERRORS = "audit.json", "tests.json", "label_errors.csv"
 PREDICTIONS = "predictions.csv"
 _METRICS, _CONTENT, _LOSSES = "metrics.json", "report.json", "losses.json"
-_EARLIER_METRICS = "metrics.earlier.json"  # Stands while a finished run is written again.
-_REMOVALS, _PATCHES = "removals.npz", "patches.png"
-_RESULTS = (
-    _METRICS,
-    CONCEPTS,
-    PREDICTIONS,
-    PAGE,
-    CHECKPOINTS,
-    ACCOUNT,
-    WORD_CONCEPTS,
-    AUDIT,
-    TESTS,
-    LABEL_ERRORS,
-)
+_REMOVALS, _PATCHES, _ERRORS = "removals.npz", "patches.png", "errors.csv"
+_SHARED = (PREDICTIONS, PAGE, CHECKPOINTS, WORD_CONCEPTS)
+_RESULTS = {  # By command, as `folders.Owner` lists them.
+    "train": (*_SHARED, CONCEPTS, ACCOUNT, _CONTENT, _ERRORS, _METRICS),
+    "audit": (*_SHARED, TESTS, LABEL_ERRORS, AUDIT),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,11 +73,14 @@ class RunHeader:
     output: Output
     data_origin: str
     model_commit: str = ""  # The commit of a Hub model that was really used.
-    command: str = "train"  # Or "audit".
+    command: Literal["train", "audit"] = "train"
+    word_lists: str = ""  # A hash of the words in an audit's `audit.word_lists`.
 
 
-def default_workdir(name: str, settings: Settings, fingerprint: str) -> Path:
-    return Path("runs") / f"{name}-{files.digest(identity(settings), fingerprint)[:8]}"
+def default_workdir(name: str, header: RunHeader) -> Path:
+    scope = FINISHED_AUDIT if header.command == "audit" else RUN
+    key = identity(stored_settings(header.settings), scope), header.fingerprint, header.word_lists
+    return Path("runs") / f"{name}-{files.digest(*key)[:8]}"
 
 
 def read_header(folder: Path) -> RunHeader:
@@ -91,11 +90,10 @@ def read_header(folder: Path) -> RunHeader:
 
 
 def require_finished(folder: Path) -> None:
-    """Each command writes one file last, which says that all the others are whole."""
     command = read_header(folder).command
-    name, marker = ("audit", AUDIT) if command == "audit" else ("run", _METRICS)
+    name = "audit" if command == "audit" else "run"
     require(
-        (folder / marker).is_file(),
+        folders.has_published(folder, _RESULTS[command][-1]),
         f"The {name} in {folder} is unfinished. Run {command} again to complete it.",
     )
 
@@ -108,22 +106,9 @@ def saved_settings(folder: Path) -> Settings:
     return dataclasses.replace(settings, hosts=HostSettings())
 
 
-@contextlib.contextmanager
-def claim(folder: Path, header: RunHeader) -> Iterator[None]:
-    """Holds `folder` for this run, or refuses without touching it."""
-    _require_free_or_same(folder, header)
-    folder.mkdir(parents=True, exist_ok=True)
-    with files.locked(folder, wait=False):
-        _require_free_or_same(folder, header)
-        fresh = not (folder / SETTINGS).exists()
-        files.write_record(folder / SETTINGS, header)
-        try:
-            yield
-        except UserError:
-            # The fix is a change of settings, and this attempt must not stand in its way.
-            if fresh and not (folder / _METRICS).exists() and not (folder / AUDIT).exists():
-                files.remove(folder / CHECKPOINTS, folder / SETTINGS)
-            raise
+def owner_of(header: RunHeader) -> folders.Owner:
+    same = functools.partial(_require_same, header)
+    return folders.Owner(SETTINGS, header, same, _RESULTS[header.command])
 
 
 def require_same_before_training(folder: Path, settings: Settings) -> None:
@@ -137,23 +122,23 @@ def require_same_before_training(folder: Path, settings: Settings) -> None:
             require_no_differences(folder, changes)
 
 
-def _require_free_or_same(folder: Path, header: RunHeader) -> None:
-    if not (folder / SETTINGS).exists():
-        taken = [name for name in _RESULTS if (folder / name).exists()]
-        require(not taken, f"{folder} already holds {', '.join(taken)}. Choose another --workdir.")
-        return
-    before = read_header(folder)
-    advice = "Nothing was overwritten. Choose another --workdir, or delete this one."
+def _require_same(header: RunHeader, path: Path) -> None:
+    folder, before = path.parent, read_header(path.parent)
     require(
         before.command == header.command,
-        f"{folder} holds a different run: {before.command} wrote it. {advice}",
+        f"{folder} holds a different run: {before.command} wrote it. Choose another --workdir.",
     )
     old, new = stored_settings(before.settings), stored_settings(header.settings)
     same_content = before.fingerprint == header.fingerprint
-    require_no_differences(folder, differences(old, new, same_content=same_content))
-    require(
-        same_content, f"{folder} holds a different run: the model or the data has changed. {advice}"
-    )
+    # Until an audit is finished it holds only the model's answers, which any budget can use.
+    scope = FINISHED_AUDIT if (folder / AUDIT).exists() else RUN
+    changes = differences(old, new, scope, same_content)
+    only_the_audit = same_content and not any(map(RUN.holds, changes))
+    again = f"To audit anew from the answers that are stored there, delete {folder / AUDIT}. "
+    require_no_differences(folder, changes, again * only_the_audit)
+    require_unchanged(folder, ["the model or the data"] * (not same_content))
+    if scope is FINISHED_AUDIT and before.word_lists not in ("", header.word_lists):
+        require_unchanged(folder, ["the file of audit.word_lists"])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -177,58 +162,54 @@ def heading_of(settings: Settings, class_names: Sequence[str], output: Output) -
     )
 
 
-def write_results(folder: Path, results: RunResults, examples: Examples, reading: Reading) -> None:
+def write_results(
+    folder: Path, header: RunHeader, results: RunResults, examples: Examples, reading: Reading
+) -> None:
     report, removals = results.report, io.BytesIO()
-    marker = folder / _METRICS
-    files.once(lambda: marker.exists() and marker.replace(folder / _EARLIER_METRICS))
-    files.write_record(folder / _LOSSES, _Losses(report.phases))
-    files.write_record(folder / CONCEPTS, report.concepts)
-    files.write_record(folder / _CONTENT, report.content)
     np.savez(removals, intact=results.measured.intact, removed=results.measured.removed)
-    files.write_bytes(folder / _REMOVALS, removals.getvalue())
-    files.write_bytes(
-        folder / PREDICTIONS,
-        prediction_lines(examples, reading.classifier, reading.answers, reading.middle),
-    )
-    if report.content.errors:
-        header = [field.name for field in dataclasses.fields(Fix)]
-        rows = sorted(map(dataclasses.astuple, results.fixes))
-        files.write_bytes(folder / "errors.csv", csv_lines(header, rows))
-    if report.account:
-        files.write_record(folder / WORD_CONCEPTS, results.word_concepts)
-        files.write_record(folder / ACCOUNT, report.account)
-    else:
-        files.remove(folder / ACCOUNT, folder / WORD_CONCEPTS)
-    if report.patches:
-        files.write_bytes(folder / _PATCHES, report.patches)
-    files.write_bytes(folder / PAGE, render_report(read_report(folder, report.metrics)))
-    files.write_record(marker, report.metrics)  # Last: see `require_finished`.
-    files.remove(folder / _EARLIER_METRICS)
+    columns = [field.name for field in dataclasses.fields(Fix)]
+    fixes = csv_lines(columns, sorted(map(dataclasses.astuple, results.fixes)))
+    rows = prediction_lines(examples, reading.classifier, reading.answers, reading.middle)
+    contents: folders.Contents = {
+        SETTINGS: files.json_bytes(header),
+        _LOSSES: files.json_bytes(_Losses(report.phases)),
+        CONCEPTS: files.json_bytes(report.concepts),
+        _CONTENT: files.json_bytes(report.content),
+        _REMOVALS: removals.getvalue(),
+        PREDICTIONS: rows,
+        _ERRORS: fixes if report.content.errors else None,
+        WORD_CONCEPTS: files.json_bytes(results.word_concepts) if report.account else None,
+        ACCOUNT: files.json_bytes(report.account) if report.account else None,
+        _PATCHES: report.patches or None,
+        PAGE: render_report(dataclasses.replace(report, verification=_read_verification(folder))),
+        _METRICS: files.json_bytes(report.metrics),
+    }
+    folders.publish(folder, contents)
 
 
-def last_metrics(folder: Path) -> RunMetrics:
-    """Returns those of the last time that the run was whole."""
-    earlier = folder / _EARLIER_METRICS
-    return files.read_record(earlier if earlier.exists() else folder / _METRICS, RunMetrics)
+def write_verification(folder: Path, verification: Verification) -> None:
+    page = render_report(read_report(folder, verification))
+    if VERIFICATION in folders.edited(folder):  # The new one builds on it, and so takes its place.
+        files.once(lambda: folders.set_aside(folder / VERIFICATION))
+    folders.publish(folder, {VERIFICATION: files.json_bytes(verification), PAGE: page})
 
 
-def write_page(folder: Path) -> Path:
-    """Renders the page from the saved files alone, so that it keeps what `verify` added."""
-    files.write_bytes(folder / PAGE, render_report(read_report(folder)))
-    return folder / PAGE
+def _read_verification(folder: Path) -> Verification | None:
+    path = folder / VERIFICATION
+    return files.read_record(path, Verification) if path.exists() else None
 
 
-def read_report(folder: Path, metrics: RunMetrics | None = None) -> RunReport:
-    """`metrics` stands in for that file while it is not yet written."""
-    header, patches, verified = read_header(folder), folder / _PATCHES, folder / VERIFICATION
+def read_report(folder: Path, verification: Verification | None = None) -> RunReport:
+    """`verification` stands in for that file while it is not yet written."""
+    header, patches = read_header(folder), folder / _PATCHES
     return RunReport(
         heading=heading_of(stored_settings(header.settings), header.class_names, header.output),
-        metrics=metrics or files.read_record(folder / _METRICS, RunMetrics),
+        metrics=files.read_record(folder / _METRICS, RunMetrics),
         concepts=files.read_record(folder / CONCEPTS, ConceptRecords),
         content=files.read_record(folder / _CONTENT, ReportContent),
         phases=files.read_record(folder / _LOSSES, _Losses).phases,
         patches=patches.read_bytes() if patches.exists() else b"",
-        verification=files.read_record(verified, Verification) if verified.exists() else None,
+        verification=verification or _read_verification(folder),
         account=read_account(folder),
     )
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from hiconcept_jax.app import resources, termination
+from hiconcept_jax.app import termination
 from hiconcept_jax.app.progress import announce, progress_bar
 from hiconcept_jax.app.workload import Workload
 from hiconcept_jax.audit.calibration import calibration_advice
@@ -21,6 +22,7 @@ from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core.activations import ActivationSet
 from hiconcept_jax.core.batching import padded_length, prefetched
 from hiconcept_jax.core.heads import margin_gradients
+from hiconcept_jax.core.memory import in_words
 from hiconcept_jax.core.scoring import classify, full_precision, only_words, with_gradients
 from hiconcept_jax.data.class_matching import require_fitting_labels
 from hiconcept_jax.data.examples import Examples
@@ -97,7 +99,6 @@ def extract(
     elif store.complete:
         logger.info("Reusing the activations in %s", store.folder)
     else:
-        store.folder.mkdir(parents=True, exist_ok=True)
         with files.locked(store.folder, wait=True):
             store.refresh()
             if not store.complete:
@@ -126,12 +127,11 @@ def training_gradients(extracted: Extracted) -> ActivationSet:
         return found
     store = Store(outer.folder / f"word-gradients-{files.digest(rows.tolist())[:12]}", len(rows))
     if not store.complete:
-        store.folder.mkdir(exist_ok=True)
         with files.locked(store.folder, wait=True):
             store.refresh()
             store.remove_leftovers()
             missing, states = store.missing_rows(), train.activations
-            resources.require_disk(store.folder, int(states.lengths[missing].sum()), states.width)
+            _require_disk(store.folder, int(states.lengths[missing].sum()), states.width)
             cuts = by_row(outer.shards, [shard.read_until for shard in outer.shards])[rows]
             fill(store, _gradient_batches(train, missing, cuts), "Gradients")
             store.seal({"fingerprint": outer.description()["fingerprint"]})
@@ -177,10 +177,7 @@ def _complete(store: Store, workload: Workload, ready: Sequence[Shard], copies: 
     logger.info("Extracting %d texts into %s", len(store.missing_rows()), store.folder)
     width = copies * workload.network.width
     batches = _batches(
-        workload,
-        store.missing_rows(),
-        ready,
-        lambda n: resources.require_disk(store.folder, n, width),
+        workload, store.missing_rows(), ready, lambda n: _require_disk(store.folder, n, width)
     )
     fill(store, batches, "Extracting")
     fix = f"Use model.dtype=float32, or delete {store.folder} and run again."
@@ -212,6 +209,17 @@ def _batches(
             require_room(int(each * len(missing)))
         for shard in forward.run_batches(workload.network, inputs, layer):
             yield shard._replace(rows=rows[shard.rows])
+
+
+def _require_disk(folder: Path, positions: int, width: int) -> None:
+    needed, free = positions * (4 * width + 8), shutil.disk_usage(folder).free
+    if needed >= 1e8:
+        logger.info("The store needs about %s more", in_words(needed))
+    require(
+        needed <= free,
+        f"The activations need about {in_words(needed)}, but {folder} has {in_words(free)} free. "
+        "Move cache_dir, or lower data.max_rows or model.max_length.",
+    )
 
 
 def _prepare(workload: Workload, rows: Int[np.ndarray, " n"]) -> Inputs:

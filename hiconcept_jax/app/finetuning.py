@@ -12,21 +12,24 @@ import numpy as np
 from jaxtyping import Int
 from msgspec import UNSET, UnsetType
 
-from hiconcept_jax.app.directory import CHECKPOINTS
+from hiconcept_jax.app import folders
+from hiconcept_jax.app.folders import CHECKPOINTS
 from hiconcept_jax.app.identity import (
     FINETUNE,
     FINETUNE_INPUTS,
+    READING,
     differences,
     identity,
     require_no_differences,
+    require_unchanged,
     stored_settings,
 )
 from hiconcept_jax.app.migrations import migrated
 from hiconcept_jax.app.monitors import CheckpointMonitor
-from hiconcept_jax.app.settings import Settings
+from hiconcept_jax.app.settings import Settings, nest
 from hiconcept_jax.app.sources import open_examples
 from hiconcept_jax.base import files
-from hiconcept_jax.base.errors import UserError, require
+from hiconcept_jax.base.errors import UserError
 from hiconcept_jax.core.descent import LossCurves
 from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.data.table import select
@@ -46,8 +49,7 @@ class FinetuneRecord:
     """What `finetune.json` holds. Until training ends, it has only the first two fields."""
 
     job: dict[str, Any]
-    settings: dict[str, Any]
-    origin: str | UnsetType = UNSET
+    settings: dict[str, Any]  # Those that decide the result. People upload it, so no path is in it.
     train_rows: int | UnsetType = UNSET
     curves: list[LossCurves] | UnsetType = UNSET
     accuracy: dict[str, float | None] | UnsetType = UNSET  # By split.
@@ -108,62 +110,44 @@ def _open_job(settings: Settings) -> Job:
 
 
 def _complete(job: Job, folder: Path, wait: bool) -> FinetuneRecord:
-    if (earlier := _own_record(job, folder)) and earlier.accuracy:
+    flat = job.settings.flat()
+    kept = identity(job.settings, FINETUNE_INPUTS) | {key: flat[key] for key in READING}
+    record = FinetuneRecord(job.key, nest(kept))
+    same = functools.partial(_require_same, job)
+    owner = folders.Owner(RECORD, record, same, (CHECKPOINTS, WEIGHTS, CONFIG))
+    # A finished one is read without the lock, since its cache may be read-only.
+    if folders.require_own(folder, owner) and (earlier := _finished(folder)):
         return earlier
-    folder.mkdir(parents=True, exist_ok=True)
-    with files.locked(folder, wait=wait):
-        if (earlier := _own_record(job, folder)) and earlier.accuracy:
+    with folders.claim(folder, owner, wait):
+        if earlier := _finished(folder):  # By the job that this one waited for.
             return earlier
-        record = FinetuneRecord(job.key, dataclasses.asdict(job.settings))
-        files.write_record(folder / RECORD, record)
-        try:
-            record = _train(job, folder, record)
-        except UserError:
-            # The fix is a change of settings, and this attempt must not stand in its way.
-            if not earlier:
-                files.remove(folder / CHECKPOINTS, folder / RECORD)
-            raise
-        model = dataclasses.replace(
-            job.settings.model, name=str(folder), revision="", layer=LAST_LAYER
-        )
-        saved = load_classifier(dataclasses.replace(model, dtype="float32"), job.settings.cache)
-        shares = {
-            name: labelled_accuracy(saved, *job.labelled(name)) for name in ("validation", "test")
-        }
-        record = dataclasses.replace(record, accuracy=shares)
-        files.write_record(folder / RECORD, record)
+        record = _train(job, folder, record)
         files.remove(folder / CHECKPOINTS)
     return record
 
 
-def _train(job: Job, folder: Path, record: FinetuneRecord) -> FinetuneRecord:
-    began, (texts, labels), examples = time.monotonic(), job.labelled("train"), job.examples
-    monitor = CheckpointMonitor(folder / CHECKPOINTS, job.settings.checkpoint_seconds)
-    trained = train_classifier(
-        job.start, texts, labels, examples.class_names, job.settings.finetune, monitor
-    )
-    for name, content in trained.items():
-        files.write_bytes(folder / name, content)
-    logger.info("Trained in %.0f s", time.monotonic() - began)
-    return dataclasses.replace(
-        record, origin=examples.origin, train_rows=len(texts), curves=monitor.curves
-    )
-
-
-def _own_record(job: Job, folder: Path) -> FinetuneRecord | None:
-    """Returns what this job has written so far. A folder that holds anything else is refused."""
-    taken = [name for name in (CONFIG, WEIGHTS, CHECKPOINTS) if (folder / name).exists()]
-    if not (folder / RECORD).exists():
-        require(not taken, f"{folder} already holds {', '.join(taken)}. Choose another --workdir.")
-        return None
+def _finished(folder: Path) -> FinetuneRecord | None:
     record = files.read_record(folder / RECORD, FinetuneRecord, migrated)
-    changes = [key for key, value in job.key.items() if record.job.get(key) != value]
-    if changes:
-        before = stored_settings(record.settings)
-        require_no_differences(folder, differences(before, job.settings, FINETUNE_INPUTS))
-    require(
-        not changes,
-        f"{folder} holds a different job; these have changed: {'; '.join(changes)}. Nothing was "
-        "overwritten. Choose another --workdir, or delete this one.",
-    )
+    return record if record.accuracy and folders.is_whole(folder, WEIGHTS, CONFIG) else None
+
+
+def _train(job: Job, folder: Path, record: FinetuneRecord) -> FinetuneRecord:
+    began, (texts, labels), settings = time.monotonic(), job.labelled("train"), job.settings
+    monitor = CheckpointMonitor(folder / CHECKPOINTS, settings.checkpoint_seconds)
+    names, options = job.examples.class_names, settings.finetune
+    folders.publish(folder, train_classifier(job.start, texts, labels, names, options, monitor))
+    logger.info("Trained in %.0f s", time.monotonic() - began)
+    model = dataclasses.replace(settings.model, name=str(folder), revision="", layer=LAST_LAYER)
+    saved = load_classifier(dataclasses.replace(model, dtype="float32"), settings.cache)
+    shares = {key: labelled_accuracy(saved, *job.labelled(key)) for key in ("validation", "test")}
+    record = FinetuneRecord(record.job, record.settings, len(texts), monitor.curves, shares)
+    folders.publish(folder, {RECORD: files.json_bytes(record)})
     return record
+
+
+def _require_same(job: Job, path: Path) -> None:
+    record = files.read_record(path, FinetuneRecord, migrated)
+    if changed := [key for key, value in job.key.items() if record.job.get(key) != value]:
+        changes = differences(stored_settings(record.settings), job.settings, FINETUNE_INPUTS)
+        require_no_differences(path.parent, changes)
+    require_unchanged(path.parent, changed)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import re
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from hiconcept_jax.data.readers.hub import is_hub_id
 from hiconcept_jax.data.settings import DataSettings
 
 # Most data reads the same whatever these say, so they count only by the rows that they give.
-_READING = ("data.split_column", "data.fallback_encoding")
+READING = ("data.split_column", "data.fallback_encoding")
 
 
 class Scope(NamedTuple):
@@ -35,13 +36,18 @@ RUN = Scope(
     ("",),
     without=(
         *("cache_dir", "checkpoint_seconds", "model.name", "model.revision", "data.source"),
-        *("model.batch_tokens", "model.output", *_READING),
+        *("model.batch_tokens", "model.output", *READING),
         *("hosts.", "compare.", "verify.", "naming.", "phrases.", "account.", "audit."),
     ),
 )
+FINISHED_AUDIT = Scope(
+    ("",), without=tuple(k for k in RUN.without if k not in ("account.", "audit."))
+)
 STORE = Scope(("model.layer", "model.dtype"), drop="model.")
 FINETUNE = Scope(("finetune.",), without=("finetune.base", "finetune.max_rows"))
-FINETUNE_INPUTS = Scope(("finetune.", "model.", "data."), without=(*RUN.without, "model.layer"))
+FINETUNE_INPUTS = Scope(
+    ("finetune.", "model.", "data."), without=(*RUN.without, "model.layer", "finetune.base")
+)
 TEXT_EDITS = Scope(("verify.",), drop="verify.")
 PHRASES = Scope(("phrases.",), drop="phrases.")
 
@@ -71,7 +77,7 @@ def differences(
     keys = [key for key in identity(now, scope) if old[key] != new[key]]
     if not same_content:
         moved = before.replace({"data.source": now.data.source})
-        keys += [key for key in _READING if old[key] != new[key] and _matters(moved, key, new[key])]
+        keys += [key for key in READING if old[key] != new[key] and _matters(moved, key, new[key])]
         # A folder or a file may have moved, but another Hub id is another model or data set.
         for key in ("model.name", "data.source"):
             keys += [key] * (old[key] != new[key] and is_hub_id(old[key]) and is_hub_id(new[key]))
@@ -81,14 +87,25 @@ def differences(
     return {key: (old[key], new[key]) for key in keys}
 
 
-def require_no_differences(folder: Path, changes: dict[str, tuple[Any, Any]]) -> None:
+def require_no_differences(
+    folder: Path, changes: dict[str, tuple[Any, Any]], also: str = ""
+) -> None:
     """Refuses a folder that other settings wrote, and names the flags that would continue it."""
     told = "; ".join(f"{key} was {old!r}, now {new!r}" for key, (old, new) in changes.items())
     flags = " ".join(f"--config.{key}={_as_flag(old)}" for key, (old, _) in changes.items())
     require(
         not changes,
-        f"{folder} holds a different run: {told}. Nothing was overwritten. Choose another "
+        f"{folder} holds a different run: {told}. Nothing was overwritten. {also}Choose another "
         f"--workdir, or continue this one by adding: {flags}",
+    )
+
+
+def require_unchanged(folder: Path, changed: Sequence[str], flag: str = "--workdir") -> None:
+    """Refuses a folder over changes that no flag would undo, such as those of a file's content."""
+    require(
+        not changed,
+        f"{folder} holds a different run: {'; '.join(f'{what} has changed' for what in changed)}. "
+        f"Nothing was overwritten. Choose another {flag}, or delete this one.",
     )
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
+from hiconcept_jax.app import folders
 from hiconcept_jax.app.audit_files import read_audit
 from hiconcept_jax.app.checking import Named, check_examples, open_old, run_tests, sample_of
-from hiconcept_jax.app.directory import CHECKPOINTS, PAGE, TESTS, read_header
+from hiconcept_jax.app.directory import PAGE, TESTS, read_header
+from hiconcept_jax.app.folders import CHECKPOINTS
+from hiconcept_jax.app.identity import require_unchanged
 from hiconcept_jax.app.monitors import CheckpointMonitor
 from hiconcept_jax.app.progress import with_progress
 from hiconcept_jax.app.reopening import reopen
@@ -23,7 +27,7 @@ from hiconcept_jax.audit.counter_examples import Lesson, lessons_for
 from hiconcept_jax.audit.findings import Finding, tests_of
 from hiconcept_jax.audit.repair_record import RepairRecord, judged
 from hiconcept_jax.base import files
-from hiconcept_jax.base.errors import UserError, require, require_choice
+from hiconcept_jax.base.errors import require, require_choice
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.data.csv_writing import csv_lines
 from hiconcept_jax.data.examples import Examples
@@ -33,6 +37,7 @@ from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.given import GivenModel
 from hiconcept_jax.models.settings import FinetuneSettings
 from hiconcept_jax.networks.loading.model_files import CONFIG, ModelFiles
+from hiconcept_jax.networks.network import Network
 from hiconcept_jax.networks.pytorch.adapter import AdaptedClassifier
 from hiconcept_jax.networks.training.starts import open_start, trains_in_flax
 from hiconcept_jax.networks.training.trainer import softened, train_classifier
@@ -42,6 +47,10 @@ from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.trials.sample import Sample
 
 RECORD, COUNTER_EXAMPLES = "repair.json", "counter_examples.csv"
+_NEEDS_FILES = (
+    "repair trains a transformers model from its files: give its folder with --model. A function "
+    "or a scikit-learn model can't be repaired."
+)
 _TRAINING = ("epochs", "batch_size", "learning_rate", "seed")
 _RATE_TIMES_WIDTH = 0.04  # 5e-5 for BERT-base. A narrower model bears, and needs, larger steps.
 _TRAINING_ROWS = 10_000
@@ -53,8 +62,12 @@ logger = logging.getLogger(__name__)
 def repair(
     folder: Path, ids: Sequence[str], out: Path, overrides: Mapping[str, Any]
 ) -> RepairRecord:
-    """Repairs those findings of the audit in `folder`, and writes the new model to `out`."""
-    findings = _chosen(read_audit(folder)[0].findings, ids)
+    """Repairs those findings of the audit in `folder`, and writes a proven model to `out`."""
+    findings = _chosen(read_audit(folder).record.findings, ids)
+    require(
+        read_header(folder).model_location or "model.name" in overrides,
+        f"The audit in {folder} is of a model in memory. {_NEEDS_FILES}",
+    )
     own = {k: v for k, v in overrides.items() if k.startswith(("finetune.", "data.source"))}
     for key in own:
         require_choice(
@@ -63,10 +76,7 @@ def repair(
     settings, classifier, location = reopen(
         folder, {k: v for k, v in overrides.items() if k not in own}
     )
-    require(
-        classifier.output is not Output.REGRESSION,
-        "repair trains classes, and this is a regression.",
-    )
+    _require_repairable(classifier)
     rate = _RATE_TIMES_WIDTH / classifier.width
     usual = FinetuneSettings(epochs=2, learning_rate=rate, dropout=0)
     settings = dataclasses.replace(settings, finetune=usual).replace(own | {"model.name": location})
@@ -75,19 +85,67 @@ def repair(
         "audit": read_header(folder).fingerprint,
         "findings": [f"{found.id}: {', '.join(found.words) or found.topic}" for found in findings],
     } | {name: getattr(settings.finetune, name) for name in _TRAINING}
-    _require_free(out, job)
-    out.mkdir(parents=True, exist_ok=True)
-    with files.locked(out, wait=False):
-        if (earlier := _require_free(out, job)) and earlier.proof:
-            return earlier
-        files.write_record(out / RECORD, RepairRecord(job))
-        try:
-            return _repair(settings, classifier, examples, findings, out, RepairRecord(job))
-        except UserError:
-            # The fix is a change of settings, and this attempt must not stand in its way.
-            if not (out / CONFIG).exists():
-                files.remove(out / CHECKPOINTS, out / RECORD)
-            raise
+    return _finished(out, job) or _repair(settings, classifier, examples, findings, out, job)
+
+
+def evidence_of(out: Path) -> Path:
+    """Returns the folder of the counter-examples and the proof, which hold the user's rows."""
+    if (out / RECORD).exists() and files.read_json(out / RECORD)["format_version"] == 1:
+        return out  # That format kept them with the model.
+    return Path(f"{os.path.abspath(out)}-evidence")
+
+
+def _require_repairable(classifier: Classifier) -> None:
+    require(isinstance(classifier, Network), _NEEDS_FILES)
+    require(
+        classifier.output is not Output.REGRESSION,
+        "repair trains classes, and this is a regression.",
+    )
+    require(
+        classifier.output is not Output.LABEL_WORDS,
+        "repair trains a model with a classification head, and this one is prompted. Change its "
+        "prompt, or train a classifier with finetune.",
+    )
+
+
+def _owners(job: dict[str, Any]) -> tuple[folders.Owner, folders.Owner]:
+    """Returns the job as the evidence's folder knows it, and as the model's does.
+
+    The job names words of the user's, so the model's folder has only its hash.
+    """
+
+    def owner(key: dict[str, Any], *results: str) -> folders.Owner:
+        def require_same(path: Path) -> None:
+            before = files.read_record(path, RepairRecord).job
+            require_unchanged(path.parent, [k for k in key if before.get(k) != key[k]], "--out")
+
+        return folders.Owner(RECORD, {"job": key}, require_same, results, "--out")
+
+    hashed = {"the repair": files.digest(job)}
+    return owner(job, "*", PAGE), owner(hashed, "*", CONFIG)
+
+
+def _finished(out: Path, job: dict[str, Any]) -> RepairRecord | None:
+    """Returns the verdict if there is nothing left to do. It refuses folders that are not free."""
+    evidence, (of_evidence, of_model) = evidence_of(out), _owners(job)
+    begun = folders.require_own(evidence, of_evidence)
+    record = files.read_record(evidence / RECORD, RepairRecord) if begun else RepairRecord(job)
+    whole = folders.is_whole(out, CONFIG) and any(out.glob("*.safetensors"))
+    if evidence == out:
+        require(
+            record.proof and whole,
+            f"{out} holds an earlier release's repair, which is unfinished or has lost its "
+            "weights. Choose another --out, or delete this one.",
+        )
+        logger.warning("%s holds your rows beside the model. Remove them before you share it.", out)
+        return record
+    folders.require_own(out, of_model)
+    require(
+        not any(name.endswith(".safetensors") for name in folders.edited(out)),
+        f"The weights in {out} are not those that were proven. Choose another --out.",
+    )
+    judged_before = record.proof and folders.has_published(evidence)
+    return record if judged_before and (whole or not record.repaired) else None
 
 
 def _chosen(findings: Sequence[Finding], ids: Sequence[str]) -> list[Finding]:
@@ -124,33 +182,15 @@ def _audited_rows(folder: Path, settings: Settings, classifier: Classifier) -> E
     return examples
 
 
-def _require_free(out: Path, job: dict[str, Any]) -> RepairRecord | None:
-    """Returns what this job has written so far. Any other model, the original too, is refused."""
-    if not (out / RECORD).is_file():
-        own = {out / ".lock", out / COUNTER_EXAMPLES, *out.glob(f"{RECORD}.*.partial")}
-        taken = set(out.iterdir()) - own if out.exists() else ()
-        require(
-            not taken, f"{out} is not empty, and repair overwrites nothing. Choose another --out."
-        )
-        return None
-    record = files.read_record(out / RECORD, RepairRecord)
-    changes = [key for key, value in job.items() if record.job.get(key) != value]
-    require(
-        not changes,
-        f"{out} holds another repair; these differ: {', '.join(changes)}. Nothing was overwritten. "
-        "Choose another --out.",
-    )
-    return record
-
-
 def _repair(
     settings: Settings,
     classifier: Classifier,
     examples: Examples,
     findings: Sequence[Finding],
     out: Path,
-    record: RepairRecord,
+    job: dict[str, Any],
 ) -> RepairRecord:
+    in_torch = _copy_in_torch(settings, classifier)
     others = np.setdiff1d(np.arange(len(examples.texts)), examples.rows_of("train"))
     unseen = _part(examples, others[np.argsort(examples.source_rows[others])])
     tests = tests_of(findings)
@@ -166,23 +206,33 @@ def _repair(
             any(lesson.finding == found.id for lesson in counter),
             f"No training row can be made into a counter-example for {found.id}. Audit more rows.",
         )
-    files.write_bytes(out / COUNTER_EXAMPLES, _table(sample, counter))
-    logger.info("Saved %d counter-examples in %s", len(counter), out / COUNTER_EXAMPLES)
-    for name, content in _trained(settings, classifier, lessons, out).items():
-        files.write_bytes(out / name, content)
 
-    new = open_old(settings, GivenModel(str(out)), cached=True)
-    new.classifier.class_names = classifier.class_names
-    old = Named(classifier, "the original")
-    proof = check_examples(new, old, tests.tests, unseen, settings.seed)
-    repaired, verdict = judged(proof)
-    files.write_record(out / TESTS, tests)
-    files.write_bytes(out / PAGE, render_check(proof, verdict))
-    record = RepairRecord(
-        record.job, len(counter), len(lessons) - len(counter), repaired, verdict, proof
-    )
-    files.write_record(out / RECORD, record)
-    files.remove(out / CHECKPOINTS)
+    evidence, (of_evidence, of_model) = evidence_of(out), _owners(job)
+    with folders.claim(evidence, of_evidence):
+        trained = _trained(settings, classifier, in_torch, lessons, evidence / CHECKPOINTS)
+        copy = evidence / CHECKPOINTS / "unproven" / out.name  # It is proven as it will be loaded.
+        try:
+            folders.publish(copy, trained)
+            new = open_old(settings, GivenModel(str(copy)), cached=True)
+            new.classifier.class_names = classifier.class_names
+            old = Named(classifier, "the original")
+            proof = check_examples(new, old, tests.tests, unseen, settings.seed)
+        finally:
+            files.remove(copy)
+        repaired, verdict = judged(proof)
+        held = len(lessons) - len(counter)
+        record = RepairRecord(job, len(counter), held, repaired, verdict, proof)
+        contents: folders.Contents = {
+            COUNTER_EXAMPLES: _table(sample, counter),
+            TESTS: files.json_bytes(tests),
+            PAGE: render_check(proof, verdict),
+            RECORD: files.json_bytes(record),
+        }
+        folders.publish(evidence, contents)
+        if repaired:
+            with folders.claim(out, of_model):
+                folders.publish(out, trained)
+        files.remove(evidence / CHECKPOINTS)
     return record
 
 
@@ -223,27 +273,37 @@ def _table(sample: Sample, lessons: Sequence[Lesson]) -> Iterator[bytes]:
     )
 
 
-def _trained(
-    settings: Settings, classifier: Classifier, lessons: Sequence[Lesson], out: Path
-) -> dict[str, bytes]:
-    """Returns the files of a copy that was trained on the lessons."""
-    lengths = classifier.cost([lesson.text for lesson in lessons])
-    longest = np.quantile(lengths, 1 - _LONG_SHARE)
-    lessons = [lesson for lesson, length in zip(lessons, lengths, strict=True) if length <= longest]
-    texts, output = [lesson.text for lesson in lessons], classifier.output
-    targets = softened(output, np.array([lesson.probabilities for lesson in lessons]))
+def _copy_in_torch(settings: Settings, classifier: Classifier) -> AdaptedClassifier | None:
+    """Opens a copy of a model that Flax can't train, and refuses one that PyTorch can't either."""
     model = dataclasses.replace(settings.model, dtype="float32")
     source = ModelFiles(model.name, model.revision, model.trust_remote_code)
     if not isinstance(classifier, AdaptedClassifier) and trains_in_flax(source):
-        start = open_start(model, settings.finetune, settings.cache)
-        monitor = CheckpointMonitor(out / CHECKPOINTS, settings.checkpoint_seconds)
-        return train_classifier(
-            start, texts, targets, classifier.class_names, settings.finetune, monitor
-        )
+        return None
     reason = f"{model.name} can't be trained in Flax."
     copy = AdaptedClassifier(source, model, settings.cache, reason)
+    require(not copy.model.is_quantized, "A quantised model can't be trained. Give the original.")
+    return copy
+
+
+def _trained(
+    settings: Settings,
+    classifier: Classifier,
+    copy: AdaptedClassifier | None,
+    lessons: Sequence[Lesson],
+    checkpoints: Path,
+) -> dict[str, bytes]:
+    """Returns the files of a copy that was trained on the lessons: that one, or one in Flax."""
+    lengths = classifier.cost([lesson.text for lesson in lessons])
+    longest = np.quantile(lengths, 1 - _LONG_SHARE)
+    lessons = [lesson for lesson, length in zip(lessons, lengths, strict=True) if length <= longest]
+    texts, output, options = [one.text for one in lessons], classifier.output, settings.finetune
+    targets = softened(output, np.array([lesson.probabilities for lesson in lessons]))
+    if copy is None:
+        start = open_start(settings.model, options, settings.cache)
+        monitor = CheckpointMonitor(checkpoints, settings.checkpoint_seconds)
+        return train_classifier(start, texts, targets, classifier.class_names, options, monitor)
     from hiconcept_jax.networks.pytorch.training import exported_files, imitate
 
     progress = functools.partial(with_progress, "Training", "step")
-    imitate(copy.model, output, copy.prepare(texts), targets, settings.finetune, progress)
+    imitate(copy.model, output, copy.prepare(texts), targets, options, progress)
     return exported_files(copy.model, copy.tokenizer_files)

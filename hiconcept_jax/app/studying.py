@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hiconcept_jax.app import folders
 from hiconcept_jax.app.directory import require_finished, saved_settings
 from hiconcept_jax.base import files
 from hiconcept_jax.base.errors import UserError, require
@@ -64,17 +65,19 @@ def build_study(conditions: Sequence[Path], folder: Path, count: int, seed: int)
 
     questions = [views(text) for text in texts]
     study_id = files.digest(options, questions)[:16]
-    require(
-        not (folder / KEY).exists() or files.read_json(folder / KEY).get("id") == study_id,
-        f"{folder} holds a different study, whose answers need its key. Choose another --workdir.",
-    )
-    folder.mkdir(parents=True, exist_ok=True)
     items = [Item(text, options.index(pool[text])) for text in texts]
-    files.write_record(
-        folder / KEY, StudyKey(study_id, ["plain", *map(str, conditions)], options, items)
-    )
-    public = {"id": study_id, "options": options, "questions": questions}
-    files.write_bytes(folder / PAGE, render_page("study", study=public))
+    key = StudyKey(study_id, ["plain", *map(str, conditions)], options, items)
+    page = render_page("study", study={"id": study_id, "options": options, "questions": questions})
+
+    def require_same(path: Path) -> None:
+        require(
+            files.read_json(path).get("id") == study_id,
+            f"{folder} holds a different study, whose answers need its key. Choose another "
+            "--workdir.",
+        )
+
+    with folders.claim(folder, folders.Owner(KEY, key, require_same, [PAGE])):
+        folders.publish(folder, {KEY: files.json_bytes(key), PAGE: page})
     return folder / PAGE
 
 
@@ -96,7 +99,8 @@ def score_answers(folder: Path, sources: Sequence[Path]) -> StudyResults:
             sheets[participant] = longer
     require(sheets, "--answers holds no answers. Give the files that the page downloads.")
     results = score_study(key, sheets)
-    files.write_record(folder / RESULTS, results)
+    with folders.held(folder):
+        folders.publish(folder, {RESULTS: files.json_bytes(results)})
     return results
 
 

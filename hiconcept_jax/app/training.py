@@ -12,16 +12,15 @@ import numpy as np
 
 from hiconcept_jax.app.accounting import Accounted, account_for
 from hiconcept_jax.app.directory import (
-    CHECKPOINTS,
     FITTED,
     RunResults,
-    claim,
     heading_of,
-    last_metrics,
+    owner_of,
     read_report,
     write_results,
 )
 from hiconcept_jax.app.extraction import Extracted, extract, training_gradients
+from hiconcept_jax.app.folders import CHECKPOINTS, claim
 from hiconcept_jax.app.monitors import CheckpointMonitor, ProgressMonitor
 from hiconcept_jax.app.opening import model_title, without_folders
 from hiconcept_jax.app.progress import announce
@@ -73,9 +72,8 @@ def train(
     settings = workload.settled(settings)
     with contextlib.ExitStack() as stack:
         if folder:
-            stack.enter_context(
-                claim(folder, workload.header(dataclasses.asdict(settings), "train"))
-            )
+            header = workload.header(settings, "train")
+            stack.enter_context(claim(folder, owner_of(header)))
         cache = folder and settings.cache
         accounted, ready = account_for(workload, settings.account, cache)
         extracted = extract(workload, cache, settings.concepts.needs_gradients, ready)
@@ -90,7 +88,7 @@ def train(
         if folder:
             if not saved:
                 checkpoints.save_module(folder / FITTED, fitted.concepts)
-            write_results(folder, results, extracted.examples, extracted.reading)
+            write_results(folder, header, results, extracted.examples, extracted.reading)
     return fitted.concepts, results
 
 
@@ -213,7 +211,7 @@ def _made_of(
 def _finished_fit(folder: Path) -> Fitted | None:
     """Returns a finished run's own concepts, which stay even if their method has changed."""
     try:
-        report = read_report(folder, last_metrics(folder))
+        report = read_report(folder)
         concepts = checkpoints.load_module(folder / FITTED, stored_classes())
     except (FileNotFoundError, DamagedCheckpoint):
         return None

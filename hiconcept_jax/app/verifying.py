@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from hiconcept_jax.app import training
-from hiconcept_jax.app.directory import VERIFICATION, read_header, read_removals, write_page
+from hiconcept_jax.app import folders, training
+from hiconcept_jax.app.directory import VERIFICATION, read_header, read_removals, write_verification
 from hiconcept_jax.app.extraction import Extracted, extract
 from hiconcept_jax.app.library import load_run
 from hiconcept_jax.app.progress import with_progress
@@ -68,7 +68,7 @@ def verify(
     tests = text_tests(extracted, wording, settings)
     if example_texts:
         word_lists = [*word_lists, wording.distinctive_words(example_texts)]
-    with files.locked(folder, wait=False):
+    with folders.held(folder):
         earlier_lists, earlier_pairs = _earlier(folder)
         pair_texts = pair_texts[: settings.verify.max_pairs]
         changes = explain_pairs(train, run.concepts, pair_texts) if pair_texts else earlier_pairs
@@ -83,8 +83,7 @@ def verify(
             settings=settings.verify,
             signed=True,
         )
-        files.write_record(folder / VERIFICATION, result)
-        write_page(folder)
+        write_verification(folder, result)
     return result, run.live
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import logging
-from typing import Any
+from typing import Any, Literal
 
 from hiconcept_jax.app.directory import RunHeader
 from hiconcept_jax.app.identity import STORE, identity
@@ -14,6 +14,7 @@ from hiconcept_jax.base import files
 from hiconcept_jax.base.array_files import is_array_file
 from hiconcept_jax.base.errors import require
 from hiconcept_jax.data.examples import Examples
+from hiconcept_jax.data.load import read_word_lists
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Answers, Classifier
 from hiconcept_jax.models.settings import LAST_LAYER, ModelSettings
@@ -68,11 +69,12 @@ class Workload:
             return settings.replace({"data.text_column": fields[0], "data.pair_column": fields[1]})
         return settings
 
-    def header(self, settings: dict[str, Any], command: str) -> RunHeader:
+    def header(self, settings: Settings, command: Literal["train", "audit"]) -> RunHeader:
         """Describes a run on this workload."""
         classifier = self.classifier
+        lists = read_word_lists(settings.audit.word_lists) if command == "audit" else []
         return RunHeader(
-            settings=settings,
+            settings=dataclasses.asdict(self.settled(settings)),
             fingerprint=self.fingerprint,
             classifier_fingerprint=self.classifier_fingerprint,
             model_location=self.location,
@@ -81,6 +83,7 @@ class Workload:
             data_origin=self.examples.origin,
             model_commit=classifier.commit,
             command=command,
+            word_lists=files.digest([(one.name, one.words) for one in lists]) if lists else "",
         )
 
     def fingerprint_with(self, classifier: str) -> str:

@@ -26,7 +26,7 @@ def _audit(call: Call) -> None:
     folder = (
         call.workdir()
         if call.flags.workdir
-        else default_workdir("audit", workload.settled(settings), workload.fingerprint)
+        else default_workdir("audit", workload.header(settings, "audit"))
     )
     audit_terminal.print_audit(
         record := audit(settings, workload, folder, terminal.print_account).record

@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 def atomic_write(path: Path) -> Iterator[IO[bytes]]:
     """The file appears under its name only once it is complete and on the disk."""
     partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
+    path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with partial.open("wb") as file:
             yield file
@@ -88,8 +89,9 @@ def json_text(fields: dict[str, Any]) -> str:
     return json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False)
 
 
-def write_json(path: Path, fields: dict[str, Any]) -> None:
-    write_bytes(path, (json_text(fields) + "\n").encode(errors="replace"))
+def json_bytes(record: Any) -> bytes:
+    """Returns the file of a dataclass or a dictionary."""
+    return (json_text(fields_of(record)) + "\n").encode(errors="replace")
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -107,7 +109,7 @@ def fields_of(record: Any) -> dict[str, Any]:
 
 
 def write_record(path: Path, record: Any) -> None:
-    write_json(path, fields_of(record))
+    write_bytes(path, json_bytes(record))
 
 
 def read_record(
@@ -149,6 +151,7 @@ def digest(*parts: Any) -> str:
 @contextlib.contextmanager
 def locked(folder: Path, *, wait: bool) -> Iterator[None]:
     """One writer for a folder. The system frees the lock when its holder dies."""
+    folder.mkdir(parents=True, exist_ok=True)
     require_shared(folder)
     lock = filelock.FileLock(folder / ".lock")
 

@@ -15,7 +15,7 @@ SETTLED_SECONDS = 2
 
 def fingerprint(paths: Iterable[Path], cache_dir: Path | None, *facts: object) -> str:
     """A hash of the files' names and content, and of `facts`, but not of where the files lie."""
-    return _hash([[(path.name, _file_hash(path, cache_dir)) for path in paths], facts])
+    return _hash([[(path.name, file_hash(path, cache_dir)) for path in paths], facts])
 
 
 def remembered(cache_dir: Path | None, name: str, compute: Callable[[], Any]) -> Any:
@@ -24,17 +24,12 @@ def remembered(cache_dir: Path | None, name: str, compute: Callable[[], Any]) ->
         return json.loads((cache_dir / name).read_bytes())
     text = json.dumps(compute())
     if cache_dir:
-        _write(cache_dir / name, text)
+        with atomic_write(cache_dir / name) as file:
+            file.write(text.encode())
     return json.loads(text)
 
 
-def _write(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(path) as file:
-        file.write(text.encode())
-
-
-def _file_hash(path: Path, cache_dir: Path | None) -> str:
+def file_hash(path: Path, cache_dir: Path | None = None) -> str:
     status = path.stat()
     identity = [str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
     memo = cache_dir and cache_dir / "file_hashes" / _hash(identity)
@@ -44,7 +39,8 @@ def _file_hash(path: Path, cache_dir: Path | None) -> str:
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     if memo and settled:
-        _write(memo, digest)
+        with atomic_write(memo) as written:
+            written.write(digest.encode())
     return digest
 
 

@@ -79,8 +79,8 @@ class Store:
         self._shards[name] = self._open(name)
 
     def seal(self, description: dict[str, Any]) -> None:
-        shards = sorted(self._shards)
-        files.write_json(self._manifest, {**description, "rows": self.row_count, "shards": shards})
+        contents = {"rows": self.row_count, "shards": sorted(self._shards)}
+        files.write_record(self._manifest, description | contents)
 
     def description(self) -> dict[str, Any]:
         """Returns what `seal` was given."""

@@ -68,18 +68,13 @@ def test_extraction_skips_the_accounts_rows_and_stores_the_same(project, monkeyp
     )
 
 
-def test_a_run_from_before_the_account_resumes_without_one(project):
-    assert project.train("old", account__tokens=0) == 0
-    path = project.folder / "old/settings.json"
-    header = read_json(path)
-    del header["settings"]["account"]
-    path.write_text(json.dumps(header))
-    for _ in range(2):
-        assert project.train("old") == 0
-        assert read_json(path) == header and not path.with_name("account.json").exists()
-    assert hc.load_run(path.parent).explain("good film").account is None
-    assert project.train("old", account__seed=1) == 0
-    assert hc.load_run(path.parent).explain("good film").account
+def test_a_finished_run_can_gain_an_account_and_lose_it(project):
+    run = project.folder / "old"
+    for tokens in (0, 600, 0):
+        assert project.train("old", account__tokens=tokens) == 0
+        assert read_json(run / "settings.json")["settings"]["account"]["tokens"] == tokens
+        assert (run / "account.json").exists() == bool(tokens)
+        assert bool(hc.load_run(run).explain("good film").account) == bool(tokens)
 
 
 def test_explain_accounts_for_the_real_margin_between_any_two_classes(trained, capsys, tmp_path):

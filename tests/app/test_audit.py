@@ -137,8 +137,8 @@ def test_four_devices_find_the_same(project):
 
 
 def test_a_tiny_budget_is_kept_and_the_terminal_says_what_was_not_tested(project, capsys):
-    assert command("audit", *flags(project, audit__budget=300)) == 0
-    record, printed = record_of(project), " ".join(capsys.readouterr().out.split())
+    assert command("audit", *flags(project, "tiny", audit__budget=300)) == 0
+    record, printed = record_of(project, "tiny"), " ".join(capsys.readouterr().out.split())
     assert record["spent"] <= record["budget"] == 300
     unpaid = {check["kind"] for check in record["checks"] if "audit.budget" in check["outcome"]}
     assert unpaid == {"shortcut", "sensitivity"}
@@ -147,10 +147,10 @@ def test_a_tiny_budget_is_kept_and_the_terminal_says_what_was_not_tested(project
 
 
 def test_rows_past_the_sample_are_predicted_and_their_labels_doubted(project):
-    assert command("audit", *flags(project, audit__rows=60, audit__budget=300)) == 0
-    record = record_of(project)
+    assert command("audit", *flags(project, "few", audit__rows=60, audit__budget=300)) == 0
+    record = record_of(project, "few")
     assert (record["rows"], record["sampled_rows"], record["labelled"]) == (200, 60, 200)
-    assert len(read_csv(project.folder / "audit/predictions.csv")) == 200
+    assert len(read_csv(project.folder / "few/predictions.csv")) == 200
     [found] = [finding for finding in record["findings"] if finding["kind"] == "label_error"]
     assert (found["texts"], record["wrong"]) == (200, 50)
 

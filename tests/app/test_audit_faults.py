@@ -26,7 +26,7 @@ REPAIR = ("repair", "--workdir=audit", "--findings=shortcut-1", "--out=out", "--
 REPAIR += ("--config.finetune.epochs=4", "--config.cache_dir=cache")
 JOBS = pytest.mark.parametrize(
     ("arguments", "record"),
-    [(AUDIT, "audit.json"), (REPAIR, "repair.json")],
+    [(AUDIT, Path("out/audit.json")), (REPAIR, Path("out-evidence/repair.json"))],
     ids=["audit", "repair"],
 )
 
@@ -57,28 +57,30 @@ def test_a_kill_before_any_file_appears_loses_nothing(arguments, record, tmp_pat
     with monkeypatch.context() as patch:
         patch.setattr(os, "replace", copying)
         assert command(*arguments) == 0
-    expected = read_json(f"out/{record}")
-    assert len(states) > 8 and states[-1].name.endswith(record)
-    # A repair trains again each time, so it gets the start, half a model and the end.
-    for state in states if arguments is AUDIT else (states[0], states[-4], states[-1]):
+    expected, last = read_json(record), "audit.json" if arguments is AUDIT else "config.json"
+    finishing = max(n for n, state in enumerate(states) if state.name.endswith(last))
+    assert finishing > 8
+    for state in states[: finishing + 1]:
         with contextlib.chdir(state):
-            if arguments is AUDIT:
-                assert command("explain", "--workdir=out", "--text=good") == 2, state.name
+            assert command("explain", "--workdir=out", "--text=good") == 2, state.name
+            assert not Path("out/config.json").exists(), state.name
+    # A repair trains again each time, so it gets fewer of the moments.
+    for state in states[::-2] if arguments is AUDIT else [*states[::9], states[finishing]]:
+        with contextlib.chdir(state):
             assert command(*arguments) == 0, state.name
-            assert read_json(f"out/{record}") == approx_json(expected), state.name
-            assert not list(Path("out").rglob("*.partial"))
+            assert read_json(record) == approx_json(expected), state.name
+            assert Path("out", last).exists() and not list(Path().glob("out*/.staged"))
 
 
 @JOBS
 def test_a_full_disk_and_a_second_job_are_named(arguments, record, monkeypatch, capsys):
-    Path("out").mkdir()
-    with files.locked(Path("out"), wait=False):
+    with files.locked(record.parent, wait=False):
         assert command(*arguments) == 2
     assert "Another job" in capsys.readouterr().err
     with full_disk(monkeypatch, after=3):
         assert command(*arguments) == 2
     assert "Free some space" in capsys.readouterr().err
-    assert command(*arguments) == 0 and Path("out", record).exists()
+    assert command(*arguments) == 0 and record.exists()
 
 
 @contextlib.contextmanager
@@ -108,9 +110,9 @@ def test_hostile_text_stays_text_in_the_results(arguments, record, capsys):
     assert command(*arguments) == 0
     printed = "".join(capsys.readouterr())
     assert "<script>" in printed and not RAW.search(printed)
-    page = Path("out/report.html").read_text("utf-8")
+    page = record.with_name("report.html").read_text("utf-8")
     assert "<script>x" not in page and "&lt;script&gt;x" in page
-    cells = [c for p in Path("out").glob("*.csv") for row in read_csv(p) for c in row.values()]
+    cells = [c for p in record.parent.glob("*.csv") for row in read_csv(p) for c in row.values()]
     assert f"'{CLASSES[0]}" in cells and not any(cell.startswith("=") for cell in cells)
 
 

@@ -82,15 +82,15 @@ def test_kill_9_while_storing_checkpointing_and_reporting(project):
 def test_a_run_that_stopped_before_its_last_file_is_unfinished(
     project, monkeypatch, capsys, missing
 ):
-    write, name = files.write_bytes, f"without_{missing}"
+    write, name = files.atomic_write, f"without_{missing}"
 
-    def stopping(path, content):
+    def stopping(path):
         if path.name == missing:
             raise KeyboardInterrupt
-        write(path, content)
+        return write(path)
 
     with monkeypatch.context() as patch:
-        patch.setattr(files, "write_bytes", stopping)
+        patch.setattr(files, "atomic_write", stopping)
         assert project.train(name, concepts__method="pca") == 130
     run = project.folder / name
     for arguments in (
@@ -103,34 +103,24 @@ def test_a_run_that_stopped_before_its_last_file_is_unfinished(
 
 
 def test_a_run_is_unfinished_while_it_is_written_again_and_keeps_its_fit(project, monkeypatch):
-    run, write = (
-        shutil.copytree(project.folder / "run", project.folder / "again"),
-        files.write_bytes,
-    )
-
-    def stopping(path, content):
-        if path.name == "account.json":
-            raise KeyboardInterrupt
-        write(path, content)
-
-    monkeypatch.delattr(training, "fit")
-    with monkeypatch.context() as patch:
-        patch.setattr(files, "write_bytes", stopping)
-        assert project.train("again", account__count=3) == 130
+    run = shutil.copytree(project.folder / "run", project.folder / "again")
+    flags = project.flags(account__count=3)
+    kill_before("again/account.json", "train", f"--workdir={run}", *flags)
     with pytest.raises(hc.UserError, match="is unfinished"):
         hc.load_run(run)
+    monkeypatch.delattr(training, "fit")
     assert project.train("again", account__count=3) == 0
-    assert hc.load_run(run).word_concepts.count == 3 and not list(run.glob("*earlier*"))
+    assert hc.load_run(run).word_concepts.count == 3
 
 
 def test_kill_9_while_saving_a_classifier(project, capsys):
     flags = project.flags(finetune__epochs=2)
     killed, whole = project.folder / "tuned_killed", project.folder / "tuned"
-    kill_before("model.safetensors", "finetune", f"--workdir={killed}", *flags)
+    kill_before("killed/model.safetensors", "finetune", f"--workdir={killed}", *flags)
     assert project.train("on_half_a_model", model__name=killed) == 2
     assert [command("finetune", f"--workdir={f}", *flags) for f in (killed, whole)] == [0, 0]
     assert (killed / "model.safetensors").read_bytes() == (whole / "model.safetensors").read_bytes()
-    assert not list(killed.glob("*.partial"))
+    assert not list(killed.rglob("*.partial"))
 
 
 def test_kill_9_in_a_comparison_keeps_its_cells(project, monkeypatch):
@@ -147,7 +137,7 @@ def test_kill_9_in_verify_keeps_the_run_and_the_earlier_verdicts(project):
     run = shutil.copytree(project.folder / "run", project.folder / "verified")
     flags = [f"--workdir={run}", "--config.verify.seeds=0", "--config.verify.candidates=0"]
     assert command("verify", *flags) == 0
-    before = {path: path.read_bytes() for path in run.glob("*.*")}
+    before = {path: path.read_bytes() for path in run.glob("[!.]*.*")}
     kill_before("verify.json", "verify", *flags, "--words=good")
     assert {path: path.read_bytes() for path in before} == before
     assert command("verify", *flags, "--words=good") == 0
@@ -161,7 +151,7 @@ def test_kill_9_in_verify_keeps_the_run_and_the_earlier_verdicts(project):
     ],
 )
 def test_a_full_disk_or_ctrl_c(project, monkeypatch, capsys, fault, status, message):
-    writes = iter(range(3))
+    writes = iter(range(4))
 
     def failing_sync(_):
         if next(writes, None) is None:
@@ -171,7 +161,7 @@ def test_a_full_disk_or_ctrl_c(project, monkeypatch, capsys, fault, status, mess
         patch.setattr(os, "fsync", failing_sync)
         assert project.train(f"stopped{status}") == status
     assert message in capsys.readouterr().err
-    assert not list((project.folder / f"stopped{status}").glob("*.partial"))
+    assert not list((project.folder / f"stopped{status}").rglob("*.partial"))
     assert_finishes_as_if_undisturbed(project, f"stopped{status}")
 
 

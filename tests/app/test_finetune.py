@@ -6,7 +6,7 @@ from hiconcept_jax.app.monitors import CheckpointMonitor
 from hiconcept_jax.models.settings import ModelSettings
 from hiconcept_jax.networks.loading.dispatch import load_classifier
 from tests.support.models import write_tiny_classifier, write_tiny_tokenizer
-from tests.support.runs import command, random_texts, read_json, write_csv
+from tests.support.runs import command, contents, random_texts, read_json, write_csv
 
 SCRATCH = {
     "finetune.architecture": "transformer",
@@ -63,6 +63,10 @@ def test_it_learns_resumes_exactly_and_guards_its_folder(run, tmp_path, monkeypa
     assert run(SCRATCH | {"finetune.seed": 1}) == 2
     assert "finetune.seed" in capsys.readouterr().err
     assert weights.stat().st_mtime_ns == written
+    assert not any(str(tmp_path).encode() in held for held in contents(weights.parent).values())
+    weights.unlink()
+    assert run(SCRATCH) == 0
+    assert (tmp_path / "stopped/model.safetensors").read_bytes() == weights.read_bytes()
 
     assert run({"model.name": tmp_path / "model", "finetune.epochs": 0.1}, "further") == 0
     assert read_json(tmp_path / "further/finetune.json")["accuracy"]["test"] > 0.9
@@ -131,6 +135,9 @@ def test_transformers_reads_a_fine_tuned_t5(run, tmp_path):
     assert run({"finetune.base": base, "finetune.epochs": 30} | prompt) == 0
     folder = tmp_path / "model"
     record = read_json(folder / "finetune.json")
+    assert str(tmp_path) not in str(record)
+    name = "generation_config.json"
+    assert read_json(folder / name) == read_json(tmp_path / "base" / name)
     losses = record["curves"][0]["terms"]["cross_entropy"]
     assert losses[-1] < losses[0] / 4
     saved = load_file(folder / "model.safetensors")

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from hiconcept_jax.app import extraction, progress
+from hiconcept_jax.app import extraction, monitors
 from hiconcept_jax.core import memory
 from hiconcept_jax.networks import forward
 from tests.support.runs import Project, command, read_csv, read_json
@@ -113,7 +113,7 @@ def test_two_hosts_on_loopback(project):
 
 
 def test_sigterm_keeps_the_extracted_rows_and_the_fitted_steps(project, monkeypatch, capsys):
-    batches, update = forward.run_batches, progress.ProgressMonitor.update
+    batches, update = forward.run_batches, monitors.ProgressMonitor.update
 
     done = []
 
@@ -133,7 +133,7 @@ def test_sigterm_keeps_the_extracted_rows_and_the_fitted_steps(project, monkeypa
         # The later attempts have another batch size, which is no reason to start again.
         assert project.train("stopped", account__tokens=0, model__batch_tokens=256) == 143
     with monkeypatch.context() as patch:
-        patch.setattr(progress.ProgressMonitor, "update", signalled_update)
+        patch.setattr(monitors.ProgressMonitor, "update", signalled_update)
         assert project.train("stopped", account__tokens=0) == 143
     assert project.train("stopped", account__tokens=0) == 0
     log = capsys.readouterr().err

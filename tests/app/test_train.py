@@ -13,6 +13,7 @@ from tests.support.runs import (
     Project,
     approx_json,
     command,
+    contents,
     random_texts,
     read_csv,
     read_json,
@@ -31,10 +32,6 @@ def trained(tmp_path_factory):
 def project(trained, tmp_path):
     """A copy of a finished run, with its model, texts and cache, in another folder."""
     return Project(shutil.copytree(trained.folder, tmp_path / "copy"))
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}
 
 
 def test_the_run_directory_keeps_the_contract(trained):

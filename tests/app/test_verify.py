@@ -9,12 +9,20 @@ import numpy as np
 import pytest
 
 import hiconcept_jax as hc
-from hiconcept_jax.app.directory import CHECKPOINTS, write_page
 from hiconcept_jax.app.extraction import extract
+from hiconcept_jax.app.folders import CHECKPOINTS
 from hiconcept_jax.app.workload import open_workload
 from hiconcept_jax.networks import checkpoints
 from hiconcept_jax.text.edits import insert_phrase
-from tests.support.runs import Project, command, random_texts, read_csv, read_json, write_csv
+from tests.support.runs import (
+    Project,
+    command,
+    random_texts,
+    read_csv,
+    read_json,
+    write_csv,
+    write_page,
+)
 
 TINY = {"width": 16, "depth": 2, "hidden_width": 16}
 
@@ -107,6 +115,7 @@ def test_earlier_word_lists_are_kept_and_the_same_list_is_replaced(project):
     assert lists[2] == first["word_lists"][0]
     (run / "verify.json").write_text("{")
     assert verify()["word_lists"] == []
+    assert [path.read_text() for path in run.glob("earlier/verify.*.json")] == ["{"]
 
 
 def test_no_statement_contradicts_another_or_overstates(project, capsys):

@@ -10,7 +10,6 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from hiconcept_jax.models.journal import Journal
 
 import hiconcept_jax as hc
 from hiconcept_jax.app import extraction, repairing, training
@@ -20,6 +19,7 @@ from hiconcept_jax.base.files import FORMAT_VERSION, fields_of
 from hiconcept_jax.concepts.methods import stored_classes
 from hiconcept_jax.core import descent
 from hiconcept_jax.explain.fitted import coherence
+from hiconcept_jax.models.predictor import Predictor
 from hiconcept_jax.networks.checkpoints import load_module
 from tests.compatibility.write_fixture import HERE, printed
 from tests.support.runs import command, named_flags, read_json
@@ -82,7 +82,7 @@ def continued(*arguments):
 
 def contents():
     """Returns every stored file but those of the cache, which may gain a compiled program."""
-    paths = (path for path in Path().rglob("*") if path.is_file() and path.parts[0] != "cache")
+    paths = (path for path in Path().rglob("[!.]*") if path.is_file() and path.parts[0] != "cache")
     return {path: path.read_bytes() for path in paths}
 
 
@@ -141,7 +141,7 @@ def test_returned_answers_are_scored(expected):
 def test_a_moved_audit_account_and_repaired_model_answer_as_before(audited):
     for arguments, answer in audited["explanations"]:
         assert_holds(json.loads(printed(*arguments)), answer)
-    tests = hc.edits.load("repaired")
+    tests = hc.edits.load(repairing.evidence_of(Path("repaired")))
     found = hc.run_checks("repaired", "texts.csv", tests, against="model")
     assert found.tests[0].rate < found.diff.old_tests[0].rate / 3
 
@@ -154,7 +154,8 @@ def test_an_audit_opens_whole(audited, folder):
 
 
 def test_a_repeated_repair_and_run_find_their_work_done(audited, monkeypatch):
-    paths = ["repaired/repair.json", "accounted/account.json", "accounted/metrics.json"]
+    proof = repairing.evidence_of(Path("repaired")) / "repair.json"
+    paths = [proof, "accounted/account.json", "accounted/metrics.json"]
     before = list(map(read_json, paths))
     monkeypatch.delattr(repairing, "_repair")
     monkeypatch.delattr(training, "fit")
@@ -163,13 +164,21 @@ def test_a_repeated_repair_and_run_find_their_work_done(audited, monkeypatch):
     assert_holds(list(map(read_json, paths)), before)
 
 
+def test_a_repeated_audit_changes_no_file(audited):
+    before = contents()
+    continued(*audited["commands"]["labelled"], "--workdir=labelled")
+    assert contents() == before
+
+
 def test_an_unfinished_audit_goes_on_and_an_old_one_can_be_repaired(audited):
     folder = shutil.copytree("labelled", Path("unfinished"))
     (folder / "audit.json").unlink()
+    (folder / "tests.json").write_text("mine")
     edits = folder / "checkpoints/edits"
-    assert Journal(None, edits, 1)._known
+    assert Predictor(hc.load_explainer(model="model").classifier, folder=edits)._stored
     continued(*audited["commands"]["labelled"], f"--workdir={folder}")
     assert read_json(folder / "audit.json")["wrong"] == read_json("labelled/audit.json")["wrong"]
+    assert "mine" in [path.read_text() for path in folder.rglob("tests*.json")]
     printed(*audited["commands"]["repaired"], "--out=again")
 
 

@@ -7,7 +7,6 @@ import pytest
 from sklearn.metrics import confusion_matrix
 
 from hiconcept_jax.app import training
-from hiconcept_jax.app.directory import write_page
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.explain.fitted.mistakes import confusion
 from hiconcept_jax.explain.fitted.report_content import MOST_CARDS, MOST_ROWS, ROW_CHARACTERS
@@ -15,7 +14,15 @@ from hiconcept_jax.text.excerpts import segments
 from hiconcept_jax.text.pairs import join_pair
 from tests.support.arrays import clustered
 from tests.support.browser import HOSTILE, open_page
-from tests.support.runs import Project, command, random_texts, read_csv, read_json, write_csv
+from tests.support.runs import (
+    Project,
+    command,
+    random_texts,
+    read_csv,
+    read_json,
+    write_csv,
+    write_page,
+)
 
 CLASSES = ("<script>a</script>", "<!--b")
 

@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from hiconcept_jax.app.directory import read_report
+from hiconcept_jax.report.run_page import render_report
 from tests.support.models import WORDS, write_tiny_classifier
 
 
@@ -31,6 +33,16 @@ def read_csv(path):
 
 def read_json(path):
     return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+def write_page(run):
+    """Renders a run's page again from its files, which a test may have changed."""
+    (run / "report.html").write_bytes(render_report(read_report(run)))
+    return run / "report.html"
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("[!.]*") if path.is_file()}
 
 
 def command(name, *arguments):

@@ -38,6 +38,11 @@ TOKENIZER_EXTRAS = (
     "merges.txt",
     "bpe.codes",
 )
+# What else belongs to a tokenizer or to generating. No prediction here depends on these.
+_COMPANIONS = (
+    *("chat_template.*", "additional_chat_templates/*", "generation_config.json"),
+    *("tokenizer*", "*vocab*", "*.model", "*.spm", "*.tiktoken", "tekken.json"),
+)
 
 
 class Unported(UserError):
@@ -188,6 +193,12 @@ class ModelFiles:
         )
         code = self._code() if self._trusted and self._tokenizer_has_code else []
         return self._fetch(VOCABULARIES, TOKENIZER_EXTRAS) + code
+
+    def companions(self) -> dict[str, bytes]:
+        """Returns the files that a trained copy keeps as they are, by name."""
+        self._fetch(VOCABULARIES, _COMPANIONS)
+        paths = [*self.tokenizer, *(p for name in _COMPANIONS for p in self.folder.glob(name))]
+        return {p.relative_to(self.folder).as_posix(): p.read_bytes() for p in paths if p.is_file()}
 
     def _code(self) -> list[Path]:
         self._fetch(["*.py"])

@@ -26,7 +26,6 @@ def imitate(
     progress: Callable[[Sequence[int]], Iterable[int]],
 ) -> None:
     """Changes the model in place. Its dropout stays off, as it is in what it imitates."""
-    require(not model.is_quantized, "A quantised model can't be trained. Give the original.")
     plan, weights = optimizer_for(len(targets), options), list(model.module.parameters())
     for weight in weights:
         weight.requires_grad_()  # A merged adapter leaves them frozen.
@@ -61,5 +60,5 @@ def exported_files(model: TorchModel, tokenizer: ModelFiles) -> dict[str, bytes]
     """Returns the model's files. A folder is no model without its config, so that comes last."""
     with tempfile.TemporaryDirectory() as folder:
         model.module.save_pretrained(folder)
-        paths = [*tokenizer.tokenizer, *Path(folder).iterdir()]
-        return {p.name: p.read_bytes() for p in sorted(paths, key=lambda p: p.name == CONFIG)}
+        found = {p.name: p.read_bytes() for p in Path(folder).iterdir()} | tokenizer.companions()
+    return dict(sorted(found.items(), key=lambda item: item[0] == CONFIG))

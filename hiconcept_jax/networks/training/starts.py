@@ -151,8 +151,7 @@ def encoder_trainee(
 
     def export(trained: EncoderNetwork) -> dict[str, bytes]:
         whole = _with_words(trained, table.at[used].set(trained.embeddings.words))
-        tokenizer = {path.name: path.read_bytes() for path in files.tokenizer}
-        return exported_files(layout, whole, config, tokenizer)
+        return exported_files(layout, whole, config, files.companions())
 
     compact = _with_words(network, table[used])
     return Trainee(compact, dataclasses.replace(inputs, ids=renumbered), export)
@@ -250,7 +249,6 @@ class TrainedBefore:
         inputs, (layout, network) = classifier.prepare(texts), classifier.trainable()
         if classifier.can(Ability.ENCODER_BLOCKS):
             return encoder_trainee(files, files.config, layout, network, inputs)
-        paths = files.tokenizer if classifier.can(Ability.WORDS) else []
-        tokenizer = {path.name: path.read_bytes() for path in paths}
+        tokenizer = files.companions() if classifier.can(Ability.WORDS) else {}
         export = functools.partial(exported_files, layout, config=files.config, tokenizer=tokenizer)
         return Trainee(network, inputs, export)
