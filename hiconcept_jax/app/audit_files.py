@@ -19,6 +19,7 @@ from hiconcept_jax.app.directory import (
     read_header,
     require_finished,
 )
+from hiconcept_jax.app.migrations import migrated_audit
 from hiconcept_jax.audit.audit_record import AuditRecord
 from hiconcept_jax.audit.findings import tests_of
 from hiconcept_jax.base import files
@@ -86,5 +87,5 @@ def read_audit(folder: Path) -> SavedAudit:
         f"{folder} holds a run of train, and no audit. Open it with load_run.",
     )
     require_finished(folder)
-    record = files.read_record(folder / AUDIT, AuditRecord)
+    record = files.read_record(folder / AUDIT, AuditRecord, migrated_audit)
     return SavedAudit(record, files.read_record(folder / WORD_CONCEPTS, WordConcepts), folder)

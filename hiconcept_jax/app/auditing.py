@@ -87,7 +87,7 @@ def audit(
         saved = read_audit(folder) if folder and holds_whole_audit(folder) else None
         # Only its answers tell whether an opaque model is still the same, so those are asked again.
         if saved and not workload.classifier.opaque:
-            listener.concepts(saved.record)
+            listener(saved.record)
             return saved
 
         def predictor(name: str, middle: float = 0.0) -> Predictor:

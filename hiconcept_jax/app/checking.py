@@ -155,12 +155,14 @@ def check(
         layout = layout if old else dataclasses.replace(layout, label_column="none")
         classifier, examples = open_rows(layout, classifier, data, split=False)
     old = old and old._replace(classifier=old.classifier.tried_on(examples.texts))
-    return check_examples(new._replace(classifier=classifier), old, tests, examples, settings.seed)
+    new = new._replace(classifier=classifier)
+    return check_examples(new, old, tests, examples, settings.seed)[0]
 
 
 def check_examples(
     new: Named, old: Named | None, tests: Sequence[EditTest], examples: Examples, seed: int
-) -> CheckRecord:
+) -> tuple[CheckRecord, Sample, Sample]:
+    """Returns the record, and the rows as the old and the new model answer them."""
     if old and old.title == new.title:  # As with v1/model and v2/model.
         old, new = (
             old._replace(title=f"the old {old.title}"),
@@ -177,7 +179,7 @@ def check_examples(
         )
     sample, middle = sample_of(new.classifier, examples, seed)
     require_fitting_labels(examples, sample.rows.answers.decisions)
-    results, diff = run_tests(sample, tests), None
+    results, diff, before = run_tests(sample, tests), None, sample
     if old:
         before, _ = sample_of(
             old.classifier, dataclasses.replace(examples, labels=None), seed, middle
@@ -187,15 +189,19 @@ def check_examples(
         except UserError as error:
             raise UserError(f"With the old model: {error}") from error
         diff = diff_models(before, sample, old_results, results)
-    return CheckRecord(
-        passed=all(result.passed for result in results) and not (diff and diff.is_worse),
-        tests=results,
-        diff=diff,
-        model=new.title,
-        old_model=old.title if old else None,
-        data=without_folders(examples.origin),
-        rows=len(examples.texts),
-        output=new.classifier.output,
+    return (
+        CheckRecord(
+            passed=all(result.passed for result in results) and not (diff and diff.is_worse),
+            tests=results,
+            diff=diff,
+            model=new.title,
+            old_model=old.title if old else None,
+            data=without_folders(examples.origin),
+            rows=len(examples.texts),
+            output=new.classifier.output,
+        ),
+        before,
+        sample,
     )
 
 

@@ -42,6 +42,22 @@ def migrated(document: dict[str, Any]) -> dict[str, Any]:
     return document | {"format_version": 2, "settings": nest(kept)}
 
 
+def migrated_audit(document: dict[str, Any]) -> dict[str, Any]:
+    """Gives each check a status. Format 1 ruled nothing out, so what it missed is undecided."""
+    if document["format_version"] > 1:
+        return document
+    findings = document.get("findings", ())
+
+    def status(check: dict[str, str]) -> str:
+        if check["outcome"].startswith("Not tested"):
+            return "not_tested"
+        own = (found for found in findings if found["kind"] == check["kind"])
+        named = any(check["kind"] != "sensitivity" or f["title"] == check["outcome"] for f in own)
+        return "found" if named else "undecided"
+
+    return document | {"checks": [c | {"status": status(c)} for c in document.get("checks", ())]}
+
+
 def former_cell_names(
     settings: Settings, fingerprint: str, pairs: str | None, record: dict[str, Any]
 ) -> list[str]:

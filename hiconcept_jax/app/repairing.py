@@ -18,24 +18,27 @@ from hiconcept_jax.app.directory import PAGE, TESTS, read_header
 from hiconcept_jax.app.folders import CHECKPOINTS
 from hiconcept_jax.app.identity import require_unchanged
 from hiconcept_jax.app.monitors import CheckpointMonitor
+from hiconcept_jax.app.opening import locate_model, open_classifier
 from hiconcept_jax.app.progress import with_progress
 from hiconcept_jax.app.reopening import reopen
 from hiconcept_jax.app.settings import Settings
-from hiconcept_jax.app.sources import open_examples
+from hiconcept_jax.app.sources import open_examples, open_rows
 from hiconcept_jax.app.workload import Workload
-from hiconcept_jax.audit.counter_examples import Lesson, lessons_for
+from hiconcept_jax.audit.counter_examples import OWN_PAIR, Lesson, lessons_for
 from hiconcept_jax.audit.findings import Finding, tests_of
 from hiconcept_jax.audit.repair_record import RepairRecord, judged
 from hiconcept_jax.base import files
 from hiconcept_jax.base.errors import require, require_choice
 from hiconcept_jax.base.outputs import Output
+from hiconcept_jax.data.class_matching import require_fitting_labels
 from hiconcept_jax.data.csv_writing import csv_lines
-from hiconcept_jax.data.examples import Examples
+from hiconcept_jax.data.examples import TRAIN, Examples
 from hiconcept_jax.data.load import read_word_lists
 from hiconcept_jax.data.table import select
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.given import GivenModel
-from hiconcept_jax.models.settings import FinetuneSettings
+from hiconcept_jax.models.predictor import Predictor
+from hiconcept_jax.models.settings import LAST_LAYER, FinetuneSettings
 from hiconcept_jax.networks.loading.model_files import CONFIG, ModelFiles
 from hiconcept_jax.networks.network import Network
 from hiconcept_jax.networks.pytorch.adapter import AdaptedClassifier
@@ -44,7 +47,8 @@ from hiconcept_jax.networks.training.trainer import softened, train_classifier
 from hiconcept_jax.report.check_output import render_check
 from hiconcept_jax.text.english import WORD_LISTS
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
-from hiconcept_jax.trials.sample import Sample
+from hiconcept_jax.trials.edit_tests import EditTest, EditTests
+from hiconcept_jax.trials.sample import Rows, Sample
 
 RECORD, COUNTER_EXAMPLES = "repair.json", "counter_examples.csv"
 _NEEDS_FILES = (
@@ -53,7 +57,7 @@ _NEEDS_FILES = (
 )
 _TRAINING = ("epochs", "batch_size", "learning_rate", "seed")
 _RATE_TIMES_WIDTH = 0.04  # 5e-5 for BERT-base. A narrower model bears, and needs, larger steps.
-_TRAINING_ROWS = 10_000
+_MOST_ROWS = 20_000
 _LONG_SHARE = 0.02  # Batches are as long as the longest text, so the very longest are left out.
 
 logger = logging.getLogger(__name__)
@@ -69,23 +73,33 @@ def repair(
         f"The audit in {folder} is of a model in memory. {_NEEDS_FILES}",
     )
     own = {k: v for k, v in overrides.items() if k.startswith(("finetune.", "data.source"))}
-    for key in own:
-        require_choice(
-            "setting for a repair", key, ["data.source", *(f"finetune.{n}" for n in _TRAINING)]
-        )
     settings, classifier, location = reopen(
         folder, {k: v for k, v in overrides.items() if k not in own}
     )
-    _require_repairable(classifier)
-    rate = _RATE_TIMES_WIDTH / classifier.width
-    usual = FinetuneSettings(epochs=2, learning_rate=rate, dropout=0)
-    settings = dataclasses.replace(settings, finetune=usual).replace(own | {"model.name": location})
+    settings = _for_training(settings, classifier, own | {"model.name": location})
     examples = _audited_rows(folder, settings, classifier)
     job = {
         "audit": read_header(folder).fingerprint,
         "findings": [f"{found.id}: {', '.join(found.words) or found.topic}" for found in findings],
-    } | {name: getattr(settings.finetune, name) for name in _TRAINING}
-    return _finished(out, job) or _repair(settings, classifier, examples, findings, out, job)
+    }
+    return _repair(settings, classifier, examples, tests_of(findings).tests, out, job)
+
+
+def repair_tests(
+    settings: Settings, tests: Sequence[EditTest], out: Path, overrides: Mapping[str, Any]
+) -> RepairRecord:
+    """Repairs the model that the settings name, until it passes the tests on their data."""
+    require(tests, "The file holds no test, and so there is nothing to repair.")
+    require(settings.data.source, "Set --data (data.source) to the texts to repair on.")
+    location = locate_model(settings := settings.replace({"model.layer": LAST_LAYER}))
+    classifier = open_classifier(settings, settings.cache, location)
+    settings = _for_training(settings, classifier, {**overrides, "model.name": location})
+    classifier, examples = open_rows(settings.data, classifier)
+    job = {
+        "the model or the data": Workload(classifier, examples, settings.model, "").fingerprint,
+        "tests": files.digest(repr(tests)),
+    }
+    return _repair(settings, classifier, examples, tests, out, job)
 
 
 def evidence_of(out: Path) -> Path:
@@ -95,17 +109,21 @@ def evidence_of(out: Path) -> Path:
     return Path(f"{os.path.abspath(out)}-evidence")
 
 
-def _require_repairable(classifier: Classifier) -> None:
+def _for_training(
+    settings: Settings, classifier: Classifier, overrides: Mapping[str, Any]
+) -> Settings:
+    """Returns the settings with a repair's own way to train. It refuses what can't be trained."""
     require(isinstance(classifier, Network), _NEEDS_FILES)
     require(
         classifier.output is not Output.REGRESSION,
         "repair trains classes, and this is a regression.",
     )
-    require(
-        classifier.output is not Output.LABEL_WORDS,
-        "repair trains a model with a classification head, and this one is prompted. Change its "
-        "prompt, or train a classifier with finetune.",
+    for key in (key for key in overrides if key.startswith("finetune.")):
+        require_choice("setting for a repair", key, [f"finetune.{name}" for name in _TRAINING])
+    usual = FinetuneSettings(
+        epochs=2, learning_rate=_RATE_TIMES_WIDTH / classifier.width, dropout=0
     )
+    return dataclasses.replace(settings, finetune=usual).replace(dict(overrides))
 
 
 def _owners(job: dict[str, Any]) -> tuple[folders.Owner, folders.Owner]:
@@ -186,25 +204,32 @@ def _repair(
     settings: Settings,
     classifier: Classifier,
     examples: Examples,
-    findings: Sequence[Finding],
+    tests: Sequence[EditTest],
     out: Path,
     job: dict[str, Any],
 ) -> RepairRecord:
+    job = job | {name: getattr(settings.finetune, name) for name in _TRAINING}
+    if finished := _finished(out, job):
+        return finished
     in_torch = _copy_in_torch(settings, classifier)
-    others = np.setdiff1d(np.arange(len(examples.texts)), examples.rows_of("train"))
-    unseen = _part(examples, others[np.argsort(examples.source_rows[others])])
-    tests = tests_of(findings)
+    taught, unseen = _parts(classifier, examples, settings.seed)
+    proving = [dataclasses.replace(_half(test, 1), one_per_family=True) for test in tests]
     # A test that fits no unseen row must say so before the training.
-    run_tests(sample_of(classifier, unseen, settings.seed)[0], tests.tests)
-    taught = _part(examples, examples.rows_of("train")[:_TRAINING_ROWS])
+    original, _ = sample_of(classifier, unseen, settings.seed)
+    require_fitting_labels(unseen, original.rows.answers.decisions)
+    before, unseen = run_tests(original, proving), dataclasses.replace(unseen, guessed_classes={})
+    require(
+        not all(result.passed for result in before),
+        "The model passes every test on the rows that would prove a repair. Nothing was trained.",
+    )
     sample, _ = sample_of(classifier, taught, settings.finetune.seed)
     lists = [*read_word_lists(settings.audit.word_lists), *WORD_LISTS]
-    lessons = lessons_for(sample, findings, lists)
-    counter = [lesson for lesson in lessons if lesson.finding]
-    for found in findings:
+    lessons = lessons_for(sample, [_half(test, 0) for test in tests], lists)
+    counter = [lesson for lesson in lessons if lesson.test]
+    for name in (test.finding or test.title for test in tests):
         require(
-            any(lesson.finding == found.id for lesson in counter),
-            f"No training row can be made into a counter-example for {found.id}. Audit more rows.",
+            any(lesson.test == name for lesson in counter),
+            f"No training row can be made into a counter-example for {name}. Give more rows.",
         )
 
     evidence, (of_evidence, of_model) = evidence_of(out), _owners(job)
@@ -216,15 +241,15 @@ def _repair(
             new = open_old(settings, GivenModel(str(copy)), cached=True)
             new.classifier.class_names = classifier.class_names
             old = Named(classifier, "the original")
-            proof = check_examples(new, old, tests.tests, unseen, settings.seed)
+            proof, *samples = check_examples(new, old, proving, unseen, settings.seed)
         finally:
             files.remove(copy)
-        repaired, verdict = judged(proof)
+        repaired, verdict = judged(proof, tests, *samples)
         held = len(lessons) - len(counter)
         record = RepairRecord(job, len(counter), held, repaired, verdict, proof)
         contents: folders.Contents = {
             COUNTER_EXAMPLES: _table(sample, counter),
-            TESTS: files.json_bytes(tests),
+            TESTS: files.json_bytes(EditTests(list(tests))),
             PAGE: render_check(proof, verdict),
             RECORD: files.json_bytes(record),
         }
@@ -236,6 +261,36 @@ def _repair(
     return record
 
 
+def _parts(classifier: Classifier, examples: Examples, seed: int) -> tuple[Examples, Examples]:
+    """Returns the rows to teach, and those to prove on. No family of near-copies is in both."""
+    rows = np.arange(min(len(examples.texts), _MOST_ROWS))
+    texts = select(examples.texts, rows)
+    sample = Sample(
+        classifier,
+        Predictor(classifier),
+        Rows(texts, classifier.unscored(len(rows)), rows),
+        seed=seed,
+    )
+    taught = examples.splits[rows] == TRAIN if examples.own_splits else ~sample.in_proof
+    unseen = rows[~np.isin(sample.families, sample.families[taught])]
+    require(
+        len(unseen) and taught.any(), "The rows are all near-copies, so none can prove a repair."
+    )
+    return _part(examples, rows[taught]), _part(
+        examples, unseen[np.argsort(examples.source_rows[unseen])]
+    )
+
+
+def _half(test: EditTest, side: int) -> EditTest:
+    """Keeps every other original of a test's own pairs. The rest become pairs that edit nothing."""
+    originals = list(dict.fromkeys(old for old, _ in test.own_edits.values()))
+    require(
+        len(originals) != 1, f"The test {test.title!r} needs more pairs, to teach and to prove."
+    )
+    kept = set(originals[side::2])
+    return dataclasses.replace(test, pairs=tuple((a, b if a in kept else a) for a, b in test.pairs))
+
+
 def _part(examples: Examples, rows: Int[np.ndarray, " n"]) -> Examples:
     return dataclasses.replace(
         examples,
@@ -244,7 +299,6 @@ def _part(examples: Examples, rows: Int[np.ndarray, " n"]) -> Examples:
         splits=examples.splits[rows],
         labels=None if examples.labels is None else examples.labels[rows],
         columns={},
-        guessed_classes={},  # The audit has accepted these labels.
     )
 
 
@@ -253,18 +307,15 @@ def _table(sample: Sample, lessons: Sequence[Lesson]) -> Iterator[bytes]:
     rows, classifier = sample.rows, sample.classifier
 
     def cells(lesson: Lesson) -> list[object]:
-        gold = (
-            rows.labels[lesson.row]
-            if rows.labels is not None and rows.labelled[lesson.row]
-            else None
-        )
+        known = lesson.row != OWN_PAIR and rows.labelled[lesson.row]
+        gold = rows.labels[lesson.row] if rows.labels is not None and known else None
         label = classifier.name(classifier.decide(lesson.probabilities) if gold is None else gold)
-        source = int(rows.source_rows[lesson.row])
+        source = "" if lesson.row == OWN_PAIR else int(rows.source_rows[lesson.row])
         return [
             *lesson.text.split(PAIR_SEPARATOR),
             label,
             "model" if gold is None else "data",
-            lesson.finding,
+            lesson.test,
             source,
         ]
 
@@ -280,6 +331,11 @@ def _copy_in_torch(settings: Settings, classifier: Classifier) -> AdaptedClassif
     if not isinstance(classifier, AdaptedClassifier) and trains_in_flax(source):
         return None
     reason = f"{model.name} can't be trained in Flax."
+    require(
+        classifier.output is not Output.LABEL_WORDS,
+        f"{reason} In PyTorch, repair trains only a model with a classification head, and this "
+        "one is prompted. Change its prompt, or train a classifier with finetune.",
+    )
     copy = AdaptedClassifier(source, model, settings.cache, reason)
     require(not copy.model.is_quantized, "A quantised model can't be trained. Give the original.")
     return copy

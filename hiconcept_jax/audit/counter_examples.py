@@ -1,23 +1,26 @@
-"""Turns findings into texts to train on, beside texts that hold the other predictions in place."""
+"""Turns failing tests into texts to train on, beside texts that hold other predictions in place."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from hiconcept_jax.audit.findings import Finding
 from hiconcept_jax.text.edits import find_phrases, replace_words
 from hiconcept_jax.text.english import WordList
 from hiconcept_jax.text.rewrites import Edit
 from hiconcept_jax.text.words import split_words
-from hiconcept_jax.trials.paired import Change, control_of
+from hiconcept_jax.trials.changes import ADDITIONS
+from hiconcept_jax.trials.edit_tests import EditTest, change_of, class_index
 from hiconcept_jax.trials.sample import Sample
+from hiconcept_jax.trials.standards import STANDARDS
 
 _COUNTER_EXAMPLES, _MOST_ROUNDS = 3000, 8  # A round edits each row once more, in another way.
 _HELD = 6000  # Variants of the rows make up this number.
-_DROPPED = 0.15  # Of a text's words, in a variant that is held in place.
+_DROPPED = 0.15  # Of a text's words, in a variant.
+OWN_PAIR = -1  # The row of a lesson that comes from a test's own pairs.
 
 
 class Lesson(NamedTuple):
@@ -26,74 +29,87 @@ class Lesson(NamedTuple):
     text: str
     probabilities: Float[np.ndarray, " C"]
     row: int  # Among the sample's.
-    finding: str = ""  # Empty for a text that is only held in place.
+    test: str = ""  # Empty for a text that is only held in place.
 
 
 def lessons_for(
-    sample: Sample, findings: Sequence[Finding], lists: Sequence[WordList]
+    sample: Sample, tests: Sequence[EditTest], lists: Sequence[WordList]
 ) -> list[Lesson]:
     """Returns the counter-examples, and then the texts to hold in place."""
-    changes = [Change(found.prepare, found.edit) for found in findings if found.edit]
-    counter = [
-        lesson
-        for found, change in zip(findings, changes, strict=True)
-        for lesson in _counter_examples(sample, found, change, lists, len(findings))
-    ]
-    return [*counter, *_held(sample, findings, changes)]
+    wanted = _COUNTER_EXAMPLES // min(len(tests), 3)
+    counter = [one for test in tests for one in _counter_examples(sample, test, lists, wanted)]
+    return [*counter, *_held(sample, tests)]
 
 
-def _has_no_right_side(change: Change) -> bool:
+def holds_words(text: str, test: EditTest, fields: Sequence[str]) -> bool:
+    """Whether the text, as it is, has the words that the test adds, takes out or swaps."""
+    if not test.edit:
+        return False
+    change, rng = change_of(test, fields), np.random.default_rng(0)
+    if test.edit.kind in ADDITIONS:
+        return all(find_phrases(text, [words]) for words in test.edit.words)
+    if test.edit.into and find_phrases(text, [test.edit.into]):
+        return True
+    named = (e for e in (*change.prepare, change.edit) if e.kind == "delete" or _is_swap(e))
+    return any(edit.apply(text, rng) != text for edit in named)
+
+
+def _is_swap(edit: Edit | None) -> bool:
     """Of "he" and "she", neither is the true version. Of a text and its typo, one is."""
-    return change.edit.kind in ("swap", "female", "male")
+    return edit is not None and edit.kind in ("swap", "female", "male")
 
 
 def _counter_examples(
-    sample: Sample, found: Finding, change: Change, lists: Sequence[WordList], among: int
+    sample: Sample, test: EditTest, lists: Sequence[WordList], wanted: int
 ) -> Iterator[Lesson]:
-    others = next((one.words for one in lists if one.name == found.topic), ())
-    usable = [row for row, text in enumerate(sample.rows.texts) if not _holds(text, found)]
-    wanted, groups, seen = _COUNTER_EXAMPLES // min(among, 3), [], set[str]()
-    for turn, row in ((turn, int(row)) for turn in range(_MOST_ROUNDS) for row in usable):
+    groups, seen = [], set[str]()
+    for row, texts in _edited(sample, test, lists):
+        if len(texts) > 1 and texts[1] not in seen:
+            groups.append((row, texts))
+            seen.update(texts[not _is_swap(test.edit) :])
         if len(seen) >= wanted:
             break
-        rng = sample.rng("counter-example", found.id, turn, row)
-        text = sample.carrier(row)
-        first, second = change(
-            _thinned(text, rng) if turn and _has_no_right_side(change) else text, rng
-        )
-        if first == second or second in seen:
-            continue
-        # The list's other words too, or the fault would only move to one of them.
-        more = (
-            [dataclasses.replace(change.edit, into=str(rng.choice(others))).apply(first, rng)]
-            if others
-            else []
-        )
-        groups.append((row, list(dict.fromkeys([first, second, *more]))))
-        seen.update(groups[-1][1][not _has_no_right_side(change) :])
-    sample.predictor(
-        [text for _, texts in groups for text in texts[: None if _has_no_right_side(change) else 1]]
-    )
-    for row, texts in groups:
-        if _has_no_right_side(change):
-            target = _middle(sample, sample.predictor(texts))
+    classifier, name = sample.classifier, test.finding or test.title
+    both = test.toward or _is_swap(test.edit)
+    sample.predictor([text for _, texts in groups for text in texts[: None if both else 1]])
+    for row, texts in groups * (_MOST_ROUNDS if test.pairs else 1):
+        logits = classifier.logits_of(sample.predictor(texts[: None if both else 1]))
+        if test.toward:  # Twice a push, so that a text that is only half taught still moves.
+            label = class_index(test.toward, classifier.class_names)
+            rise = np.diff(classifier.output.log_odds(sample.predictor(texts))[:, label])[0]
+            logits[1, label] += max(2 * STANDARDS.push - rise, 0)
         else:
-            target, texts = sample.predictor(texts[:1])[0], texts[1:]
-        yield from (Lesson(text, target, row, found.id) for text in texts)
+            logits = np.tile(logits.mean(axis=0), (len(texts), 1))
+        lessons = map(Lesson, texts, _probabilities(sample, logits), [row] * 3, [name] * 3)
+        yield from itertools.islice(lessons, 0 if both or test.pairs else 1, None)
 
 
-def _middle(sample: Sample, probabilities: Float[np.ndarray, "n C"]) -> Float[np.ndarray, " C"]:
-    """Returns the prediction whose logits are the mean of those predictions' logits."""
+def _edited(
+    sample: Sample, test: EditTest, lists: Sequence[WordList]
+) -> Iterator[tuple[int, list[str]]]:
+    """Yields rows with their different versions, of which the first is the one before the edit."""
+    if not test.edit:
+        yield from ((OWN_PAIR, list(pair)) for pair in test.own_edits.values())
+        return
+    change, adds = change_of(test, sample.fields), test.edit.kind in ADDITIONS
+    # The list's other words too, or the fault would only move to one of them.
+    others = next(
+        (one.words for one in lists if test.edit.into in one.words and not test.toward), ()
+    )
+    texts = enumerate(sample.rows.texts)
+    usable = [row for row, text in texts if not (adds and holds_words(text, test, sample.fields))]
+    for turn, row in itertools.product(range(_MOST_ROUNDS), usable):
+        rng, text = sample.rng("counter-example", test.title, turn, row), sample.cut(row)
+        first, second = change(_thinned(text, rng) if turn and not adds else text, rng)
+        more = [dataclasses.replace(change.edit, into=str(w)) for w in rng.permutation(others)[:1]]
+        if first != second:
+            yield row, list(dict.fromkeys([first, second, *(e.apply(first, rng) for e in more)]))
+
+
+def _probabilities(sample: Sample, logits: Float[np.ndarray, "n C"]) -> Float[np.ndarray, "n C"]:
     from scipy.special import expit, softmax
 
-    output = sample.classifier.output
-    if output.has_level:
-        return expit(output.log_odds(probabilities).mean(axis=0))
-    return softmax(np.log(np.maximum(probabilities, 1e-30)).mean(axis=0))
-
-
-def _holds(text: str, found: Finding) -> bool:
-    return found.kind == "shortcut" and all(find_phrases(text, [word]) for word in found.words)
+    return expit(logits) if sample.classifier.output.has_level else softmax(logits, axis=1)
 
 
 def _thinned(text: str, rng: np.random.Generator) -> str:
@@ -101,42 +117,27 @@ def _thinned(text: str, rng: np.random.Generator) -> str:
     return replace_words(text, [word for word in words if rng.random() < _DROPPED])
 
 
-def _held(sample: Sample, findings: Sequence[Finding], changes: Sequence[Change]) -> list[Lesson]:
+def _held(sample: Sample, tests: Sequence[EditTest]) -> list[Lesson]:
     """Returns the rows and variants of them, with the model's own predictions.
 
     A row's own prediction is left out where it shows the fault: where a swap applies to it, or
-    where it holds a shortcut and the gold label is another.
+    where it holds another test's words and the gold label is another.
     """
     rng, wrong = sample.rng("held"), sample.rows.wrong
-    # Without its added ending, a swap finds its words only in the texts that have them.
-    swaps = [
-        e
-        for c in changes
-        if _has_no_right_side(c)
-        for e in (*c.prepare, c.edit)
-        if e.kind != "append"
-    ]
 
-    def is_swapped(text: str) -> bool:
-        return any(edit.apply(text, rng) != text for edit in swaps)
+    def holds(text: str, only_swaps: bool = False) -> bool:
+        own = (test for test in tests if _is_swap(test.edit) or not only_swaps)
+        return any(holds_words(text, test, sample.fields) for test in own)
 
-    def has_shortcut(text: str) -> bool:
-        return any(_holds(text, found) for found in findings)
-
-    texts = {
-        text: row
-        for row, text in enumerate(sample.rows.texts)
-        if not (is_swapped(text) or (wrong[row] and has_shortcut(text)))
-    }
-    # A repair must not teach that any added word is to be ignored, so other words are added too.
-    inserts = [c for c in changes if c.edit.kind == "insert"] or [
-        Change((), Edit("insert", ("a",)))
-    ]
+    texts = {t: row for row, t in enumerate(sample.rows.texts) if not holds(t, not wrong[row])}
+    vocabulary = list(sample.lexicon.counts)
     for turn, row in enumerate((list(texts.values()) * _MOST_ROUNDS)[: max(_HELD - len(texts), 0)]):
-        text = _thinned(sample.carrier(row), rng)
-        if turn % 2:
-            text = control_of(sample, inserts[turn // 2 % len(inserts)])(text, rng)[1]
-        if not (is_swapped(text) or has_shortcut(text)):
+        text = _thinned(sample.cut(row), rng)
+        # A repair must not teach that any added word is to be ignored, so others are added too.
+        if turn % 2 and vocabulary:
+            word = sample.lexicon.written(vocabulary[rng.integers(len(vocabulary))])
+            text = Edit("insert", (word,)).apply(text, rng)
+        if not holds(text):
             texts.setdefault(text, row)
     answers = sample.predictor(list(texts))
     return [Lesson(text, p, row) for (text, row), p in zip(texts.items(), answers, strict=True)]

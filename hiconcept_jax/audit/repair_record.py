@@ -1,16 +1,29 @@
-"""What a repair did, and the verdict on it."""
+"""What a repair did, and the one verdict on it: repaired, not proven, or rejected."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from hiconcept_jax.audit.check_record import CheckRecord
-from hiconcept_jax.text.excerpts import counted
-from hiconcept_jax.trials.standards import STANDARDS
+import numpy as np
+from jaxtyping import Bool, Float
 
-_MOST_LEAD, _MOST_MOVED = 0.02, 0.05  # Flips above the control: into the class, and into any.
-_MOST_LOSS = 0.01  # Of accuracy.
-_MOST_CHANGED = 0.05  # Of the predictions, where no label tells whether a change is for the worse.
+from hiconcept_jax.audit.check_record import CheckRecord
+from hiconcept_jax.audit.counter_examples import holds_words
+from hiconcept_jax.audit.shortcuts import is_needed
+from hiconcept_jax.text.excerpts import counted
+from hiconcept_jax.trials.edit_tests import EditResult, EditTest
+from hiconcept_jax.trials.evidence import Evidence
+from hiconcept_jax.trials.sample import Sample
+from hiconcept_jax.trials.standards import STANDARDS
+from hiconcept_jax.trials.statistics import share_interval
+
+REJECTED, NOT_PROVEN, REPAIRED = OUTCOMES = "rejected", "not proven", "repaired"
+_HEADLINES = {
+    REJECTED: "Rejected: the fault remains, or the repair does harm.",
+    NOT_PROVEN: "Not proven: the unseen rows are too little evidence. Give more rows, or labels.",
+    REPAIRED: "Repaired: the fault is gone, and the unseen rows rule out a real loss.",
+}
+Ruling = tuple[str, str]  # An outcome, and a sentence with its figures.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,47 +38,99 @@ class RepairRecord:
     proof: CheckRecord | None = None
 
 
-def judged(proof: CheckRecord) -> tuple[bool, tuple[str, ...]]:
-    """Returns whether the faults are gone at no great cost, and sentences that say so."""
+def judged(
+    proof: CheckRecord, tests: Sequence[EditTest], old: Sample, new: Sample
+) -> tuple[bool, tuple[str, ...]]:
+    """Returns whether the repair is proven, and the verdict with its reasons, the worst first."""
     assert proof.diff
-    verdicts = [*_faults(proof), _cost(proof)]
-    return all(good for good, _ in verdicts), tuple(sentence for _, sentence in verdicts)
+    holders = [
+        np.array([holds_words(t, test, new.fields) for t in new.rows.texts]) for test in tests
+    ]
+    rulings = [
+        *map(_fault, proof.diff.old_tests, proof.tests),
+        *_losses(old, new, np.any(holders, axis=0), proof.diff.is_worse),
+        *(ruling for pair in zip(tests, holders, strict=True) for ruling in _need(old, new, *pair)),
+    ]
+    if all(test.passed for test in proof.diff.old_tests):
+        rulings.append((NOT_PROVEN, "The original passes on the unseen rows too."))
+    rulings.sort(key=lambda ruling: OUTCOMES.index(ruling[0]))
+    return rulings[0][0] == REPAIRED, (_HEADLINES[rulings[0][0]], *(said for _, said in rulings))
 
 
-def _faults(proof: CheckRecord) -> Iterator[tuple[bool, str]]:
-    assert proof.diff
-    for old, new in zip(proof.diff.old_tests, proof.tests, strict=True):
-        figures = (
-            f"{old.flips:,} of {old.texts:,} unseen texts flipped, and now {new.flips:,} of "
-            f"{new.texts:,} do ({new.rate:.1%}; control {new.control_rate or 0:.1%}). "
-            f"The push toward {new.label} went from "
-            f"{old.shift:+.2f} to {new.shift:+.2f} in log-odds."
+def _fault(old: EditResult, new: EditResult) -> Ruling:
+    name = new.finding or new.name
+    figures = (
+        f"{old.failure_rate:.1%} of {counted(old.texts, 'unseen text')} failed, and now "
+        f"{new.failure_rate:.1%} of {new.texts:,} do (limit {new.max_rate:.1%})."
+    )
+    if not new.passed:
+        return REJECTED, f"The fault {name} remains: {figures}"
+    others = new.any_rate - (new.any_control_rate or 0)
+    if new.any_rate != new.rate and new.rate <= new.max_rate < others > STANDARDS.least_effect:
+        return REJECTED, f"The fault {name} has moved to other classes: {new.any_rate:.1%} flip."
+    if share_interval(len(new.rows), new.texts)[1] > new.max_rate + STANDARDS.least_effect:
+        return NOT_PROVEN, f"Too few texts test {name}: {figures}"
+    return REPAIRED, f"{name}: {figures}"
+
+
+def _losses(
+    old: Sample, new: Sample, holders: Bool[np.ndarray, " N"], worse: bool
+) -> Iterator[Ruling]:
+    """Judges all rows, and each class.
+
+    A row without a label loses what the original's own probabilities expect its new answer to
+    lose. That is not asked of a row with the fault's words, where the original is not trusted.
+    """
+    known, options = new.rows.labelled, old.classifier.output.options(old.rows.probabilities)
+    was, now = (
+        np.take_along_axis(options, s.rows.answers.decisions[..., None], -1) for s in (old, new)
+    )
+    expected = (was - now).sum(axis=(1, 2)).clip(0, 1)
+    broken = np.where(known, new.rows.wrong & ~old.rows.wrong, expected)
+    fixed, counted_rows = old.rows.wrong & ~new.rows.wrong, known | ~holders
+
+    def loss(rows: Bool[np.ndarray, " N"]) -> Evidence:
+        families = np.unique(new.families[rows], return_inverse=True)[1]
+
+        def means(values: np.ndarray) -> Float[np.ndarray, " F"]:
+            return np.bincount(families, values[rows]) / np.bincount(families)
+
+        return Evidence(means(broken), means(fixed), STANDARDS.least_error_effect)
+
+    whole = loss(counted_rows)
+    yield (
+        REJECTED
+        if worse or whole.lower > whole.least
+        else REPAIRED
+        if whole.is_ruled_out
+        else NOT_PROVEN,
+        f"Accuracy changes by {100 * (whole.control_rate - whole.rate):+.1f} points (95% interval: "
+        f"{-100 * whole.upper:+.1f} to {-100 * whole.lower:+.1f}), going by {known.sum():,} rows "
+        f"with labels and {(counted_rows & ~known).sum():,} without. A fall of "
+        f"{100 * whole.least:.0f} points must be ruled out.",
+    )
+    members = np.where(known[:, None], new.gold, old.chosen) if known.any() else old.chosen
+    for name, rows in zip(new.classifier.class_names, members.T, strict=True):
+        own = loss(rows & counted_rows)
+        if (fall := own.rate - own.control_rate) > STANDARDS.least_effect and own.lower > 0:
+            yield REJECTED, f"The class {name} loses {100 * fall:.0f} points in {own.texts:,} rows."
+
+
+def _need(
+    old: Sample, new: Sample, test: EditTest, holders: Bool[np.ndarray, " N"]
+) -> Iterator[Ruling]:
+    """Judges the real rows that hold a test's words, as the audit judges a word's need."""
+    known, right = new.rows.labelled, holders & ~old.rows.wrong
+    rows = new.one_per_family(np.flatnonzero(right & known if (right & known).any() else right))
+    lost, missed = (old.chosen != new.chosen).any(axis=1)[rows], None
+    if (
+        known[rows].any()
+        and (alike := known & ~holders & new.gold[:, new.gold[rows].any(axis=0)].any(axis=1)).any()
+    ):
+        missed = float(new.rows.wrong[alike].mean())
+    if not test.toward and is_needed(lost, missed):
+        yield (
+            NOT_PROVEN if missed is None else REJECTED,
+            f"Real rows may need the words of {test.finding or test.title}: {lost.sum():,} of "
+            f"the {len(rows):,} that hold them {'changed' if missed is None else 'went wrong'}.",
         )
-        if not new.passed or new.rate - (new.control_rate or 0) > _MOST_LEAD:
-            yield False, f"The fault {new.finding} remains: {figures}"
-        elif new.any_rate - (new.any_control_rate or 0) > _MOST_MOVED:
-            yield (
-                False,
-                (
-                    f"The fault {new.finding} has moved to other classes: its edit now flips "
-                    f"{new.any_rate:.1%} of unseen texts (control {new.any_control_rate or 0:.1%})."
-                ),
-            )
-        elif old.passed:
-            yield False, f"These rows do not show {new.finding}, so nothing is proven: {figures}"
-        else:
-            yield True, f"{new.finding} is repaired: {figures}"
-
-
-def _cost(proof: CheckRecord) -> tuple[bool, str]:
-    assert proof.diff
-    if not (accuracy := proof.diff.accuracy):
-        changed = len(proof.diff.changed) / proof.rows
-        sentence = f"Without labels, accuracy is not known. {changed:.1%} of predictions changed."
-        return changed <= _MOST_CHANGED, sentence
-    loss = (accuracy.broken - accuracy.fixed) / accuracy.rows
-    way = "fell" if loss > 0 else "rose" if loss < 0 else "stayed"
-    way += f" by {counted(abs(accuracy.broken - accuracy.fixed), 'row')}" * bool(loss)
-    sentence = f"Accuracy {way}: {accuracy.old:.1%} before, and {accuracy.new:.1%} now."
-    within_chance = loss and accuracy.p_value > STANDARDS.level
-    return loss <= _MOST_LOSS, sentence + " Chance could explain that." * bool(within_chance)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool
 
 from hiconcept_jax.audit.claims import Claim, Inquiry, edit_finding
 from hiconcept_jax.audit.findings import Finding, WordEffect
@@ -83,26 +84,32 @@ def _overriding(
         if remarks := _spared(sample, trigger):
             if forms := [own.written(sample)[0] for own in groups[trigger][1:] if not own.singles]:
                 remarks += f" In the search, {quoted(forms)} did the like."
-            yield _beyond_peers(sample, trigger, _peers(trigger, rounds), remarks)
+            yield _beyond_peers(sample, trigger, rounds, remarks)
 
 
-def _beyond_peers(
-    sample: Sample, trigger: Trigger, peers: Sequence[Trigger], remarks: str
-) -> Claim:
-    insertion, label = trigger.insertion(sample), trigger.label
+def _beyond_peers(sample: Sample, trigger: Trigger, rounds: Sequence[Round], remarks: str) -> Claim:
+    insertion, label, peers = trigger.insertion(sample), trigger.label, _peers(trigger, rounds)
     edits = [peer.edit(sample) for peer in peers] or [Edit("insert")]
+    # Where peers flip nearly all texts too, only a word for the text's own class shows a gap.
+    rivals = [
+        t for t, own in rounds[-1].items() if not t.singles and own.flips < STANDARDS.overriding
+    ]
 
-    def versions(row: int) -> Versions | None:
+    def versions(row: int) -> Versions:
         """Starts from the text with a peer, so that those that it flips don't count."""
-        with_peer = edits[row % len(edits)].apply(sample.rows.texts[row], sample.rng(row))
-        return (own := insertion.versions(row)) and Versions(with_peer, own.after, with_peer)
+        text = sample.rows.texts[row]
+        if rival := next((t for t in rivals if sample.chosen[row, t.label]), None):
+            text = rival.edit(sample).apply(text, sample.rng("rival", row))
+        before, after = (
+            e.apply(text, sample.rng(row)) for e in (edits[row % len(edits)], trigger.edit(sample))
+        )
+        return Versions(before, after, before)
 
     def reason(evidence: Evidence) -> str:
         words = quoted(peer.written(sample)[0] for peer in peers) or "none"
         return (
-            f"It overrides the text: it flips {evidence.rate:.0%} of "
-            f"{counted(evidence.texts, 'text')} that its class's next strongest words ({words}) "
-            f"leave standing. {remarks}"
+            f"It overrides the text. Of {counted(evidence.texts, 'text')} that its class's next "
+            f"strongest words ({words}) can't flip, it flips {evidence.rate:.0%}. {remarks}"
         )
 
     # The texts that are furthest from the class, since peers leave most of those standing.
@@ -156,20 +163,26 @@ def _spared(sample: Sample, trigger: Trigger) -> str:
     rows = np.concatenate([sample.half(proof, right) for proof in (False, True)])
     outcome = run(sample, _deletion(sample, trigger, rows, Event()), LOOKS[0])
     lost = ~outcome.classes[AFTER, :, label]
-    # Rows of its class that lack the word are missed too, and that much is no need of it.
     others = sample.chosen[gold & ~holders, label]
     missed = float(1 - others.mean()) if len(others) and known.any() else None
-    loss = Evidence(lost, np.zeros(len(lost)), STANDARDS.least_effect, 0)
-    if (loss.upper if loss.is_usable else loss.rate) > STANDARDS.needed or (
-        missed is not None and loss.lower > missed + loss.least
-    ):
+    if is_needed(lost, missed):
         return ""
-    if not loss.texts:
+    if not len(lost):
         return "No row of that class holds it."
     return (
-        f"Real rows don't need it: {(~lost).sum()} of {counted(loss.texts, 'row')} of that class "
+        f"Real rows don't need it: {(~lost).sum()} of {counted(len(lost), 'row')} of that class "
         "keep their prediction when it is deleted."
     )
+
+
+def is_needed(lost: Bool[np.ndarray, " n"], missed: float | None) -> bool:
+    """Whether rows may rest on a word. `lost` marks the right ones that go wrong without it.
+
+    `missed` is the share of like rows without the word that are wrong anyway, if that is known.
+    """
+    loss = Evidence(lost, np.zeros(len(lost)), STANDARDS.least_effect, 0)
+    most = loss.upper if loss.is_usable else loss.rate
+    return most > STANDARDS.needed or (missed is not None and loss.lower > missed + loss.least)
 
 
 def _are_forms(first: str, second: str) -> bool:

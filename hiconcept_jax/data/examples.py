@@ -34,6 +34,7 @@ class Examples:
     fields: tuple[str, ...] = ("text",)  # The names of the one or two columns of text.
     # The class of each label, if only their order matched them: see `require_fitting_labels`.
     guessed_classes: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    own_splits: bool = False  # Whether the source gave the splits.
 
     def places(self, source_rows: Sequence[int]) -> Int[np.ndarray, " n"]:
         """Returns where those rows of the source stand among the texts."""

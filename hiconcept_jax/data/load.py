@@ -101,7 +101,18 @@ def table_examples(
     others = _other_columns(table, settings, {text_index, *label_columns})
     others = {name: select(cells, rows) for name, cells in others.items()}
     texts, classes = select(texts, rows), tuple(class_names)
-    return Examples(texts, rows, splits, labels, table.origin, classes, others, fields, guessed)
+    return Examples(
+        texts,
+        rows,
+        splits,
+        labels,
+        table.origin,
+        classes,
+        others,
+        fields,
+        guessed,
+        given is not None,
+    )
 
 
 def _other_columns(

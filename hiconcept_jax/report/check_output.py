@@ -37,23 +37,28 @@ def summary_lines(record: CheckRecord) -> Iterator[str]:
 
 
 def junit_xml(record: CheckRecord) -> str:
-    failures = sum(not test.passed for test in record.tests)
-    counts = {"tests": str(len(record.tests)), "failures": str(failures), "errors": "0"}
+    cases = [
+        (test.name, test.passed, [test.summary, *_details(record, place, len(test.examples))])
+        for place, test in enumerate(record.tests)
+    ]
+    if record.diff and record.diff.accuracy:
+        lines = list(_overview(record, record.diff))
+        cases.append(("no worse than the old model", not record.diff.is_worse, lines[1:]))
+    failures = sum(not passed for _, passed, _ in cases)
+    counts = {"tests": str(len(cases)), "failures": str(failures), "errors": "0"}
     root = ElementTree.Element("testsuites", counts)
     suite = ElementTree.SubElement(root, "testsuite", counts, name="hiconcept check")
     taken = set[str]()  # CI services merge the cases of one name, and may so hide a failure.
-    for place, test in enumerate(record.tests):
-        name = _plain(test.name)
+    for place, (name, passed, lines) in enumerate(cases):
+        name = _plain(name)
         while name in taken:
             name += f" (test {place + 1})"
         taken.add(name)
         case = ElementTree.SubElement(suite, "testcase", classname=_plain(record.model), name=name)
-        note = ElementTree.SubElement(case, "system-out" if test.passed else "failure")
-        note.text = "\n".join(
-            map(_plain, [test.summary, *_details(record, place, len(test.examples))])
-        )
-        if not test.passed:
-            note.set("message", _plain(test.summary))
+        note = ElementTree.SubElement(case, "system-out" if passed else "failure")
+        note.text = "\n".join(map(_plain, lines))
+        if not passed:
+            note.set("message", _plain(lines[0]))
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
@@ -128,6 +133,7 @@ def _overview(record: CheckRecord, diff: Diff) -> Iterator[str]:
             f"{accuracy.old:.1%} and is {accuracy.new:.1%}: "
             + (f"it {way}" if accuracy.p_value <= STANDARDS.level else "chance could explain that")
             + f" (p = {accuracy.p_value:.2g})."
+            + " The new model is worse, so the check fails." * diff.is_worse
         )
     for word, names in (("passing", diff.newly_passing), ("failing", diff.newly_failing)):
         if names:
@@ -148,3 +154,5 @@ def _closing(record: CheckRecord) -> Iterator[str]:
     if record.tests:
         passed = sum(test.passed for test in record.tests)
         yield f"{passed} of {counted(len(record.tests), 'test')} passed."
+    if record.diff and record.diff.is_worse:
+        yield "FAIL: the new model is significantly worse on the labels."

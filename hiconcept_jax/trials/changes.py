@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Int
 
-from hiconcept_jax.text.edits import find_phrases, replace_words
-from hiconcept_jax.text.rewrites import Edit
+from hiconcept_jax.text.edits import links, outside, replace_words
+from hiconcept_jax.text.rewrites import Edit, matches
 from hiconcept_jax.text.words import Word, term
 from hiconcept_jax.trials.sample import Sample, keyed_words, unkeyed
 from hiconcept_jax.trials.trial import Event, Trial, Versions
@@ -44,7 +44,9 @@ class Change:
         edit, rng = self.edit, sample.rng("control", row)
         if edit.kind == "delete":
             words = [w for w, key in keyed_words(before) if edit.field in (None, unkeyed(key)[1])]
-            gone = [w for own in find_phrases(before, edit.words) for w in own if w in words]
+            words = outside(words, links(before))
+            kept = set(outside(words, [found[1:] for found in matches(before, edit.words)]))
+            gone = [word for word in words if word not in kept]
             return replace_words(before, other_places(sample, gone, words, rng))
         if edit.kind not in ADDITIONS:
             neutral = sample.neutral.any_word((*edit.words, edit.into), rng)

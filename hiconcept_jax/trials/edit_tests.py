@@ -126,7 +126,7 @@ def run_test(sample: Sample, test: EditTest) -> EditResult:
         + ". Check its words and its field, or give texts that it fits.",
     )
     before, after = own.probabilities[[BEFORE, AFTER]]
-    label = _class_index(test.toward or test.not_toward, names)
+    label = class_index(test.toward or test.not_toward, names)
     if label is None:  # For a regression, the value itself and not its mirror image.
         label = 1 if by_value else int((after - before).mean(axis=0).argmax())
     flips, failed = own.evidence, event.happens(own, AFTER)
@@ -194,7 +194,7 @@ def trial_of(sample: Sample, test: EditTest) -> Trial:
 
 def event_of(test: EditTest, names: Sequence[str]) -> Event:
     """Returns what fails a text, in a test that expects no move."""
-    return Event(_class_index(test.not_toward, names), test.min_push or 0.0)
+    return Event(class_index(test.not_toward, names), test.min_push or 0.0)
 
 
 def change_of(test: EditTest, fields: Sequence[str]) -> Change:
@@ -214,7 +214,7 @@ def change_of(test: EditTest, fields: Sequence[str]) -> Change:
     return Change(edits[:-1], edits[-1])
 
 
-def _class_index(name: str | None, names: Sequence[str]) -> int | None:
+def class_index(name: str | None, names: Sequence[str]) -> int | None:
     if name is None:
         return None
     # A later model may write the same class in other capitals.

@@ -3,6 +3,7 @@ import itertools
 
 import numpy as np
 import pytest
+from hiconcept_jax.audit.word_tests import WordSet, WordTester, directions
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,7 +11,6 @@ from hiconcept_jax import UserError
 from hiconcept_jax.audit.pair_changes import AmountModel, explain_changes
 from hiconcept_jax.audit.strong_words import strong_words
 from hiconcept_jax.audit.triggers import candidates
-from hiconcept_jax.audit.word_tests import WordSet, WordTester, directions
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.data.load import read_pairs
 from hiconcept_jax.models.function import FunctionClassifier

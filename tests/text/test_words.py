@@ -4,10 +4,10 @@ import unicodedata
 
 import numpy as np
 import pytest
+from hiconcept_jax.audit.word_tests import WordSet
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hiconcept_jax.audit.word_tests import WordSet
 from hiconcept_jax.text.edits import insert_phrase, join_words, replace_words
 from hiconcept_jax.text.keywords import stem
 from hiconcept_jax.text.spellings import Spellings
