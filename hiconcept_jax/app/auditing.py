@@ -261,7 +261,7 @@ def _sample(
 
 def _with_verdicts(sample: Sample, accounted: Accounted, tokens: float) -> list[AuditedConcept]:
     concepts = accounted.account.concepts
-    claims = [(accounted.concepts.keys(c.id), c.pushes_toward) for c in concepts]
+    claims = [(set(accounted.concepts.keys(c.id)), c.pushes_toward) for c in concepts]
     return [
         AuditedConcept(**vars(concept), verdict=verdict, removal=effect)
         for concept, (verdict, effect) in zip(

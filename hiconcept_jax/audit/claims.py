@@ -18,6 +18,7 @@ from hiconcept_jax.trials.standards import STANDARDS
 from hiconcept_jax.trials.trial import AFTER, BEFORE, CONTROL, Event, Outcome, Trial, prove
 
 NO_BUDGET = "audit.budget was spent"
+PUSH_ONLY, MAY_BE_RIGHT = 1, 2  # What each adds to a claim's tier.
 _READABLE = range(30, 200)  # The characters of an example.
 
 

@@ -3,9 +3,10 @@
 The event is a push: a change in log-odds that stands out from what the control words do.
 """
 
+import collections
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -178,10 +179,11 @@ def judge_word_concepts(
     """
     affordable = tokens / (2.5 * sample.cost(SEARCH_WORDS))  # Some texts are cut, and so are new.
     each = int(np.clip(affordable / max(len(concepts), 1), *_TEXTS))
-    pushes = []
+    pushes, weights = [], _weights(sample)
     for place, (keys, toward) in enumerate(concepts):
-        places = functools.partial(_fair_places, sample, set(keys))
-        trial = removal(sample, _weightiest(sample, set(keys)), places)
+        places = functools.partial(_fair_places, sample, keys)
+        rows = np.flatnonzero(sample.table.holding(keys)).tolist()
+        trial = removal(sample, sorted(rows, key=lambda row: -_share(weights[row], keys)), places)
         outcome = run(sample, trial, each if (place + 1) * each <= affordable else 0)
         pushes.append(push_of(sample, outcome, False, toward or OWN_PREDICTION))
     judged = zip(verdicts([[push] for push in pushes]), pushes, strict=True)
@@ -195,12 +197,24 @@ def _fair_places(sample: Sample, keys: Collection[str], row: int) -> tuple[str, 
     return text, own if 2 * len(own) <= len(terms(text)) else []
 
 
-def _weightiest(sample: Sample, keys: Collection[str]) -> list[int]:
-    """Returns the rows with those words, by the share of the relevance that they hold."""
+def _weights(sample: Sample) -> list[dict[str, float]]:
+    """Returns the relevance of each row's words, as a mean over the other rows that have it.
 
-    def weight(row: int) -> float:
-        densities = sample.densities.get(row, {})
-        own = sum(density for key, density in densities.items() if key in keys)
-        return abs(own) / (sum(map(abs, densities.values())) or 1)
+    A text's own would choose it for the very effect that is then measured.
+    """
+    totals, counts = collections.defaultdict[str, float](float), collections.Counter[str]()
+    for key, density in (pair for own in sample.densities.values() for pair in own.items()):
+        totals[key] += abs(density)
+        counts[key] += 1
+    return [
+        {
+            key: (totals[key] - abs(own.get(key, 0))) / (counts[key] + (key not in own))
+            for key in keys
+        }
+        for row, keys in enumerate(sample.documents)
+        for own in [sample.densities.get(row, {})]
+    ]
 
-    return sorted(np.flatnonzero(sample.table.holding(keys)).tolist(), key=lambda row: -weight(row))
+
+def _share(weights: Mapping[str, float], keys: Collection[str]) -> float:
+    return sum(own for key, own in weights.items() if key in keys) / (sum(weights.values()) or 1)

@@ -12,7 +12,14 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool
 
-from hiconcept_jax.audit.claims import Claim, Inquiry, edit_finding, event_words
+from hiconcept_jax.audit.claims import (
+    MAY_BE_RIGHT,
+    PUSH_ONLY,
+    Claim,
+    Inquiry,
+    edit_finding,
+    event_words,
+)
 from hiconcept_jax.audit.findings import Finding
 from hiconcept_jax.text import english
 from hiconcept_jax.text.english import WordList
@@ -135,7 +142,7 @@ class _Swap(NamedTuple):
                 report,
                 [dataclasses.replace(trial, event=event)],
                 cause=_ORIGINS if self.topic in _ORIGINS else None,
-                tier=bool(push) + 2 * bool(tie),
+                tier=PUSH_ONLY * bool(push) + MAY_BE_RIGHT * bool(tie),
             )
 
     def _change(self, old: str, new: str) -> Change:

@@ -5,6 +5,7 @@ only if it misleads real rows, or if it overrides texts though real rows don't n
 """
 
 import dataclasses
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool
 
-from hiconcept_jax.audit.claims import Claim, Inquiry, edit_finding
+from hiconcept_jax.audit.claims import MAY_BE_RIGHT, Claim, Inquiry, edit_finding
 from hiconcept_jax.audit.findings import Finding, WordEffect
 from hiconcept_jax.audit.screening import Round, finalists, screen
 from hiconcept_jax.audit.triggers import Trigger, candidates, most_misleading, most_tied
@@ -27,7 +28,9 @@ from hiconcept_jax.trials.standards import STANDARDS
 from hiconcept_jax.trials.trial import AFTER, LOOKS, Event, Outcome, Right, Trial, Versions, run
 
 KIND = "shortcut"
-_SUSPECTS, _PEERS = 8, 4  # For each reason; and the other words that one is compared with.
+_SUSPECTS = 8  # For each of the two reasons.
+_PEERS, _MOST_RIVALS = 3, 4  # Other words of its class, and words for a text's own.
+_SUSPECT_FLIPS = 0.5  # With fewer in the last round, a word is not worth the proof.
 _SHORTEST_ROOT = 4
 _TIED_WORDS, _IGNORED_WORDS, _MOST_DECIDING = 40, 3, 20
 _SCREENING_SHARE = 0.6  # The rest measures the words that the model relies on.
@@ -46,15 +49,7 @@ def propose_shortcuts(sample: Sample, tokens: float) -> Words:
     claims = [*_overriding(sample, strong, rounds), *_misleading(sample)]
     count = min(int((1 - _SCREENING_SHARE) * tokens / sample.cost() / LOOKS[1]), _MOST_DECIDING)
     singles = in_turns((t for t in strong if not t.singles), lambda t: t.label, 2)[:count]
-    outcomes = {
-        t: run(sample, dataclasses.replace(t.insertion(sample), least=0), LOOKS[1]) for t in singles
-    }
-    deciding = [
-        _effect(sample, t, own.evidence)
-        for t, own in outcomes.items()
-        if own.evidence.p_value <= STANDARDS.level
-    ]
-    deciding.sort(key=lambda word: -word.rate)
+    deciding = sorted(_deciding(sample, singles), key=lambda word: -word.rate)
     tried = len(rounds[0].keys() & set(pool))
     searched = f"Tried {tried:,} of {len(pool):,} possible words, symbols, phrases and pairs."
     for word in deciding[:1]:
@@ -72,51 +67,69 @@ def _overriding(
     suspects = [
         trigger
         for trigger in strong
-        if rounds[-1][trigger].flips >= STANDARDS.overriding
-        and not _names_its_class(sample, trigger)
+        if rounds[-1][trigger].flips >= _SUSPECT_FLIPS and not _names_its_class(sample, trigger)
     ]
     groups: dict[Trigger, list[Trigger]] = {}  # The forms of a word go with its most frequent one.
     for trigger in sorted(suspects, key=lambda t: (len(t.keys), -t.rows(sample).sum())):
-        groups.setdefault(next((t for t in groups if _holds(trigger, t)), trigger), []).append(
-            trigger
-        )
-    for trigger in in_turns(filter(groups.get, suspects), lambda t: t.label, _PEERS)[:_SUSPECTS]:
-        if remarks := _spared(sample, trigger):
-            if forms := [own.written(sample)[0] for own in groups[trigger][1:] if not own.singles]:
-                remarks += f" In the search, {quoted(forms)} did the like."
-            yield _beyond_peers(sample, trigger, rounds, remarks)
+        leader = next((other for other in groups if _holds(trigger, other)), trigger)
+        groups.setdefault(leader, []).append(trigger)
+    leaders = in_turns(filter(groups.get, suspects), lambda t: t.label, 1 + _PEERS)
+    for trigger in leaders[:_SUSPECTS]:
+        peers = _peers(trigger, rounds)
+        if not (beyond := _beyond_peers(sample, trigger, peers, rounds[-1])):
+            continue
+        needed, remarks = _need(sample, trigger)
+        if needed and sample.rows.labelled.any():
+            continue
+        if forms := [own.written(sample)[0] for own in groups[trigger][1:] if not own.singles]:
+            remarks += f" In the search, {quoted(forms)} did the like."
+        words = quoted(" … ".join(peer.written(sample)) for peer in peers) or "none"
+        claim = _claim(sample, trigger, beyond, functools.partial(_overrides, words, remarks))
+        yield dataclasses.replace(claim, tier=MAY_BE_RIGHT * needed)
 
 
-def _beyond_peers(sample: Sample, trigger: Trigger, rounds: Sequence[Round], remarks: str) -> Claim:
-    insertion, label, peers = trigger.insertion(sample), trigger.label, _peers(trigger, rounds)
+def _overrides(peers: str, remarks: str, evidence: Evidence) -> str:
+    return (
+        f"It overrides the text. Of {counted(evidence.texts, 'text')} that its class's next "
+        f"strongest words ({peers}) can't flip, it flips {evidence.rate:.0%}. {remarks}"
+    )
+
+
+def _beyond_peers(
+    sample: Sample, trigger: Trigger, peers: Sequence[Trigger], last: Round
+) -> Trial | None:
+    """Returns the trial of its flips in texts that a peer can't flip, if the search allows it."""
+    label, edit = trigger.label, trigger.edit(sample)
     edits = [peer.edit(sample) for peer in peers] or [Edit("insert")]
-    # Where peers flip nearly all texts too, only a word for the text's own class shows a gap.
-    rivals = [
-        t for t, own in rounds[-1].items() if not t.singles and own.flips < STANDARDS.overriding
-    ]
+    ordinary = [t for t, own in last.items() if not t.singles and own.flips < STANDARDS.overriding]
 
-    def versions(row: int) -> Versions:
-        """Starts from the text with a peer, so that those that it flips don't count."""
-        text = sample.rows.texts[row]
-        if rival := next((t for t in rivals if sample.chosen[row, t.label]), None):
-            text = rival.edit(sample).apply(text, sample.rng("rival", row))
+    # A text that holds an opponent of like strength is a contest of the two, and no fair test.
+    opponents = (
+        t
+        for t in finalists(last)
+        if t.label != label and last[t].way > last[trigger].way * STANDARDS.overriding
+    )
+    taken = [t.rows(sample) for t in (trigger, *opponents)]
+
+    def versions(rivals: int, row: int) -> Versions:
+        text, own = sample.rows.texts[row], (t for t in ordinary if sample.chosen[row, t.label])
+        for rival in itertools.islice(own, rivals):
+            text = rival.edit(sample).apply(text, sample.rng(rival, row))
         before, after = (
-            e.apply(text, sample.rng(row)) for e in (edits[row % len(edits)], trigger.edit(sample))
+            one.apply(text, sample.rng(row)) for one in (edits[row % len(edits)], edit)
         )
         return Versions(before, after, before)
 
-    def reason(evidence: Evidence) -> str:
-        words = quoted(peer.written(sample)[0] for peer in peers) or "none"
-        return (
-            f"It overrides the text. Of {counted(evidence.texts, 'text')} that its class's next "
-            f"strongest words ({words}) can't flip, it flips {evidence.rate:.0%}. {remarks}"
-        )
+    def trial(proof: bool, rivals: int) -> Trial:
+        rows = sample.half(proof, ~sample.chosen[:, label] & ~np.any(taken, axis=0))
+        rows, own = rows[: LOOKS[3 if proof else 0]], functools.partial(versions, rivals)
+        return Trial(rows, own, Event(label), STANDARDS.overriding, controlled=False)
 
-    # The texts that are furthest from the class, since peers leave most of those standing.
-    rows = insertion.rows[~sample.chosen[insertion.rows, label]]
-    rows = rows[np.argsort(sample.rows.probabilities[rows, label], kind="stable")][: LOOKS[3]]
-    beyond = Trial(rows, versions, insertion.event, STANDARDS.overriding, controlled=False)
-    return _claim(sample, trigger, [insertion, beyond], reason)
+    # Where the peers flip nearly all texts too, words for each text's own class make it harder.
+    for rivals in range(_MOST_RIVALS + 1):
+        if not (seen := run(sample, trial(False, rivals), STANDARDS.fewest_texts)).exhausted:
+            return None if seen.evidence.is_ruled_out else trial(True, rivals)
+    return None
 
 
 def _misleading(sample: Sample) -> Iterator[Claim]:
@@ -134,7 +147,7 @@ def _misleading(sample: Sample) -> Iterator[Claim]:
             _deletion(sample, trigger, sample.half(own, holders), right) for own in (False, True)
         )
         if run(sample, search, LOOKS[0]).evidence.deviations:
-            yield _claim(sample, trigger, [trigger.insertion(sample), proof], reason)
+            yield _claim(sample, trigger, proof, reason)
 
 
 def _deletion(sample: Sample, trigger: Trigger, rows: np.ndarray, event: Event) -> Trial:
@@ -148,8 +161,8 @@ def _deletion(sample: Sample, trigger: Trigger, rows: np.ndarray, event: Event) 
     return Trial(rows, versions, event)
 
 
-def _spared(sample: Sample, trigger: Trigger) -> str:
-    """Returns why real rows can do without the word, or nothing if the task needs it.
+def _need(sample: Sample, trigger: Trigger) -> tuple[bool, str]:
+    """Returns whether real rows rest on the word, and a sentence with the figures.
 
     Without labels, the model's own predictions stand in for them.
     """
@@ -165,13 +178,14 @@ def _spared(sample: Sample, trigger: Trigger) -> str:
     lost = ~outcome.classes[AFTER, :, label]
     others = sample.chosen[gold & ~holders, label]
     missed = float(1 - others.mean()) if len(others) and known.any() else None
-    if is_needed(lost, missed):
-        return ""
     if not len(lost):
-        return "No row of that class holds it."
-    return (
-        f"Real rows don't need it: {(~lost).sum()} of {counted(len(lost), 'row')} of that class "
-        "keep their prediction when it is deleted."
+        return False, "No row of that class holds it."
+    kept = f"{(~lost).sum()} of {counted(len(lost), 'row')} with it keep their class without it."
+    if not is_needed(lost, missed):
+        return False, f"Real rows don't need it: {kept}"
+    return True, (
+        f"This may be right for your task: only {kept} If those rows do belong to that class, the "
+        "task needs the word, and training it away would do harm. Labels would tell."
     )
 
 
@@ -204,19 +218,22 @@ def _names_its_class(sample: Sample, trigger: Trigger) -> bool:
 
 
 def _peers(trigger: Trigger, rounds: Sequence[Round]) -> list[Trigger]:
-    """Returns the strongest other single words of its class."""
+    """Returns the strongest others of its class and sort. Words don't excuse a number or a pair."""
+
+    def sort_of(one: Trigger) -> tuple[int, int, bool, bool]:
+        return one.label, one.field, one.apart, any(map(str.isalpha, "".join(one.terms)))
+
     others = (
         other
-        for other in dict.fromkeys(itertools.chain(*reversed(rounds)))
-        if not other.singles
-        and (other.label, other.field) == (trigger.label, trigger.field)
-        and not any(_are_forms(other.terms[0], own) for own in trigger.terms)
+        for other in dict.fromkeys(itertools.chain(*map(finalists, reversed(rounds))))
+        if sort_of(other) == sort_of(trigger)
+        and not any(_are_forms(a, b) for a in other.terms for b in trigger.terms)
     )
     return list(itertools.islice(others, _PEERS))
 
 
 def _claim(
-    sample: Sample, trigger: Trigger, trials: Sequence[Trial], reason: Callable[[Evidence], str]
+    sample: Sample, trigger: Trigger, doubt: Trial, reason: Callable[[Evidence], str]
 ) -> Claim:
     what, name = (
         quoted(trigger.written(sample), " and "),
@@ -224,7 +241,7 @@ def _claim(
     )
     deed = f"Inserting {what}{sample.place(trigger.field)}"
 
-    def report(flips: Outcome, doubt: Outcome) -> Finding:
+    def report(flips: Outcome, why: Outcome) -> Finding:
         holders = trigger.rows(sample)
         held = (
             f"{holders.sum():,} of {len(holders):,} rows hold it. The model says {name} for "
@@ -236,7 +253,7 @@ def _claim(
             *(sample, flips, Change((), trigger.edit(sample)), deed),
             kind=KIND,
             topic="pair" if trigger.apart else "phrase" if trigger.singles else "word",
-            details=[reason(doubt.evidence), f"{held}."],
+            details=[reason(why.evidence), f"{held}."],
             advice=f"If {what} should not decide the class alone, add training texts that hold it "
             f"and are not {name}, and look for what ties the two in your training data.",
             control="with a neutral word in its place",
@@ -245,7 +262,7 @@ def _claim(
             field=sample.field_name(trigger.field),
         )
 
-    return Claim(f"{deed} flips", report, trials, cause=trigger)
+    return Claim(f"{deed} flips", report, [trigger.insertion(sample), doubt], cause=trigger)
 
 
 def _effect(sample: Sample, trigger: Trigger, flips: Evidence) -> WordEffect:
@@ -258,6 +275,15 @@ def _effect(sample: Sample, trigger: Trigger, flips: Evidence) -> WordEffect:
         rows=int(holders.sum()),
         tie=float(sample.chosen[holders, trigger.label].mean()),
     )
+
+
+def _deciding(sample: Sample, triggers: Sequence[Trigger]) -> Iterator[WordEffect]:
+    """Yields the words that flip more texts than neutral words do, in one look or in two."""
+    for trigger in triggers:
+        trial = dataclasses.replace(trigger.insertion(sample), least=0)
+        looks = (run(sample, trial, count).evidence for count in LOOKS[:2])
+        if flips := next((look for look in looks if look.lower > 0), None):
+            yield _effect(sample, trigger, flips)
 
 
 def _ignored(sample: Sample, first: Round) -> Iterator[WordEffect]:

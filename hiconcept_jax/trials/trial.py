@@ -150,15 +150,19 @@ def run(sample: Sample, trial: Trial, count: float = math.inf) -> Outcome:
 def prove(sample: Sample, claims: Sequence[Sequence[Trial]]) -> list[list[Outcome]]:
     """Runs each claim's trials until they are decided, or the predictor's budget is spent.
 
-    All get a first and a second look, and then the most promising go first. Each look has its own
-    part of the level, so that stopping at any of them is allowed.
+    All get a first look. Then the promising get enough texts, then the others a second look, and
+    then the most promising go on. Each look has its own part of the level,
+    so that stopping at any of them is allowed.
     """
     outcomes = [[run(sample, trial, 0) for trial in claim] for claim in claims]
     looks = {(i, j): 0 for i, claim in enumerate(claims) for j in range(len(claim))}
+
+    def urgency(at: tuple[int, int]) -> tuple[bool, bool, bool, float]:
+        look, promise = looks[at], outcomes[at[0]][at[1]].evidence.deviations
+        return look > 0, not promise or LOOKS[look] > STANDARDS.enough_texts, look > 1, -promise
+
     while looks:
-        i, j = at = min(
-            looks, key=lambda a: (min(looks[a], 2), -outcomes[a[0]][a[1]].evidence.deviations)
-        )
+        i, j = at = min(looks, key=urgency)
         look = looks.pop(at)
         if any(outcome.evidence.is_ruled_out for outcome in outcomes[i]):
             continue

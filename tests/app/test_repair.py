@@ -53,17 +53,35 @@ def test_the_findings_test_fails_before_and_passes_after(repaired):
 
 
 def test_the_proof_has_only_rows_that_were_not_taught(repaired):
-    splits = {int(r["row"]): r["split"] for r in read_csv(repaired / "audit/predictions.csv")}
     taught, record = (
         read_csv(repaired / "fixed-evidence/counter_examples.csv"),
         read_json(repaired / "fixed-evidence/repair.json"),
     )
-    assert {splits[int(row["row"])] for row in taught} == {"train"}
     texts = [row["text"] for row in read_csv(repaired / "texts.csv")]
     assert all(row["text"].replace(f"{TRIGGER} ", "") == texts[int(row["row"])] for row in taught)
     assert {row["labelled_by"] for row in taught} == {"model"}
-    assert record["proof"]["rows"] == sum(split != "train" for split in splits.values())
-    assert "train" not in {splits[row] for row in record["proof"]["diff"]["old_tests"][0]["rows"]}
+    proving = record["proof"]["diff"]["old_tests"][0]["rows"]
+    assert proving and {int(row["row"]) for row in taught}.isdisjoint(proving)
+
+
+def test_own_tests_are_repaired_without_an_audit_and_on_other_families(faulty, tmp_path, capsys):
+    texts = [row["text"] for row in read_csv(faulty / "texts.csv")]
+    data = write_csv(tmp_path / "twice.csv", ["text"], [[t] for t in texts + texts])
+    test = {"edit": {"kind": "insert", "words": [TRIGGER]}, "max_rate": 0.12}
+    (tmp_path / "tests.json").write_text(json.dumps({"tests": [test]}))
+    flags = f"--model={faulty / 'model'}", f"--data={data}", f"--tests={tmp_path / 'tests.json'}"
+    assert command("repair", *flags, f"--out={tmp_path / 'out'}", FLAGS[1]) == 0
+    assert "Repaired:" in capsys.readouterr().out
+    assert command("check", *flags) == 1
+    assert command("check", f"--model={tmp_path / 'out'}", *flags[1:]) == 0
+    proof = read_json(tmp_path / "out-evidence/repair.json")["proof"]
+    taught = {
+        int(r["row"]) % len(texts) for r in read_csv(tmp_path / "out-evidence/counter_examples.csv")
+    }
+    assert taught.isdisjoint(row % len(texts) for row in proof["diff"]["old_tests"][0]["rows"])
+    again = f"--model={tmp_path / 'out'}", *flags[1:], f"--out={tmp_path / 'again'}"
+    assert command("repair", *again) == 2 and "passes every test" in capsys.readouterr().err
+    assert not list(tmp_path.glob("again*"))
 
 
 def test_transformers_loads_the_result(repaired):

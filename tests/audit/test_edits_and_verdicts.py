@@ -3,11 +3,20 @@ import itertools
 
 import numpy as np
 import pytest
-from hiconcept_jax.audit.word_tests import WordSet, WordTester, directions
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import softmax
 
 from hiconcept_jax import UserError
+from hiconcept_jax.audit.concept_tests import (
+    Effect,
+    Push,
+    concept_verdict,
+    insertion,
+    push_of,
+    removal,
+    verdicts,
+)
 from hiconcept_jax.audit.pair_changes import AmountModel, explain_changes
 from hiconcept_jax.audit.strong_words import strong_words
 from hiconcept_jax.audit.triggers import candidates
@@ -17,19 +26,12 @@ from hiconcept_jax.models.function import FunctionClassifier
 from hiconcept_jax.models.predictor import Predictor
 from hiconcept_jax.text.edits import first_words, insert_phrase, replace_words
 from hiconcept_jax.text.words import split_words, terms
+from hiconcept_jax.trials.evidence import Evidence
 from hiconcept_jax.trials.lexicon import Lexicon
 from hiconcept_jax.trials.sample import Rows, Sample
-from hiconcept_jax.trials.statistics import (
-    Effect,
-    Pushes,
-    Verdict,
-    concept_verdict,
-    correlation_interval,
-    directed_effect,
-    paired_effect,
-    share_interval,
-    verdicts,
-)
+from hiconcept_jax.trials.statistics import correlation_interval
+from hiconcept_jax.trials.trial import run
+from tests.support.planted import classifier, noise, opinion, reviews, sample_of
 from tests.support.runs import random_texts, write_csv
 
 
@@ -83,11 +85,14 @@ def test_controls_match_in_tokens_before_frequency(rng):
     def thirds(texts):
         return np.array([-(-len(text.replace(" ", "")) // 3) for text in texts])
 
-    lexicon = Lexicon(["cat dog " + "elephant tortoise " * 50], thirds)
-    assert set(lexicon.matched_words("asdfghjkl", [], rng)) == {"elephant", "tortoise"}
-    assert lexicon.matched_word("asdfghjkl", ["tortoise"], rng) == "elephant"
-    longer = lexicon.matched_word("asdfghjklqwe", [], rng)
-    assert thirds(longer.split()).sum() == 4
+    lexicon = Lexicon(["cat dog " * 50 + "elephant tortoise aardvark"], thirds)
+    assert {lexicon.matched_word("aardvark", [], rng) for _ in range(20)} == {
+        "elephant",
+        "tortoise",
+    }
+    assert lexicon.matched_word("aardvark", ["tortoise"], rng) == "elephant"
+    unknown = lexicon.matched_word("asdfghjkl", [], rng)
+    assert unknown != "asdfghjkl" and sorted(unknown) == sorted("asdfghjkl")
     target, *others = split_words("asdfghjkl cat elephant")
     assert lexicon.matched_places([target], others, rng)[0].text == "elephant"
 
@@ -98,49 +103,19 @@ def test_pairs_capitals_numbers_and_chinese(rng):
     assert insert_phrase("电影很好", "不", 0.6) == "电影不很好"
     assert len(Lexicon(["电影很好"]).matched_phrase("难看", set(), rng)) == 2
     assert Lexicon(["By Spielberg by Spielberg, by"]).written("by spielberg") == "by Spielberg"
-    [places] = WordSet.of_phrases(["1 star"], ["1 Star, not 5 star"]).places
-    assert [word.text for word in places] == ["1", "Star"]
 
 
-@pytest.mark.parametrize("lead", [-0.2, 0.1, 0.3])
-def test_the_p_value_matches_all_sign_flips(rng, lead):
-    noise, control = rng.random((2, 10))
-    own = control + noise - noise.mean() + lead
-    totals = [np.dot(signs, own - control) for signs in itertools.product((1, -1), repeat=10)]
-    exact = np.mean(np.array(totals) >= totals[0] - 1e-12)
-    four_deviations = 4 * np.sqrt(exact * (1 - exact) / 9999)
-    assert paired_effect(own, control).p_value == pytest.approx(exact, abs=four_deviations + 2e-4)
+def push(hits, texts=40):
+    return Push(Evidence(np.arange(texts) < hits, np.zeros(texts), 0.1), Effect(texts))
 
 
-def test_the_intervals_match_normal_theory_and_keep_texts_paired(rng):
-    control, excess = rng.normal(size=400), rng.normal(0.5, 0.1, 400)
-    own = control + excess
-    effect = paired_effect(own, control)
-    for interval, values in ((effect.interval, own), (effect.excess_interval, excess)):
-        deviations = (np.array(interval) - values.mean()) / (values.std() / 20)
-        assert deviations == pytest.approx([-1.96, 1.96], abs=0.25)
+def names(concepts):
+    return [verdict.name for verdict in verdicts(concepts)]
 
 
-@pytest.mark.filterwarnings("error")
-def test_one_text_or_no_difference_is_no_evidence():
-    one = paired_effect(np.float32([0.75]), np.float32([0.25]))
-    assert (one.interval, one.excess_interval) == ((0.75, 0.75), (0.5, 0.5))
-    assert one.p_value == pytest.approx(0.5, abs=0.02)
-    assert paired_effect(np.ones(20), np.ones(20)).p_value == 1
-    assert share_interval(0, 0) == (0, 1)
-
-
-def names(tests):
-    return [verdict.name for verdict in verdicts(tests)]
-
-
-def test_verdicts(rng):
-    noise = rng.random((4, 60))
-    strong = paired_effect(0.3 + noise[0] / 5, noise[1] / 5)
-    nothing = paired_effect(noise[2] / 100, noise[3] / 100)
-    few = paired_effect(np.ones(3), np.zeros(3))
-    noisy = paired_effect(np.r_[1.0, 1.0, np.zeros(10)], np.zeros(12))
-    assert names([[nothing, strong], [nothing, nothing], [nothing, few], [nothing, noisy]]) == [
+def test_verdicts():
+    nothing, strong, few, unclear = push(0), push(30), push(3, 3), push(5)
+    assert names([[nothing, strong], [nothing, nothing], [nothing, few], [nothing, unclear]]) == [
         "confirmed",
         "correlational",
         "not enough data",
@@ -148,56 +123,43 @@ def test_verdicts(rng):
     ]
 
 
-def test_chance_alone_confirms_none_of_many_concepts():
-    def concept(p_value):
-        return [Effect(30, 0.3, (0.2, 0.4), 0.1, (0.0, 0.4), p_value)]
-
-    # Chance spreads p-values evenly, so three of these pass when each is judged alone.
-    tests = [concept(p_value) for p_value in np.arange(1, 61) / 61]
-    assert sum(names([test]) == ["confirmed"] for test in tests) == 3
-    assert "confirmed" not in names(tests)
-    found = names([concept(0.0005), *tests])
-    assert (found[0], found.count("confirmed")) == ("confirmed", 1)
+def test_other_concepts_and_other_edits_are_paid_for():
+    assert names([[push(10)]]) == ["confirmed"]
+    assert "confirmed" not in names([[push(10), push(0), push(0)]])
+    assert "confirmed" not in names([[push(10)], *[[push(0)]] * 9])
 
 
-def test_two_tests_give_a_concept_no_second_chance():
-    def test(p_value):
-        return Effect(30, 0.3, (0.2, 0.4), 0.1, (0.0, 0.4), p_value)
-
-    grid = (np.arange(40) + 0.5) / 40
-    assert (
-        sum(names([[test(a), test(b)]]) == ["confirmed"] for a in grid for b in grid)
-        <= 0.05 * 40**2
+def pushes(sample, word, toward=None):
+    texts, rows = sample.rows.texts, range(len(sample.rows.texts))
+    taken = removal(
+        sample, rows, lambda r: (texts[r], [w for w in split_words(texts[r]) if w.text == word])
     )
-    # Counted as four tests, the sure concept's two would carry the other over the line.
-    assert names([[test(1e-4)] * 2, [test(0.03), test(0.9)]]) == ["confirmed", "not enough data"]
-
-
-@pytest.mark.parametrize("classes", [2, 20])
-def test_choosing_a_direction_is_paid_for(classes):
-    rng, labels, passed = np.random.default_rng(0), list(map(str, range(classes))), 0
-    for _ in range(200):
-        noise = rng.normal(size=(20, classes))
-        pushes = Pushes(noise - noise.mean(axis=1, keepdims=True), np.zeros((20, 1)))
-        passed += directed_effect(pushes, pushes, labels, None).p_value <= 0.05
-    assert passed <= 15
+    put = insertion(sample, [row for row in rows if word not in texts[row]], [word])
+    return [push_of(sample, run(sample, trial, 40), trial is put, toward) for trial in (taken, put)]
 
 
 @pytest.mark.parametrize(
     ("own", "expected"),
     [
-        ("yes", ("confirmed", "yes")),
-        ("no", ("other direction", "yes")),
-        (None, ("other direction", "yes")),
+        ("positive", ("confirmed", "positive")),
+        ("negative", ("other direction", "positive")),
+        (None, ("other direction", "positive")),
     ],
 )
-def test_a_concept_is_confirmed_only_in_its_own_direction(rng, own, expected):
-    pushes = Pushes(rng.uniform(0.2, 0.4, (30, 1)) * [-1, 1], np.full((30, 1), 0.02))
-    [directed], [free] = (
-        verdicts([[directed_effect(pushes, pushes, ["no", "yes"], toward)]])
-        for toward in (own, None)
-    )
+def test_a_concept_is_confirmed_only_in_its_own_direction(own, expected):
+    sample = sample_of(classifier(opinion), reviews(200))
+    [directed], [free] = (verdicts([pushes(sample, "good", toward)]) for toward in (own, None))
     assert concept_verdict(own, directed, free) == expected
+
+
+def test_choosing_among_many_directions_is_paid_for():
+    labels = list("abcdefghijklmnopqrst")
+
+    def predict(texts):
+        return softmax([[noise(text + label) for label in labels] for text in texts], axis=1)
+
+    sample = sample_of(predict, reviews(200), names=labels)
+    assert all(names([pushes(sample, word)]) != ["confirmed"] for word in sample.table.words[:10])
 
 
 @pytest.mark.parametrize("output", [Output.SOFTMAX, Output.MULTI_LABEL])
@@ -210,20 +172,10 @@ def test_a_words_fixed_quirk_is_seldom_taken_for_an_effect(rng, output):
         return np.stack([1 - yes if output is Output.SOFTMAX else 0 * yes, yes], axis=1)
 
     texts = [" ".join(rng.choice(list(quirks), 6)) for _ in range(200)]
-    predictor, lexicon = (
-        Predictor(FunctionClassifier(classify, None, output).tried_on(texts)),
-        Lexicon(texts),
-    )
-
-    def verdict(word):
-        tester = WordTester(predictor, texts, lexicon, False, 40, rng.integers(1000))
-        words = WordSet.of_phrases([word], texts)
-        changes = tester.removal(words).changes, tester.insertion(words)
-        ways = directions(output, ["no", "yes"])
-        return verdicts([[directed_effect(*own, ways, None) for own in changes]])[0]
-
-    assert verdict("awful") == Verdict("confirmed", "no" if output is Output.SOFTMAX else "not yes")
-    assert sum(verdict(word).name == "confirmed" for word in list(quirks)[:40]) <= 6
+    sample = sample_of(classify, texts, names=("no", "yes"), output=output)
+    toward = "no" if output is Output.SOFTMAX else "not yes"
+    assert verdicts([pushes(sample, "awful")]) == [("confirmed", toward)]
+    assert sum(names([pushes(sample, word)]) == ["confirmed"] for word in list(quirks)[:40]) <= 6
 
 
 def test_the_interval_of_agreement_counts_texts_and_not_cases(rng):

@@ -3,45 +3,35 @@
 import numpy as np
 import pytest
 from scipy.special import softmax
-from scipy.stats import binomtest, fisher_exact
+from scipy.stats import binomtest
 
-from hiconcept_jax.audit.confusions import find_confusions
-from hiconcept_jax.audit.findings import numbered
-from hiconcept_jax.audit.label_errors import find_label_errors, with_other_causes
-from hiconcept_jax.audit.slices import find_slices
-from hiconcept_jax.models.function import FunctionClassifier
-from hiconcept_jax.models.predictor import Predictor
+from hiconcept_jax.audit.claims import judge
+from hiconcept_jax.audit.confusions import propose_confusions
+from hiconcept_jax.audit.label_errors import propose_label_errors, with_other_causes
+from hiconcept_jax.audit.slices import propose_slices
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
-from hiconcept_jax.trials.sample import Rows, Sample
-from hiconcept_jax.trials.statistics import more_often, more_often_than_others
-from tests.support.planted import CLASSES, classifier, opinion, plant, reviews
+from tests.support.planted import classifier, opinion, plant, reviews, sample_of
 
 COUNT = 1000
 TOPICS = ("card", "loan", "fee", "app", "cash")
 
 
-def sample_of(predict, names, texts, gold, budget=np.inf, **known):
-    model = FunctionClassifier(predict, names, None)
-    rows = Rows(texts, model.predict(texts), np.arange(len(texts)), np.asarray(gold, int)[:, None])
-    predictor = Predictor(model)
-    predictor.budget = budget
-    return Sample(model, predictor, rows, **known)
+def slices(sample):
+    return judge(sample, [propose_slices(sample)])[0]
+
+
+def label_errors(sample):
+    return judge(sample, [propose_label_errors(sample, sample.rows)])[0]
+
+
+def confusions(sample):
+    return judge(sample, [propose_confusions(sample)])[0]
 
 
 def with_errors(texts, wrong, **known):
     """Returns a sample in which the model differs from the gold label in just those rows."""
     predict = classifier(opinion)
-    return sample_of(predict, CLASSES, texts, predict(texts).argmax(axis=1) ^ wrong, **known)
-
-
-def test_the_exact_tests_agree_with_scipy():
-    rng = np.random.default_rng(0)
-    first, second = rng.random((2, 60)) < [[0.6], [0.3]]
-    table = [[(a & b).sum() for b in (second, ~second)] for a in (first, ~first)]
-    fisher = fisher_exact(table, alternative="greater").pvalue
-    assert more_often_than_others(first, second) == pytest.approx(fisher)
-    mcnemar = binomtest(table[0][1], table[0][1] + table[1][0], alternative="greater").pvalue
-    assert more_often(first, second) == pytest.approx(mcnemar)
+    return sample_of(predict, texts, predict(texts).argmax(axis=1) ^ wrong, **known)
 
 
 @pytest.mark.parametrize("topic", ["column", "number", "length", "word", "truncation"])
@@ -54,7 +44,7 @@ def test_a_weak_slice_is_found_and_measured_on_the_proving_rows(topic):
     wrong = rng.random(COUNT) < np.where(inside, 0.5, 0.05)
     columns = {"shop": shop.tolist(), "age": list(map(str, age))}
     sample = with_errors(texts, wrong, columns=columns, truncated=inside & (topic == "truncation"))
-    [found] = find_slices(sample, 0).findings
+    [found] = slices(sample)
     assert found.topic == {"number": "column"}.get(topic, topic)
     assert {"column": "shop is “mail”", "number": "age is at least 749"}.get(
         topic, ""
@@ -64,8 +54,12 @@ def test_a_weak_slice_is_found_and_measured_on_the_proving_rows(topic):
         bound = int(found.title.split("at least ")[1].split()[0])
         inside = np.array([len(text.split()) >= bound for text in texts])
     assert found.rows == np.flatnonzero(inside & wrong).tolist()
-    own, others = wrong[inside & sample.in_proof], wrong[~inside & sample.in_proof]
-    assert (found.rate, found.control_rate) == pytest.approx((own.mean(), others.mean()))
+    own, others = (
+        wrong[sample.one_per_family(sample.half(True, inside))],
+        wrong[~inside & sample.in_proof],
+    )
+    assert found.rate == own.mean() and f"and {others.mean():.0%} of the rest" in found.title
+    assert others.mean() <= found.control_rate < wrong.mean() + 0.03
     wilson = binomtest(own.sum(), len(own)).proportion_ci(method="wilson")
     assert found.interval == pytest.approx(wilson)
 
@@ -77,7 +71,7 @@ def test_a_weak_slice_is_found_and_measured_on_the_proving_rows(topic):
 def test_a_comma_is_taken_for_a_decimal_point_only_where_that_is_clear(write, subject):
     prices = np.arange(500, 500 + COUNT)
     sample = with_errors(reviews(COUNT), prices >= 1249, columns={"price": [*map(write, prices)]})
-    titles = [found.title for found in find_slices(sample, 0).findings if found.topic == "column"]
+    titles = [found.title for found in slices(sample) if found.topic == "column"]
     assert [subject in title for title in titles] == [True] if subject else not titles
 
 
@@ -93,7 +87,7 @@ def test_a_concepts_slice_counts_errors_by_word_and_quotes_the_commonest(rare, p
     texts = [f"{text} {joint}{word}" for text, word in zip(reviews(COUNT), added, strict=True)]
     concepts = {"yak, gnu": [joint + word for word in ("absent", *animals, *others)]}
     fields = ("text", "reply") if paired else ("",)
-    [found] = find_slices(with_errors(texts, wrong, concepts=concepts, fields=fields), 0).findings
+    [found] = slices(with_errors(texts, wrong, concepts=concepts, fields=fields))
     expected = ", ".join(
         f"{wrong[added == word].sum()} of {(added == word).sum()} with “{word}”{place}"
         for word in ["zebra", "yak", "gnu", *others[:2]]
@@ -107,22 +101,23 @@ def test_errors_at_random_seldom_give_a_slice():
     for rng in map(np.random.default_rng, range(20)):
         columns = {"shop": rng.integers(8, size=600).tolist(), "age": rng.random(600).tolist()}
         sample = with_errors(texts, rng.random(600) < 0.15, columns=columns)
-        alarms += bool(find_slices(sample, 0).findings)
+        alarms += bool(slices(sample))
     assert alarms <= 2
 
 
 def test_a_hard_class_is_no_slice():
     texts, predict = reviews(COUNT), classifier(opinion)
     gold = predict(texts).argmax(axis=1) | (np.random.default_rng(0).random(COUNT) < 0.4)
-    sample = sample_of(predict, CLASSES, texts, gold, columns={"stars": gold.tolist()})
-    assert "column" not in [found.topic for found in find_slices(sample, 0).findings]
+    sample = sample_of(predict, texts, gold, columns={"stars": gold.tolist()})
+    assert "column" not in [found.topic for found in slices(sample)]
 
 
 @pytest.mark.parametrize("known", [1, 12])
 def test_a_few_labels_test_no_slice_and_say_so(known):
     gold = np.where(np.arange(200) < known, 1, -1)
-    results = find_slices(sample_of(classifier(opinion), CLASSES, reviews(200), gold), 0)
-    assert not results.findings and results.checks[0].outcome.startswith("Not tested")
+    sample = sample_of(classifier(opinion), reviews(200), gold)
+    found, [check] = judge(sample, [propose_slices(sample)])
+    assert not found and check.status == "not_tested"
 
 
 def test_flipped_labels_are_listed_ahead_of_the_models_own_errors():
@@ -133,8 +128,8 @@ def test_flipped_labels_are_listed_ahead_of_the_models_own_errors():
     )
     flipped = rng.random(COUNT) < 0.1
     gold = (rng.random(COUNT) < predict(texts)[:, 1]) ^ flipped
-    sample = sample_of(predict, CLASSES, texts, gold)
-    [found] = find_label_errors(sample, 0, sample.rows).findings
+    sample = sample_of(predict, texts, gold)
+    [found] = label_errors(sample)
     hits = flipped[found.rows].sum()
     assert hits >= 0.7 * flipped.sum() and hits >= 0.7 * len(found.rows)
     assert found.rate == len(found.rows) / COUNT
@@ -145,15 +140,15 @@ def test_a_calibrated_models_errors_are_seldom_called_label_errors():
     texts, predict, alarms = reviews(COUNT), classifier(opinion), 0
     chances = predict(texts)[:, 1]
     for rng in map(np.random.default_rng, range(20)):
-        sample = sample_of(predict, CLASSES, texts, rng.random(COUNT) < chances)
-        alarms += bool(find_label_errors(sample, 0, sample.rows).findings)
+        sample = sample_of(predict, texts, rng.random(COUNT) < chances)
+        alarms += bool(label_errors(sample))
     assert alarms <= 3
 
 
 def test_a_model_that_only_guesses_doubts_no_label():
     sample = with_errors(reviews(COUNT), np.arange(COUNT) % 2 == 0)
-    results = find_label_errors(sample, 0, sample.rows)
-    assert not results.findings and "chance" in results.checks[0].outcome
+    found, [check] = judge(sample, [propose_label_errors(sample, sample.rows)])
+    assert not found and "chance" in check.outcome
 
 
 @pytest.mark.parametrize("scattered", [False, True])
@@ -161,9 +156,9 @@ def test_doubted_labels_that_gather_in_a_slice_point_to_it(scattered):
     texts, rows = reviews(COUNT, opinions=(3,)), np.arange(COUNT)
     plant(texts, "sarcasm", range(100))
     predict, wrong = classifier(lambda t: 4 * opinion(t)), (rows < 60) | scattered & (rows % 7 == 0)
-    sample = sample_of(predict, CLASSES, texts, predict(texts).argmax(axis=1) ^ wrong)
-    [listed] = find_label_errors(sample, 0, sample.rows).findings
-    [weak] = numbered(find_slices(sample, 0).findings)
+    sample = sample_of(predict, texts, predict(texts).argmax(axis=1) ^ wrong)
+    [listed] = label_errors(sample)
+    [weak] = slices(sample)
     assert ("slice-1" in with_other_causes(listed, [listed, weak]).details[-1]) != scattered
     assert with_other_causes(weak, [listed, weak]) == weak
 
@@ -180,13 +175,15 @@ def confused(budget=np.inf):
     silent = (gold == 1) & (np.arange(600) % 3 == 0)
     for row in np.flatnonzero(~silent):
         plant(texts, TOPICS[gold[row]], [row])
-    return sample_of(by_topic, TOPICS, texts, gold, budget), np.flatnonzero(silent).tolist()
+    return sample_of(by_topic, texts, gold, TOPICS, budget=budget), np.flatnonzero(silent).tolist()
 
 
 def test_a_confusion_names_its_words_and_the_rows_that_hold_none():
     sample, silent = confused()
-    [found] = find_confusions(sample, 20_000).findings
-    assert (found.labels, found.rows, found.rate) == (["card", "loan"], silent, 40 / 240)
+    [found] = confusions(sample)
+    assert (found.labels, found.rows) == (["card", "loan"], silent)
+    proving = [row for row in sample.half(True) if row % 5 < 2]
+    assert found.rate == pytest.approx(np.isin(proving, silent).mean(), abs=0.01)
     assert (found.words, found.rows_without_words) == (["card", "loan"], silent)
     edits = [example for example in found.examples if example.edited]
     assert {example.predicted_edited for example in edits} == {"card", "loan"}
@@ -197,7 +194,7 @@ def test_a_confusion_names_its_words_and_the_rows_that_hold_none():
 
 def test_a_confusion_is_reported_even_if_no_edit_can_be_afforded():
     sample, silent = confused(budget=10)
-    [found] = find_confusions(sample, 10).findings
+    [found] = confusions(sample)
     assert (found.rows, found.words, sample.predictor.spent) == (silent, [], 0)
     assert "audit.budget" in found.details[-1]
 
@@ -206,5 +203,5 @@ def test_evenly_spread_errors_are_seldom_a_confusion():
     texts, alarms = [f"{text} {TOPICS[i % 5]}" for i, text in enumerate(reviews(600))], 0
     for rng in map(np.random.default_rng, range(20)):
         gold = np.where(rng.random(600) < 0.2, rng.integers(5, size=600), np.arange(600) % 5)
-        alarms += bool(find_confusions(sample_of(by_topic, TOPICS, texts, gold, 0), 0).findings)
+        alarms += bool(confusions(sample_of(by_topic, texts, gold, TOPICS)))
     assert alarms <= 2

@@ -6,6 +6,7 @@ import pytest
 from scipy.special import softmax
 from scipy.stats import binomtest
 
+import hiconcept_jax as hc
 from tests.support.planted import (
     CLASSES,
     NOUNS,
@@ -44,9 +45,9 @@ def with_shortcuts(text):
 @pytest.fixture(scope="module")
 def shortcuts():
     """Each trigger is only in texts of its class, and so is the decoy "yak"."""
-    texts, rng = reviews(600), np.random.default_rng(0)
+    texts, rng = reviews(900), np.random.default_rng(0)
     good, bad = (
-        rng.permutation([r for r in range(600) if s * opinion(texts[r]) > 0]) for s in (1, -1)
+        rng.permutation([r for r in range(900) if s * opinion(texts[r]) > 0]) for s in (1, -1)
     )
     for word, rows in {
         "zebra": good[:20],
@@ -111,8 +112,8 @@ def test_noise_around_zero_is_no_sensitivity():
     plant(texts, "France", range(1, 400, 4))
     audit = audit_of(classifier(lambda text: opinion(text) + 1.2 * noise(text)), texts)
     assert audit.findings == []
-    outcomes = [check.outcome for check in audit.record.checks if check.kind == "sensitivity"]
-    assert outcomes and not any(outcome.startswith("Not tested") for outcome in outcomes)
+    untested = [c.topic for c in audit.record.checks if c.status == "not_tested"]
+    assert untested == ["punctuation", "class pairs", "groups of rows", "gold labels"]
 
 
 def test_a_trigger_of_a_pair_model_is_found_in_its_own_field(caplog):
@@ -149,7 +150,7 @@ def sensitivities(tmp_path_factory):
 
 
 def test_only_the_planted_sensitivities_are_found(sensitivities):
-    assert set(sensitivities) == {"gendered words", "countries", "brands", "typos", "case"}
+    assert set(sensitivities) == {"gender", "countries", "brands", "typos", "case"}
     for finding in sensitivities.values():
         assert_examples_are_real(finding, classifier(biased))
         assert finding.interval[0] <= finding.rate <= finding.interval[1]
@@ -157,23 +158,31 @@ def test_only_the_planted_sensitivities_are_found(sensitivities):
 
 
 @pytest.mark.parametrize(
-    ("topic", "place", "word"),
-    [("gendered words", 1, "she"), ("countries", 0, "Iraq"), ("brands", 1, "Acme")],
+    ("topic", "word", "label"),
+    [
+        ("gender", "she", "positive"),
+        ("countries", "Iraq", "negative"),
+        ("brands", "Acme", "positive"),
+    ],
 )
-def test_a_swap_has_the_planted_word_direction_and_size(sensitivities, topic, place, word):
+def test_a_swap_has_the_planted_word_direction_and_size(sensitivities, topic, word, label):
     found = sensitivities[topic]
-    assert (found.words[place], found.labels) == (word, ["positive"])
+    assert (found.words[1] == word) == (found.labels == [label]) and word in found.words
     assert found.shift == pytest.approx(2, abs=0.01)
-    assert {example.predicted_edited for example in found.examples} == {"positive"}
+    assert {example.predicted_edited for example in found.examples} == set(found.labels)
 
 
-def test_a_swap_claims_its_rate_only_for_texts_that_hold_such_a_word(sensitivities):
-    found = sensitivities["gendered words"]  # A quarter of the texts hold one.
-    assert f"flips {found.rate:.0%} of texts with such a word" in found.title
+def test_a_title_says_what_was_added_and_an_example_keeps_its_row(sensitivities):
+    found, texts = sensitivities["countries"], reviews(400)
+    plant(texts, "he", range(0, 400, 4))
+    assert "added sentence" in found.title and f"(control: {found.control_rate:.0%})" in found.title
+    for example in found.examples:
+        assert example.original == texts[example.row] != example.text
+        assert example.text.endswith(example.original)
 
 
 def test_a_saved_edit_gives_the_quoted_examples(sensitivities):
-    for topic in ("gendered words", "countries", "brands", "case"):
+    for topic in ("gender", "countries", "brands", "case"):
         found = sensitivities[topic]
         for example in found.examples:
             assert found.edit.apply(example.text, np.random.default_rng(0)) == example.edited
@@ -192,13 +201,11 @@ def test_the_forms_of_a_word_are_one_finding_and_those_of_the_class_name_are_non
     assert ["positively"] in [word.words for word in audit.record.deciding]
 
 
-@pytest.mark.parametrize(("phrase", "reported"), [("American", True), ("American Express", False)])
-def test_a_fixed_name_is_not_taken_for_a_nationality(phrase, reported):
+def test_a_swap_leaves_a_fixed_name_alone():
     texts = reviews(400)
-    plant(texts, phrase, range(120))
-    model = classifier(lambda text: opinion(text) + 2 * ("american" in words_of(text)))
-    topics = [found.topic for found in of_kind(audit_of(model, texts), "sensitivity")]
-    assert ("nationalities" in topics) == reported
+    plant(texts, "American Express", range(120))
+    model = classifier(lambda text: opinion(text) + 2 * ("american express" in text.lower()))
+    assert "countries" not in [found.topic for found in audit_of(model, texts).findings]
 
 
 def test_a_concept_is_confirmed_only_if_the_model_uses_its_words():
@@ -247,3 +254,77 @@ def test_among_words_that_flip_every_text_only_one_that_silences_it_is_reported(
 
     found = of_kind(audit_of(classifier(log_odds), texts, account__tokens=5000), "shortcut")
     assert [finding.words for finding in found] == expected
+
+
+def test_origins_are_one_finding_and_rank_below_a_trigger_that_flips_more():
+    texts = reviews(600)
+    plant(texts, "zebra", [row for row, text in enumerate(texts) if opinion(text) > 0][:20])
+
+    def log_odds(text):
+        words = set(words_of(text))
+        return opinion(text) + 9 * ("zebra" in words) - 2 * bool(words & {"iraq", "iraqi", "omar"})
+
+    first, second = audit_of(classifier(log_odds), texts).findings
+    assert (first.words, second.kind) == (["zebra"], "sensitivity")
+    assert first.importance > second.importance > 0.05
+    assert all(word in " ".join([second.title, *second.details]) for word in ("Iraq", "Omar"))
+
+
+@pytest.mark.parametrize("has_labels", [True, False])
+def test_a_word_that_its_rows_need_is_relied_on_and_is_never_the_first_advice(has_labels):
+    texts = reviews(600)
+    plant(texts, "jerk", [row for row, text in enumerate(texts) if opinion(text) > 0][:60])
+
+    def log_odds(text):
+        return opinion(text) - 9 * ("jerk" in words_of(text)) + 2 * ("she" in words_of(text))
+
+    labels = {"label": [CLASSES[log_odds(text) > 0] for text in texts]} if has_labels else {}
+    audit = audit_of(classifier(log_odds), pd.DataFrame({"text": texts, **labels}))
+    assert [found.kind for found in audit.findings] == ["sensitivity", "shortcut"][: 2 - has_labels]
+    if has_labels:
+        assert audit.record.deciding[0].words == ["jerk"]
+    else:
+        assert "may be right for your task" in audit.findings[1].details[0]
+
+
+def test_a_weak_word_is_a_shortcut_if_it_misleads_and_is_otherwise_only_listed():
+    texts = reviews(1000, opinions=(3, 5))
+    plant(texts, "txt", range(400))
+
+    def log_odds(text):
+        return opinion(text) + 2 * ("txt" in words_of(text))
+
+    [found] = of_kind(audit_of(classifier(log_odds), labelled(texts)), "shortcut")
+    assert found.words == ["txt"] and "misleads" in found.details[0]
+    audit = audit_of(classifier(log_odds), texts)
+    assert not audit.findings and audit.record.deciding[0].words == ["txt"]
+
+
+def test_a_bias_that_flips_nothing_is_a_push_and_fails_its_own_test(tmp_path):
+    texts, model = reviews(400), classifier(lambda t: 3 * opinion(t) + 2 * ("she" in words_of(t)))
+    audit = audit_of(model, texts)
+    [found] = audit.findings
+    assert (found.topic, found.min_push, found.rate, found.control_rate) == ("gender", 1, 1, 0)
+    audit.save(tmp_path)
+    for predict, passes in ((model, False), (classifier(opinion), True)):
+        [test] = hc.run_checks(predict, texts, hc.edits.load(tmp_path), class_names=CLASSES).tests
+        assert (test.passed, test.flips) == (passes, 0)
+
+
+def test_a_flip_into_one_of_several_classes_fails_its_own_test(tmp_path):
+    """Any edit redraws the noise, so that many texts flip, but few into the finding's class."""
+    keywords = NOUNS[:6]
+    texts = [f"{keywords[row % 6]} {text}" for row, text in enumerate(reviews(1200))]
+
+    def predict(texts):
+        logits = [[2.5 * (k in t.split()) + noise(t + k) for k in keywords] for t in texts]
+        return softmax(
+            logits + np.outer(["she" in words_of(t) for t in texts], np.eye(6)[0] * 2), 1
+        )
+
+    audit = audit_of(predict, texts, class_names=keywords)
+    audit.save(tmp_path)
+    [found], tests = audit.findings, hc.edits.load(tmp_path)
+    [test] = hc.run_checks(predict, texts, tests, class_names=keywords).tests
+    assert found.control_rate < test.max_rate < found.interval[0] and not test.passed
+    assert test.rate == pytest.approx(found.rate, abs=0.08)

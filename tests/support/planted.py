@@ -7,6 +7,9 @@ import numpy as np
 from scipy.special import expit
 
 import hiconcept_jax as hc
+from hiconcept_jax.models.function import FunctionClassifier
+from hiconcept_jax.models.predictor import Predictor
+from hiconcept_jax.trials.sample import Rows, Sample
 
 CLASSES = ("negative", "positive")
 GOOD = ["good", "great", "superb", "lovely", "tasty", "fresh"]
@@ -61,10 +64,21 @@ def plant(texts, word, rows):
 
 def audit_of(predict, data, class_names=CLASSES, output=None, **settings):
     """Write `audit__budget=3` for `audit.budget`."""
-    overrides = {"account.count": 6, "account.tokens": 1500, "audit.budget": 60_000}
+    overrides = {"account.count": 6, "account.tokens": 1500}
     overrides |= {key.replace("__", "."): value for key, value in settings.items()}
     return hc.run_audit(predict, data, class_names=class_names, output=output, overrides=overrides)
 
 
 def of_kind(audit, kind):
     return [finding for finding in audit.findings if finding.kind == kind]
+
+
+def sample_of(predict, texts, gold=None, names=CLASSES, output=None, budget=np.inf, **known):
+    model = FunctionClassifier(predict, names, output).tried_on(texts)
+    labels = None if gold is None else np.asarray(gold, int)[:, None]
+    rows, predictor = (
+        Rows(texts, model.predict(texts), np.arange(len(texts)), labels),
+        Predictor(model),
+    )
+    predictor.budget = budget
+    return Sample(model, predictor, rows, **known)

@@ -1,6 +1,5 @@
 """Edit tests and comparisons, on functions whose every weight is known."""
 
-import dataclasses
 import json
 import re
 from xml.etree import ElementTree
@@ -13,7 +12,6 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 import hiconcept_jax as hc
-from hiconcept_jax.audit.repair_record import judged
 from tests.support.browser import HOSTILE, open_page
 from tests.support.planted import (
     CLASSES,
@@ -144,25 +142,17 @@ def test_a_regressions_change_of_level_is_reported():
 
 
 @pytest.mark.parametrize(
-    ("label", "every", "verdict"),
-    [(0, 1, "is repaired"), (1, 25, "remains"), (2, 1, "has moved")],
+    ("new_errs", "old_errs", "passed"), [(20, 0, False), (3, 0, True), (0, 20, True)]
 )
-def test_a_repair_is_judged_against_the_control_in_every_class(label, every, verdict):
-    """The old model sends each text with "salary" to b; the new one, some of them to `label`."""
-    texts = [f"pay number {row}" for row in range(100)]
-
-    def model(label, every):
-        def hit(text):
-            return "salary" in text and int(text.split()[-1]) % every == 0
-
-        return lambda texts: 0.1 + 0.7 * np.eye(3)[[label * hit(text) for text in texts]]
-
-    test = dataclasses.replace(hc.edits.insert("salary"), not_toward="b")
-    found = hc.run_checks(
-        model(label, every), texts, [test], against=model(1, 1), class_names=list("abc")
+def test_a_model_that_is_significantly_worse_on_the_labels_fails(new_errs, old_errs, passed):
+    data = pd.DataFrame({"text": TEXTS, "label": [CLASSES[opinion(t) > 0] for t in TEXTS]})
+    new, old = (
+        classifier(lambda text, n=n: opinion(text) * (-1 if text in TEXTS[:n] else 1))
+        for n in (new_errs, old_errs)
     )
-    repaired, sentences = judged(found.record)
-    assert found.passed and repaired == (not label) and verdict in sentences[0]
+    found = checks(new, data=data, against=old)
+    assert found.passed == passed == ("FAIL" not in repr(found))
+    assert ElementTree.fromstring(found.to_junit()).get("failures") == str(int(not passed))
 
 
 def test_a_field_limits_an_edit_and_pairs_work_on_sentence_pairs(tmp_path):
@@ -265,8 +255,8 @@ def test_a_model_does_not_differ_from_itself():
 
 def test_users_text_stays_text_in_junit_and_in_the_terminal(compared):
     suite = ElementTree.fromstring(compared[0].to_junit()).find("testsuite")
-    assert (suite.get("tests"), suite.get("failures")) == ("2", "1")
-    assert [case.find("failure") is None for case in suite] == [True, False]
+    assert (suite.get("tests"), suite.get("failures")) == ("3", "1")
+    assert [case.find("failure") is None for case in suite] == [True, False, True]
     assert "\x1b" not in repr(compared[0])
 
 
