@@ -81,7 +81,10 @@ def quantised(model):
 
 
 def with_a_hook_for_long_texts(model):
-    model.bert.encoder.layer[0].register_forward_hook(lambda _, __, y: -y if y.shape[1] > 99 else y)
+    def turn(_, given, named, result):  # By each text's own length, which padding can't change.
+        result.pooler_output[named["attention_mask"].sum(dim=1) > 99] *= -1
+
+    model.bert.register_forward_hook(turn, with_kwargs=True)
     return model
 
 

@@ -167,7 +167,8 @@ class Dying:
 @pytest.mark.parametrize(("share", "recovers"), [(0.2, False), (0.8, True)])
 def test_a_functions_audit_resumes(tmp_path, share, recovers):
     texts = list(TEXTS)
-    plant(texts, "zebra", range(8))
+    # A word that real rows rest on is no shortcut, so it goes where it changes nothing.
+    plant(texts, "zebra", [row for row, text in enumerate(texts) if opinion(text) > 0][:20])
     expected = hc.run_audit(whole := Dying(), texts, overrides=SMALL).record
     first = Dying(share * whole.asked, recovers)
     with pytest.raises(ConnectionError):

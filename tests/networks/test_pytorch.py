@@ -42,13 +42,15 @@ def tiny(folder, family):
 def traced(model):
     """Returns each row's objective, and its tokens' parts."""
     first = jax.tree_util.Partial(lambda vectors: vectors[:, 0])
-    vectors, states, parts = trace(TorchModel(model, "tiny", TOKENS), TOKENS, 1, first)
+    vectors, states, parts = trace(
+        TorchModel(model, "tiny", TOKENS, segmented=False), TOKENS, 1, first
+    )
     assert np.isfinite(vectors).all() and np.isfinite(states).all()
     return vectors[:, 0], parts
 
 
 def batch_sizes(model):
-    adapted, sizes = TorchModel(model, "tiny", TOKENS), []
+    adapted, sizes = TorchModel(model, "tiny", TOKENS, segmented=False), []
     with model.register_forward_hook(lambda _, __, result: sizes.append(len(result.logits))):
         adapted.run(TOKENS)
     return sizes
@@ -80,7 +82,7 @@ def test_a_quantised_model_gives_each_text_what_it_gets_alone(tmp_path, family):
     model = torch.ao.quantization.quantize_dynamic(tiny(tmp_path, family), {torch.nn.Linear})
     with torch.no_grad():
         expected = torch.cat([model(torch.tensor(row[row > 0])[None]).logits for row in IDS])
-    adapted = TorchModel(model, "tiny", TOKENS)
+    adapted = TorchModel(model, "tiny", TOKENS, segmented=False)
     (vectors, logits), (weight, bias) = adapted.run(TOKENS), adapted.head()
     np.testing.assert_allclose(logits, expected, atol=1e-6)
     np.testing.assert_allclose(vectors @ weight + bias, expected, atol=1e-4)
