@@ -77,7 +77,7 @@ def open_rows(
 
 def open_arrays(settings: Settings) -> tuple[Classifier, Examples]:
     """Opens a user's saved activations and head as a classifier and its examples."""
-    from hiconcept_jax.networks.saved_arrays import ArrayClassifier
+    from hiconcept_jax.networks.observed import ArrayClassifier
 
     source = settings.data.source
     head_file = settings.model.name or source

@@ -47,11 +47,6 @@ def batch_positions() -> int:
     return 2048 if jax.default_backend() == "cpu" else 32768
 
 
-def compiling_cost(whole_model: bool) -> float:
-    """Roughly the operations that the device could do while a model, or only its head, compiles."""
-    return (1e11 if jax.default_backend() == "cpu" else 1e13) / (1 if whole_model else 10)
-
-
 def padded_steps(
     take: Callable[[Int[np.ndarray, " B"], int], Any],
     lengths: Int[np.ndarray, " N"],

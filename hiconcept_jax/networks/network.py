@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
@@ -13,7 +14,7 @@ from hiconcept_jax.core.heads import Head
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Answers, Classifier
 from hiconcept_jax.models.settings import LAST_LAYER
-from hiconcept_jax.networks.batch_sizes import BatchSizes, compiling_cost
+from hiconcept_jax.networks.batch_sizes import BatchSizes
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.text.words import count_words
 
@@ -91,7 +92,9 @@ class Network(Classifier):
     @property
     def shape_cost(self) -> int:
         """How many tokens it could read in the time that compiling for a new shape takes."""
-        return int(compiling_cost(self.body is not None) / max(self.forward_cost(1), 1))
+        # Roughly the operations that the device could do meanwhile. A head alone compiles sooner.
+        operations = 1e11 if jax.default_backend() == "cpu" else 1e13
+        return int(operations / (10 if self.body is None else 1) / max(self.forward_cost(1), 1))
 
     @abc.abstractmethod
     def prepare(self, texts: Sequence[str]) -> Inputs: ...

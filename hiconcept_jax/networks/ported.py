@@ -21,7 +21,7 @@ from hiconcept_jax.core.scoring import full_precision
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.settings import OTHER, ModelSettings
 from hiconcept_jax.networks.body import Body, FlaxClassifier, model_logits
-from hiconcept_jax.networks.families.family import Family
+from hiconcept_jax.networks.families.table import FAMILIES
 from hiconcept_jax.networks.loading.config import read_head, refuse_unimplemented, with_output
 from hiconcept_jax.networks.loading.live import ModelSource
 from hiconcept_jax.networks.network import Network
@@ -41,13 +41,12 @@ class PortedClassifier(FlaxClassifier):
     tokenizer: Callable[[Sequence[str]], TokenizedTexts]
     written_start = ""  # The start token, where a prompt writes that itself.
 
-    def __init__(
-        self, family: Family, files: ModelSource, settings: ModelSettings, cache_dir: Path | None
-    ) -> None:
+    def __init__(self, files: ModelSource, settings: ModelSettings, cache_dir: Path | None) -> None:
         refuse_unimplemented(files.name, files.config)
         self._files, self._settings, self._cache_dir = files, settings, cache_dir
         self._checkpoint, self.batch_tokens = files.checkpoint, settings.batch_tokens
-        self.layout = layout = family.layout(files.config, self._checkpoint, settings.dtype)
+        family = FAMILIES[files.config["model_type"]]
+        self.layout = layout = family(files.config, self._checkpoint, settings.dtype)
         self.depth, self.width = layout.depth, layout.width
         self.max_length = int(
             min(settings.max_length or files.token_limit, layout.max_length, 10**9)
@@ -109,9 +108,7 @@ class PortedClassifier(FlaxClassifier):
 class LinearClassifier(PortedClassifier):
     """A model that was fine-tuned with a classification head."""
 
-    def __init__(
-        self, family: Family, files: ModelSource, settings: ModelSettings, cache_dir: Path | None
-    ) -> None:
+    def __init__(self, files: ModelSource, settings: ModelSettings, cache_dir: Path | None) -> None:
         require(
             not (settings.prompt or settings.label_words),
             f"{files.name} has its own classification head, and takes no prompt. "
@@ -119,7 +116,7 @@ class LinearClassifier(PortedClassifier):
         )
         files.config = with_output(files.name, files.config, settings.output)
         self.output, self.class_names = read_head(files.name, files.config)
-        super().__init__(family, files, settings, cache_dir)
+        super().__init__(files, settings, cache_dir)
         logit_count = 1 if self.output.has_one_logit else len(self.class_names)
         self._expect_head(self.layout.classifier(logit_count))
         last = self._checkpoint.load(self._stored_head)
@@ -134,11 +131,8 @@ class LinearClassifier(PortedClassifier):
         """Warns about a head that seems to have been saved straight after initialisation."""
         weight, bias = np.asarray(head.weight), head.bias
         initial_spread = self._files.config.get("initializer_range", 0.02)
-        if (
-            bias is not None
-            and not np.any(np.asarray(bias))
-            and weight.std() < 1.5 * initial_spread
-        ):
+        has_zero_bias = bias is not None and not np.any(np.asarray(bias))
+        if has_zero_bias and weight.std() < 1.5 * initial_spread:
             logger.warning(
                 "The head of %s looks untrained: its bias is exactly zero and its weights have "
                 "their initial size. Check that the model was saved after fine-tuning.",
@@ -151,16 +145,12 @@ class DecoderClassifier(LinearClassifier):
 
     def prepare(self, texts: Sequence[str]) -> TokenizedTexts:
         """Drops final pad tokens, since transformers reads the token before them."""
-        inputs, pad = (
-            super().prepare([text or " " for text in texts]),
-            self._files.config.get("pad_token_id"),
-        )
+        inputs = super().prepare([text or " " for text in texts])
+        pad = self._files.config.get("pad_token_id")
         lengths = [np.flatnonzero(row != pad).max(initial=0) + 1 for row in inputs.ids]
         parts = (inputs.ids, inputs.segments, inputs.spans)
         ids, segments, spans = ([row[:n] for row, n in zip(p, lengths, strict=True)] for p in parts)
-        return TokenizedTexts(
-            ids, segments, spans, np.array(lengths, np.int32), inputs.truncated, inputs.pad_id
-        )
+        return dataclasses.replace(inputs, ids=ids, segments=segments, spans=spans)
 
     def _config_fact(self) -> object:
         return [self._files.config]  # As through PyTorch, so that runs made that way still open.
@@ -175,21 +165,19 @@ class PromptedClassifier(PortedClassifier):
     output = Output.LABEL_WORDS
     tokenizer: PromptTokenizer
 
-    def __init__(
-        self, family: Family, files: ModelSource, settings: ModelSettings, cache_dir: Path | None
-    ) -> None:
+    def __init__(self, files: ModelSource, settings: ModelSettings, cache_dir: Path | None) -> None:
         require(
             settings.prompt and len(settings.label_words) >= 2,
             f"{files.name} is a generative model, so it classifies by a prompt. Set model.prompt, "
             "as in 'Review: {text} Sentiment:', and two or more model.label_words, as in "
             "negative,positive.",
         )
-        super().__init__(family, files, settings, cache_dir)
+        super().__init__(files, settings, cache_dir)
         self.class_names = (*(settings.class_names or settings.label_words), OTHER)
         self.tokenizer = PromptTokenizer(
-            files, settings.prompt, self.max_length, cache_dir, family.causal
+            files, settings.prompt, self.max_length, cache_dir, self.layout.causal
         )
-        self._family, self.written_start = family, self.tokenizer.written_start
+        self.written_start = self.tokenizer.written_start
         self.label_tokens = self.tokenizer.label_tokens(settings.label_words)
         fixed = [np.array(self.label_tokens), self.tokenizer.prefix]
         require_embedded(files.name, fixed, self.layout.vocabulary_size)
@@ -202,7 +190,7 @@ class PromptedClassifier(PortedClassifier):
         then = dataclasses.replace(
             self._settings, prompt=self.written_start + self._settings.prompt
         )
-        doubled = PromptedClassifier(self._family, self._files, then, self._cache_dir)
+        doubled = PromptedClassifier(self._files, then, self._cache_dir)
         return doubled if doubled.fingerprint == fingerprint else None
 
     @functools.cached_property

@@ -78,17 +78,15 @@ class Reading:
     def word_masks(self) -> Iterator[Bool[np.ndarray, " P"]]:
         """Yields which of each text's stored positions belong to a word."""
         for text, offsets in zip(self.texts, self.offsets(), strict=True):
-            yield np.asarray(
-                overlaps([w for w in split_words(text) if term(w)], offsets).any(axis=0)
-            )
+            words = [word for word in split_words(text) if term(word)]
+            yield np.asarray(overlaps(words, offsets).any(axis=0))
 
     def texts_as_read(self) -> list[str]:
         """Returns the texts without what truncation cut off."""
         texts = list(self.texts)
         if cut := np.flatnonzero(self.truncated).tolist():
-            for row, text in zip(
-                cut, self.classifier.as_read([texts[r] for r in cut])[0], strict=True
-            ):
+            shortened, _ = self.classifier.as_read([texts[row] for row in cut])
+            for row, text in zip(cut, shortened, strict=True):
                 texts[row] = text
         return texts
 

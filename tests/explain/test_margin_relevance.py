@@ -169,7 +169,7 @@ def test_in_a_prompted_model_all_tokens_add_up(tmp_path, family, fields):
 
 @pytest.mark.parametrize("architecture", ["lstm", "cnn"])
 def test_in_a_network_from_scratch_the_words_add_up(architecture):
-    sizes, build = Sizes(8, 1, 6, kernel=3), ARCHITECTURES[architecture].network.random
+    sizes, build = Sizes(8, 1, 6, kernel=3), ARCHITECTURES[architecture].random
     network = jax.tree.map(lambda x: 3 * x * (x.ndim > 1), build(jax.random.key(0), sizes, 9, 2))
     tokens = Tokens(np.arange(1, 9)[None], np.arange(8)[None] < 6, np.zeros((1, 8), int))
     vectors, _, parts = _trace(network, tokens, jax.tree_util.Partial(lambda x: x.sum(axis=1)), 0)

@@ -23,7 +23,7 @@ from tests.support.runs import random_texts
 
 
 def check_the_plan_for_llama_7b():
-    plan = FAMILIES["llama"].layout({}, (), "bfloat16")
+    plan = FAMILIES["llama"]({}, (), "bfloat16")
     layout = plan.body(), plan.unembedding()
 
     def abstract(shape, dtype, spec):

@@ -13,7 +13,7 @@ from hiconcept_jax.networks.vocabulary_head import VocabularyHead
 
 def scratch_share(family, function, dtype="bfloat16"):
     """Returns the scratch memory of a program for a 7B Llama or a T5, beside its weights."""
-    layout = FAMILIES[family].layout({"num_layers": 24}, (), dtype).body()
+    layout = FAMILIES[family]({"num_layers": 24}, (), dtype).body()
     network = jax.tree.map(lambda w: jax.ShapeDtypeStruct(w.loaded_shape, w.dtype), layout)
     tokens = Tokens(*(np.ones((1, 16), kind) for kind in (np.int32, bool, np.int32)))
     compiled = jax.jit(function).lower(network, tokens).compile()

@@ -1,9 +1,7 @@
 """BERT, DistilBERT, RoBERTa and XLM-RoBERTa: one encoder, under different names."""
 
-import dataclasses
-import functools
 from collections.abc import Callable, Container, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +12,7 @@ from hiconcept_jax.base.errors import require, require_choice
 from hiconcept_jax.core.layers import Affine
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.networks.body import Body, Stack
-from hiconcept_jax.networks.families.family import Family, Layout
+from hiconcept_jax.networks.families.layout import Layout
 from hiconcept_jax.networks.linearizing import activate, held
 from hiconcept_jax.networks.loading.weights import stack, stored, stored_linear
 from hiconcept_jax.networks.tokenizing.packing import PackedTokens
@@ -129,11 +127,6 @@ class Blocks(nnx.Module):
     ) -> States:
         return run_blocks(lambda n, x: self.at(n)(x, mask, attend), states, start, stop)
 
-    def first_token(self, states: States, mask: Mask, start: int = 0) -> Float[Array, "B D"]:
-        last = len(self) - 1
-        states = self(states, mask, start, last)
-        return self.at(last).few_tokens(states[:, :1], states, mask[:, None])
-
     def first_tokens(self, states: States, packed: PackedTokens) -> Float[Array, "B*S D"]:
         """Of each text in each row. A token attends to those of its own text alone."""
         mask, starts = jnp.asarray(packed.tokens.mask), packed.starts[:, None]
@@ -175,7 +168,9 @@ class Encoder(Body):
         return self.blocks(states, mask, start, stop)
 
     def pool(self, states: States, mask: Mask, layer: int = 0) -> Float[Array, "B D"]:
-        return self.pooler(self.blocks.first_token(states, mask, layer))
+        last = len(self.blocks) - 1
+        states = self.blocks(states, mask, layer, last)
+        return self.pooler(self.blocks.at(last).few_tokens(states[:, :1], states, mask[:, None]))
 
     def pooled(self, batch: Tokens | PackedTokens) -> Float[Array, "B D"]:
         if isinstance(batch, Tokens):
@@ -208,39 +203,12 @@ class EncoderNetwork(Encoder):
         return self.classifier(self.pool(dropout(states), mask))
 
 
-@dataclasses.dataclass(frozen=True)
-class EncoderNames:
-    """How one kind of encoder names its config fields and weights."""
+class BertLayout(Layout):
+    """Its relatives differ only in how they name their config fields and weights."""
 
-    body: str
-    block: str
-    block_parts: Mapping[str, str]  # Block's field names to transformers'.
-    pooler: str
-    pooler_activation: str
-    classifier: str
-    defaults: Mapping[str, Any]  # transformers' own, under BERT's field names.
-    renamed_fields: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    fixed_fields: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    counts_from_pad: bool = False
-
-
-BERT = EncoderNames(
-    body="bert",
-    block="encoder.layer",
-    block_parts={
-        "query": "attention.self.query",
-        "key": "attention.self.key",
-        "value": "attention.self.value",
-        "merge": "attention.output.dense",
-        "attention_norm": "attention.output.LayerNorm",
-        "expand": "intermediate.dense",
-        "contract": "output.dense",
-        "output_norm": "output.LayerNorm",
-    },
-    pooler="bert.pooler.dense",
-    pooler_activation="tanh",
-    classifier="classifier",
-    defaults={
+    class_prefix = "Bert"
+    classifies = trains = True
+    defaults: ClassVar = {
         "vocab_size": 30522,
         "hidden_size": 768,
         "intermediate_size": 3072,
@@ -251,65 +219,36 @@ BERT = EncoderNames(
         "hidden_act": "gelu",
         "layer_norm_eps": 1e-12,
         "pad_token_id": 0,
-    },
-)
-ROBERTA = dataclasses.replace(
-    BERT,
-    body="roberta",
-    pooler="classifier.dense",
-    classifier="classifier.out_proj",
-    defaults={**BERT.defaults, "vocab_size": 50265, "pad_token_id": 1},
-    counts_from_pad=True,
-)
-DISTILBERT = EncoderNames(
-    body="distilbert",
-    block="transformer.layer",
-    block_parts={
-        "query": "attention.q_lin",
-        "key": "attention.k_lin",
-        "value": "attention.v_lin",
-        "merge": "attention.out_lin",
-        "attention_norm": "sa_layer_norm",
-        "expand": "ffn.lin1",
-        "contract": "ffn.lin2",
-        "output_norm": "output_layer_norm",
-    },
-    pooler="pre_classifier",
-    pooler_activation="relu",
-    classifier="classifier",
-    defaults={**BERT.defaults, "num_hidden_layers": 6},
-    renamed_fields={
-        "hidden_size": "dim",
-        "intermediate_size": "hidden_dim",
-        "num_hidden_layers": "n_layers",
-        "num_attention_heads": "n_heads",
-        "hidden_act": "activation",
-    },
-    fixed_fields={"type_vocab_size": 0, "layer_norm_eps": 1e-12},
-)
-
-
-class EncoderLayout(Layout):
+    }
+    renamed_fields: ClassVar[Mapping[str, str]] = {}  # From BERT's names to its own.
+    body_name, block_name, classifier_name = "bert", "encoder.layer", "classifier"
+    pooler_name, pooler_activation = "bert.pooler.dense", "tanh"
+    block_parts: ClassVar = {  # Block's field names to transformers'.
+        "query": "attention.self.query",
+        "key": "attention.self.key",
+        "value": "attention.self.value",
+        "merge": "attention.output.dense",
+        "attention_norm": "attention.output.LayerNorm",
+        "expand": "intermediate.dense",
+        "contract": "output.dense",
+        "output_norm": "output.LayerNorm",
+    }
+    counts_from_pad = False
     # Buffers and pre-training heads that classification never reads.
     unused_weights = (
         r"\.(position_ids|token_type_ids)$|^(cls|lm_head|roberta\.pooler)\."
         r"|^vocab_(transform|layer_norm|projector)\."
     )
 
-    def __init__(
-        self, names: EncoderNames, config: Mapping[str, Any], saved: Container[str], dtype: str
-    ) -> None:
-        self.names, self._dtype = names, dtype
-        self._fields = fields = {
-            name: config.get(names.renamed_fields.get(name, name), default)
-            for name, default in names.defaults.items()
-        } | dict(names.fixed_fields)
+    def __init__(self, config: Mapping[str, Any], saved: Container[str], dtype: str) -> None:
+        own = {name: self.renamed_fields.get(name, name) for name in self.defaults}
+        super().__init__({n: config[key] for n, key in own.items() if key in config}, saved, dtype)
+        fields = self._fields
         require_choice("activation in config.json", fields["hidden_act"], ACTIVATIONS)
         self.width = fields["hidden_size"]
         self.depth = fields["num_hidden_layers"]
-        self.vocabulary_size = fields["vocab_size"]
         self.segment_count = fields["type_vocab_size"]
-        self._pad_position = fields["pad_token_id"] if names.counts_from_pad else None
+        self._pad_position = fields["pad_token_id"] if self.counts_from_pad else None
         reserved = 0 if self._pad_position is None else self._pad_position + 1
         self.max_length = fields["max_position_embeddings"] - reserved
         require(
@@ -319,21 +258,21 @@ class EncoderLayout(Layout):
         )
 
     def body(self) -> Encoder:
-        return Encoder(self._embeddings(), self._blocks(range(self.depth)), self._pooler())
+        dense = stored_linear(self.pooler_name, self.width, self.width, "float32", bias=True)
+        return Encoder(self._embeddings(), self._blocks(), Pooler(dense, self.pooler_activation))
 
     def trainable(self, head: Affine) -> EncoderNetwork:
         body = self.body()
         return EncoderNetwork(body.embeddings, body.blocks, body.pooler, head)
 
-    def _blocks(self, numbers: range) -> Blocks:
-        names, fields = self.names, self._fields
-        width, hidden = self.width, fields["intermediate_size"]
+    def _blocks(self) -> Blocks:
+        fields, width, hidden = self._fields, self.width, self._fields["intermediate_size"]
 
         def name(part: str) -> str:
-            return f"{names.body}.{names.block}.{{}}.{names.block_parts[part]}"
+            return f"{self.body_name}.{self.block_name}.{{}}.{self.block_parts[part]}"
 
         def linear(part: str, inputs: int = width, outputs: int = width) -> Affine:
-            return stored_linear(name(part), inputs, outputs, self._dtype, bias=True)
+            return self._linear(name(part), inputs, outputs, bias=True)
 
         block = Block(
             query=linear("query"),
@@ -347,17 +286,13 @@ class EncoderLayout(Layout):
             heads=fields["num_attention_heads"],
             activation=fields["hidden_act"],
         )
-        return Blocks(stack(block, numbers))
-
-    def _pooler(self) -> Pooler:
-        dense = stored_linear(self.names.pooler, self.width, self.width, "float32", bias=True)
-        return Pooler(dense, self.names.pooler_activation)
+        return Blocks(stack(block, self.depth))
 
     def classifier(self, logit_count: int) -> Affine:
-        return stored_linear(self.names.classifier, self.width, logit_count, "float32", bias=True)
+        return stored_linear(self.classifier_name, self.width, logit_count, "float32", bias=True)
 
     def _embeddings(self) -> Embeddings:
-        prefix = f"{self.names.body}.embeddings"
+        prefix = f"{self.body_name}.embeddings"
 
         def table(name: str, rows: int) -> Any:
             return stored(f"{prefix}.{name}_embeddings.weight", (rows, self.width))
@@ -375,7 +310,37 @@ class EncoderLayout(Layout):
         return LayerNorm(scale, bias, self._fields["layer_norm_eps"])
 
 
-def family(class_prefix: str, names: EncoderNames) -> Family:
-    return Family(
-        functools.partial(EncoderLayout, names), class_prefix, classifies=True, trainable=True
-    )
+class RobertaLayout(BertLayout):
+    class_prefix = "Roberta"
+    defaults = BertLayout.defaults | {"vocab_size": 50265, "pad_token_id": 1}
+    body_name, pooler_name, classifier_name = "roberta", "classifier.dense", "classifier.out_proj"
+    counts_from_pad = True
+
+
+class XLMRobertaLayout(RobertaLayout):
+    class_prefix = "XLMRoberta"
+
+
+class DistilBertLayout(BertLayout):
+    class_prefix = "DistilBert"
+    defaults = BertLayout.defaults | {"num_hidden_layers": 6}
+    fixed: ClassVar = {"type_vocab_size": 0, "layer_norm_eps": 1e-12}
+    renamed_fields: ClassVar = {
+        "hidden_size": "dim",
+        "intermediate_size": "hidden_dim",
+        "num_hidden_layers": "n_layers",
+        "num_attention_heads": "n_heads",
+        "hidden_act": "activation",
+    }
+    body_name, block_name = "distilbert", "transformer.layer"
+    pooler_name, pooler_activation = "pre_classifier", "relu"
+    block_parts: ClassVar = {
+        "query": "attention.q_lin",
+        "key": "attention.k_lin",
+        "value": "attention.v_lin",
+        "merge": "attention.out_lin",
+        "attention_norm": "sa_layer_norm",
+        "expand": "ffn.lin1",
+        "contract": "ffn.lin2",
+        "output_norm": "output_layer_norm",
+    }

@@ -1,9 +1,8 @@
 """Llama, Mistral and Qwen2: one decoder, run after a cached prompt prefix."""
 
 import dataclasses
-import functools
 from collections.abc import Container, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +15,7 @@ from hiconcept_jax.core.compiling import quick_jit
 from hiconcept_jax.core.layers import Affine
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.networks.body import Body, Stack
-from hiconcept_jax.networks.families.family import Family, Layout
+from hiconcept_jax.networks.families.layout import Layout
 from hiconcept_jax.networks.loading.weights import stack, stored, stored_linear
 from hiconcept_jax.networks.tokenizing.tokens import Tokens
 from hiconcept_jax.networks.transformer_layers import (
@@ -175,28 +174,6 @@ def _prepend(shared: Float[Array, "G S E"], own: Float[Array, "B G P E"]) -> Arr
     return jnp.concatenate([jnp.broadcast_to(shared, (len(own), *shared.shape)), own], axis=2)
 
 
-DEFAULTS = {  # transformers' own, for Llama.
-    "vocab_size": 32000,
-    "hidden_size": 4096,
-    "intermediate_size": 11008,
-    "num_hidden_layers": 32,
-    "num_attention_heads": 32,
-    "num_key_value_heads": None,
-    "hidden_act": "silu",
-    "max_position_embeddings": 2048,
-    "rms_norm_eps": 1e-6,
-    "tie_word_embeddings": False,
-    "attention_bias": False,
-    "mlp_bias": False,
-    "sliding_window": 4096,
-}
-_LONG = {"max_position_embeddings": 32768}
-_NO_BIAS = {"attention_bias": False, "mlp_bias": False}
-# Each variant's own defaults, and the fields that config.json cannot change.
-Variant = tuple[Mapping[str, Any], Mapping[str, Any]]
-LLAMA: Variant = {}, {"use_sliding_window": False}
-MISTRAL: Variant = {**_LONG, "num_key_value_heads": 8}, {**_NO_BIAS, "use_sliding_window": True}
-QWEN2: Variant = {**_LONG, "max_window_layers": 28}, {**_NO_BIAS, "qkv_bias": True}
 WORDS, LM_HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
 
@@ -232,17 +209,32 @@ def sliding_windows(fields: Mapping[str, Any]) -> tuple[int, ...]:
 
 
 class LlamaLayout(Layout):
+    class_prefix = "Llama"
+    classifies = generates = causal = True
+    defaults: ClassVar = {
+        "vocab_size": 32000,
+        "hidden_size": 4096,
+        "intermediate_size": 11008,
+        "num_hidden_layers": 32,
+        "num_attention_heads": 32,
+        "num_key_value_heads": None,
+        "hidden_act": "silu",
+        "max_position_embeddings": 2048,
+        "rms_norm_eps": 1e-6,
+        "tie_word_embeddings": False,
+        "attention_bias": False,
+        "mlp_bias": False,
+        "sliding_window": 4096,
+    }
+    fixed: ClassVar = {"use_sliding_window": False}
     unused_weights = r"\.rotary_emb\.inv_freq$"
 
-    def __init__(
-        self, variant: Variant, config: Mapping[str, Any], saved: Container[str], dtype: str
-    ) -> None:
-        self._fields = fields = {**DEFAULTS, **variant[0], **config, **variant[1]}
-        self._dtype = dtype
+    def __init__(self, config: Mapping[str, Any], saved: Container[str], dtype: str) -> None:
+        super().__init__(config, saved, dtype)
+        fields = self._fields
         self.max_length = fields["max_position_embeddings"]
         self.width = fields["hidden_size"]
         self.depth = fields["num_hidden_layers"]
-        self.vocabulary_size = fields["vocab_size"]
         self._head_width = fields.get("head_dim") or self.width // fields["num_attention_heads"]
         self._frequencies = rotary_frequencies(fields, self._head_width)
         self._tied = fields["tie_word_embeddings"] and LM_HEAD not in saved
@@ -266,7 +258,7 @@ class LlamaLayout(Layout):
         qkv_bias = fields.get("qkv_bias", fields["attention_bias"])
 
         def linear(part: str, inputs: int, outputs: int, bias: bool) -> Affine:
-            return stored_linear(f"{layer}.{part}_proj", inputs, outputs, self._dtype, bias)
+            return self._linear(f"{layer}.{part}_proj", inputs, outputs, bias)
 
         attention = Attention(
             norm=self._norm(f"{layer}.input_layernorm"),
@@ -283,21 +275,20 @@ class LlamaLayout(Layout):
             contract=linear("mlp.down", hidden, width, fields["mlp_bias"]),
             activation=fields["hidden_act"],
         )
-        blocks = stack(Block(attention, feed_forward, self._frequencies), range(self.depth))
+        blocks = stack(Block(attention, feed_forward, self._frequencies), self.depth)
         return Llama(self._table(WORDS), blocks, self._norm("model.norm"), sliding_windows(fields))
 
     def _norm(self, name: str) -> RMSNorm:
         return RMSNorm(stored(f"{name}.weight", (self.width,)), self._fields["rms_norm_eps"])
 
-    def _table(self, name: str) -> Any:
-        return stored(name, (self.vocabulary_size, self.width), dtype=self._dtype)
+
+class MistralLayout(LlamaLayout):
+    class_prefix = "Mistral"
+    defaults = LlamaLayout.defaults | {"max_position_embeddings": 32768, "num_key_value_heads": 8}
+    fixed: ClassVar = {"attention_bias": False, "mlp_bias": False, "use_sliding_window": True}
 
 
-def family(class_prefix: str, variant: Variant) -> Family:
-    return Family(
-        functools.partial(LlamaLayout, variant),
-        class_prefix,
-        classifies=True,
-        generates=True,
-        causal=True,
-    )
+class Qwen2Layout(LlamaLayout):
+    class_prefix = "Qwen2"
+    defaults = LlamaLayout.defaults | {"max_position_embeddings": 32768, "max_window_layers": 28}
+    fixed: ClassVar = {"attention_bias": False, "mlp_bias": False, "qkv_bias": True}

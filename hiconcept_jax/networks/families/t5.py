@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Container, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +14,9 @@ from hiconcept_jax.base.errors import require_choice
 from hiconcept_jax.core.layers import Affine
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.networks.body import Body, Stack
-from hiconcept_jax.networks.families.family import Family, Layout
+from hiconcept_jax.networks.families.layout import Layout
 from hiconcept_jax.networks.linearizing import held
-from hiconcept_jax.networks.loading.weights import stack, stored, stored_linear
+from hiconcept_jax.networks.loading.weights import stack, stored
 from hiconcept_jax.networks.tokenizing.tokens import Tokens
 from hiconcept_jax.networks.transformer_layers import (
     ACTIVATIONS,
@@ -92,11 +92,7 @@ class DecoderBlock(nnx.Module):
     feed_forward: FeedForward = nnx.data()
 
     def __call__(
-        self,
-        x: Float[Array, "B D"],
-        encoded: States,
-        mask: Mask,
-        softmax: Callable[[Array], Array] = jax.nn.softmax,
+        self, x: Float[Array, "B D"], encoded: States, mask: Mask, gate: Float[Array, "H P"] | None
     ) -> Float[Array, "B D"]:
         """The first step, without forming any token's key or value.
 
@@ -109,7 +105,8 @@ class DecoderBlock(nnx.Module):
         query = project(cross.query, cross.norm(x)).reshape(count, -1, cross.head_width)
         probe = jnp.einsum("bhe,dhe->bhd", query, cross.key.weight.reshape(by_head))
         scores = jnp.einsum("bhd,bpd->bhp", probe, encoded)
-        mixed = softmax(jnp.where(mask[:, None], held(scores), MASKED)) @ encoded
+        weights = jax.nn.softmax(jnp.where(mask[:, None], held(scores), MASKED))
+        mixed = (weights if gate is None else weights * gate) @ encoded
         context = jnp.einsum("bhd,dhe->bhe", mixed, cross.value.weight.reshape(by_head))
         return self.feed_forward(x + project(cross.merge, context.reshape(count, -1)))
 
@@ -124,12 +121,21 @@ class Decoder(nnx.Module):
     output_scale: float = nnx.static()
 
     def __call__(
-        self, start: Float[Array, " D"], states: States, mask: Mask
+        self,
+        start: Float[Array, " D"],
+        states: States,
+        mask: Mask,
+        gates: Float[Array, "N H P"] | None = None,
     ) -> Float[Array, "B D"]:
+        """`gates` multiply the attention that each block pays to the tokens."""
         encoded = self.encoder_norm(states)
+
+        def step(number: Array, x: Float[Array, "B D"]) -> Float[Array, "B D"]:
+            block, gate = pick((self.stacked, gates), number)
+            return block(x, encoded, mask, gate)
+
         x = jnp.broadcast_to(start.astype(jnp.float32), (len(states), len(start)))
-        depth = stack_size(self.stacked)
-        x = run_blocks(lambda n, x: pick(self.stacked, n)(x, encoded, mask), x, 0, depth)
+        x = run_blocks(step, x, 0, stack_size(self.stacked))
         return self.norm(x) * self.output_scale
 
 
@@ -154,23 +160,11 @@ class T5(Body):
     def stack(self, tokens: Tokens) -> Stack:
         (embedded, mask), blocks, decoder = self.embed(tokens), self.blocks, self.decoder
         bias, cross = blocks.positions(mask.shape[1]), decoder.stacked.cross_attention
-
-        def pool(states: States, gates: Float[Array, "N H P"]) -> Float[Array, "1 D"]:
-            encoded = decoder.encoder_norm(states)
-
-            def step(x: Array, number: Array) -> tuple[Array, None]:
-                block, gate = pick((decoder.stacked, gates), number)
-                return block(x, encoded, mask, lambda scores: jax.nn.softmax(scores) * gate), None
-
-            start = self.words[self.start_token].astype(jnp.float32)[None]
-            last, _ = jax.lax.scan(step, start, jnp.arange(len(gates)))
-            return decoder.norm(last) * decoder.output_scale
-
         return Stack(
             embedded=embedded,
             depth=stack_size(blocks.stacked),
             block=lambda n, states, attend: pick(blocks.stacked, n)(states, mask, bias, attend),
-            pool=pool,
+            pool=lambda states, gates: decoder(self.words[self.start_token], states, mask, gates),
             read=jnp.zeros(mask.shape[1]),
             pooling_heads=(stack_size(cross), cross.query.weight.shape[-1] // cross.head_width),
         )
@@ -188,35 +182,36 @@ class T5Network(T5):
         return VocabularyHead(weight, self.labels).logits(self.pooled(tokens))
 
 
-DEFAULTS = {  # transformers' own.
-    "vocab_size": 32128,
-    "d_model": 512,
-    "d_kv": 64,
-    "d_ff": 2048,
-    "num_layers": 6,
-    "num_heads": 8,
-    "relative_attention_num_buckets": 32,
-    "relative_attention_max_distance": 128,
-    "layer_norm_epsilon": 1e-6,
-    "feed_forward_proj": "relu",
-    "tie_word_embeddings": True,
-    "decoder_start_token_id": 0,
-}
 # One table under three names, of which a file may keep any.
 WORDS = ("shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight")
 LM_HEAD = "lm_head.weight"
 
 
 class T5Layout(Layout):
+    class_prefix = "T5"
+    generates = trains = True
+    defaults: ClassVar = {
+        "vocab_size": 32128,
+        "d_model": 512,
+        "d_kv": 64,
+        "d_ff": 2048,
+        "num_layers": 6,
+        "num_heads": 8,
+        "relative_attention_num_buckets": 32,
+        "relative_attention_max_distance": 128,
+        "layer_norm_epsilon": 1e-6,
+        "feed_forward_proj": "relu",
+        "tie_word_embeddings": True,
+        "decoder_start_token_id": 0,
+    }
     unused_weights = r"\.embed_tokens\.weight$|EncDecAttention\.relative_attention_bias"
 
     def __init__(self, config: Mapping[str, Any], saved: Container[str], dtype: str) -> None:
         given = {name: value for name, value in config.items() if value is not None}
-        self._fields: dict[str, Any] = {**DEFAULTS, **given}
-        fields, self._dtype = self._fields, dtype
+        super().__init__(given, saved, dtype)
+        fields = self._fields
         self.width = fields["d_model"]
         self.depth = fields["num_layers"]
-        self.vocabulary_size = fields["vocab_size"]
         kind = fields["feed_forward_proj"]
         self._gated = kind.startswith("gated-")
         implied = "gelu_new" if kind == "gated-gelu" else kind.removeprefix("gated-")
@@ -227,9 +222,8 @@ class T5Layout(Layout):
         self._tied = fields["tie_word_embeddings"] and LM_HEAD not in saved
 
     def body(self) -> T5:
-        blocks = self._blocks(range(self.depth))
         start_token = self._fields["decoder_start_token_id"]
-        return T5(self._table(self._words), blocks, self._decoder(), start_token)
+        return T5(self._table(self._words), self._blocks(), self._decoder(), start_token)
 
     def trainable(self, head: VocabularyHead) -> T5Network:
         body, unembedding = self.body(), None if self._tied else head.weight
@@ -240,12 +234,12 @@ class T5Layout(Layout):
     def unembedding(self) -> Any:
         return self._table(self._words if self._tied else LM_HEAD)
 
-    def _blocks(self, numbers: range) -> EncoderBlocks:
+    def _blocks(self) -> EncoderBlocks:
         layer = "encoder.block.{}.layer"
         block = EncoderBlock(
             self._attention(f"{layer}.0", "SelfAttention"), self._feed_forward(f"{layer}.1")
         )
-        return EncoderBlocks(stack(block, numbers), self._positions("encoder"))
+        return EncoderBlocks(stack(block, self.depth), self._positions("encoder"))
 
     def _decoder(self) -> Decoder:
         fields, layer = self._fields, "decoder.block.{}.layer"
@@ -257,7 +251,7 @@ class T5Layout(Layout):
         scaled = fields.get("scale_decoder_outputs", fields["tie_word_embeddings"])
         return Decoder(
             encoder_norm=self._norm("encoder.final_layer_norm"),
-            stacked=stack(block, range(fields.get("num_decoder_layers", self.depth))),
+            stacked=stack(block, fields.get("num_decoder_layers", self.depth)),
             positions=self._positions("decoder"),
             norm=self._norm("decoder.final_layer_norm"),
             output_scale=self.width**-0.5 if scaled else 1.0,
@@ -266,10 +260,9 @@ class T5Layout(Layout):
     def _attention(self, layer: str, name: str) -> Attention:
         inner = self._fields["num_heads"] * self._fields["d_kv"]
         query, key, value = (
-            stored_linear(f"{layer}.{name}.{part}", self.width, inner, self._dtype)
-            for part in "qkv"
+            self._linear(f"{layer}.{name}.{part}", self.width, inner) for part in "qkv"
         )
-        merge = stored_linear(f"{layer}.{name}.o", inner, self.width, self._dtype)
+        merge = self._linear(f"{layer}.{name}.o", inner, self.width)
         norm = self._norm(f"{layer}.layer_norm")
         return Attention(norm, query, key, value, merge, self._fields["d_kv"])
 
@@ -277,7 +270,7 @@ class T5Layout(Layout):
         hidden = self._fields["d_ff"]
 
         def linear(part: str, inputs: int = self.width, outputs: int = hidden) -> Affine:
-            return stored_linear(f"{layer}.DenseReluDense.{part}", inputs, outputs, self._dtype)
+            return self._linear(f"{layer}.DenseReluDense.{part}", inputs, outputs)
 
         return FeedForward(
             norm=self._norm(f"{layer}.layer_norm"),
@@ -295,9 +288,3 @@ class T5Layout(Layout):
 
     def _norm(self, name: str) -> RMSNorm:
         return RMSNorm(stored(f"{name}.weight", (self.width,)), self._fields["layer_norm_epsilon"])
-
-    def _table(self, name: str) -> Any:
-        return stored(name, (self.vocabulary_size, self.width), dtype=self._dtype)
-
-
-FAMILY = Family(T5Layout, "T5", generates=True, trainable=True)

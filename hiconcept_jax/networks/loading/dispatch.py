@@ -48,12 +48,12 @@ def in_flax(files: ModelSource, settings: ModelSettings, cache_dir: Path | None)
         raise Unported(f"{files.name} has the model_type {model_type!r}, which has no Flax port.")
     family = FAMILIES[model_type]
     if family.generates and not has_classification_head(files.config):
-        return PromptedClassifier(family, files, settings, cache_dir)
+        return PromptedClassifier(files, settings, cache_dir)
     if not family.classifies:
         raise Unported(f"{files.name} has a classification head, which has no Flax port here.")
     if not family.causal:
-        return LinearClassifier(family, files, settings, cache_dir)
+        return LinearClassifier(files, settings, cache_dir)
     try:
-        return DecoderClassifier(family, files, settings, cache_dir)
+        return DecoderClassifier(files, settings, cache_dir)
     except UserError as error:  # PyTorch has always run these, whatever their config asks for.
         raise Unported(str(error)) from error

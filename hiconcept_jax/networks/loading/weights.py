@@ -53,9 +53,9 @@ def stored_linear(name: str, inputs: int, outputs: int, dtype: str, bias: bool =
     return Affine(weight, stored(f"{name}.bias", (outputs,)) if bias else None)
 
 
-def stack(block: Any, numbers: range) -> Any:
-    """The layout of those blocks, from the layout of one."""
-    return jax.tree.map(lambda leaf: dataclasses.replace(leaf, blocks=numbers), block)
+def stack(block: Any, count: int) -> Any:
+    """The layout of that many blocks, from the layout of one."""
+    return jax.tree.map(lambda leaf: dataclasses.replace(leaf, blocks=range(count)), block)
 
 
 class Checkpoint:
@@ -167,9 +167,8 @@ def named_weights(layout: Any, network: Any) -> dict[str, np.ndarray]:
 
 
 def _modern_name(key: str) -> str:
-    return key.replace("LayerNorm.gamma", "LayerNorm.weight").replace(
-        "LayerNorm.beta", "LayerNorm.bias"
-    )
+    key = key.replace("LayerNorm.gamma", "LayerNorm.weight")
+    return key.replace("LayerNorm.beta", "LayerNorm.bias")
 
 
 def _some(names: Sequence[str]) -> str:

@@ -86,10 +86,13 @@ class TorchClassifier(Network):
     def model(self) -> "TorchModel":
         from hiconcept_jax.networks.pytorch.module import TorchModel
 
-        module, probe = self._load(), self.tokenizer(PROBE_TEXTS)
+        module, probe = self._load(), self._probe()
         segmented = "token_type_ids" in self._tokenizer_source.python_tokenizer.model_input_names
-        batch = probe.batch(np.arange(2), int(probe.lengths.max()))
-        return TorchModel(module, self._settings.name, batch, segmented)
+        return TorchModel(module, self._settings.name, probe, segmented)
+
+    def _probe(self) -> Tokens:
+        inputs = self.tokenizer(PROBE_TEXTS)
+        return inputs.batch(np.arange(2), int(inputs.lengths.max()))
 
     def prepare(self, texts: Sequence[str]) -> TokenizedTexts:
         # A byte-level tokenizer gives an empty text no tokens, and so nothing to classify.
@@ -147,9 +150,8 @@ class TorchClassifier(Network):
         names = config.id2label
         if len(names) != model.logit_count:
             names = {index: f"LABEL_{index}" for index in range(model.logit_count)}
-        weight, bias = (
-            (array.tolist() for array in head) if (head := model.head()) else (None, None)
-        )
+        head = model.head()
+        weight, bias = (array.tolist() for array in head) if head else (None, None)
         labels = {"id2label": names, "problem_type": config.problem_type}
         return vars(_Outline(labels, weight, bias, model.depth, model.width))
 
@@ -234,8 +236,7 @@ class LiveTorchClassifier(TorchClassifier):
     @functools.cached_property
     def fingerprint(self) -> str:
         # The weights don't tell which adapter is active, or what the user's own code does.
-        probe = self.tokenizer(PROBE_TEXTS)
-        logits = self.model.run(probe.batch(np.arange(2), int(probe.lengths.max())), alone=True)[1]
+        logits = self.model.run(self._probe(), alone=True)[1]
         behaviour = np.rint(100 * logits).astype(int).tolist()
         return self._live.fingerprint(None, self._live.config, self.max_length, behaviour)
 
@@ -262,10 +263,8 @@ class _RestInTorch(Head):
         model = self.classifier.model
 
         def call(shape: tuple[int, ...], *arrays: Array) -> Array:
-            result, resume = (
-                jax.ShapeDtypeStruct(shape, jnp.float32),
-                functools.partial(model.resume, self.layer),
-            )
+            result = jax.ShapeDtypeStruct(shape, jnp.float32)
+            resume = functools.partial(model.resume, self.layer)
             return jax.pure_callback(resume, result, *arrays, vmap_method="sequential")
 
         logits = jax.custom_vjp(lambda *batch: call((len(values), model.logit_count), *batch))

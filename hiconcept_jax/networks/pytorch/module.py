@@ -122,10 +122,8 @@ class TorchModel:
 
         The earlier blocks run on placeholder tokens, and their result is replaced.
         """
-        values, mask = (
-            np.where(np.asarray(mask)[..., None], np.asarray(values), 0),
-            np.asarray(mask),
-        )
+        mask = np.asarray(mask)
+        values = np.where(mask[..., None], np.asarray(values), 0)
         special = [getattr(self._config, f"{name}_token_id", None) for name in ("pad", "eos")]
         filler = np.full(mask.shape, next(i for i in itertools.count() if i not in special))
 
@@ -229,15 +227,12 @@ class TorchModel:
             turned = (lambda x: x.transpose(0, 1)) if self._tokens_first else (lambda x: x)
             if (new := change(turned(given[0] if given else named["hidden_states"]))) is None:
                 return None
-            return (
-                ((turned(new), *given[1:]), named)
-                if given
-                else ((), named | {"hidden_states": turned(new)})
-            )
+            if given:
+                return (turned(new), *given[1:]), named
+            return (), named | {"hidden_states": turned(new)}
 
-        with hooked(
-            block.register_forward_pre_hook(hook, with_kwargs=True) for block in self.blocks
-        ):
+        hooks = [block.register_forward_pre_hook(hook, with_kwargs=True) for block in self.blocks]
+        with hooked(hooks):
             yield
 
     def _tensor(self, array: Any) -> Any:
@@ -259,11 +254,8 @@ class TorchModel:
     def vectors_and_logits(self, tokens: Tokens) -> tuple[Any, Any]:
         seen: list[Any] = []
         watched = [self._last] if self._last else []
-        with (
-            hooked(
-                m.register_forward_hook(lambda _, xs, y: seen.append((xs[0], y))) for m in watched
-            ),
-        ):
+        hooks = [m.register_forward_hook(lambda _, xs, y: seen.append((xs[0], y))) for m in watched]
+        with hooked(hooks):
             logits = self.forward(tokens)
         vectors = _feeding(seen[-1], logits) if seen else logits
         require(

@@ -2,11 +2,12 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
+import msgspec
 from jaxtyping import PRNGKeyArray
 
 from hiconcept_jax.base import hashing
@@ -25,23 +26,16 @@ from hiconcept_jax.networks.scratch.network import ScratchNetwork
 from hiconcept_jax.networks.scratch.text_cnn import TextCNN
 from hiconcept_jax.networks.scratch.toy_cnn import Scenes, ToyCNN
 from hiconcept_jax.networks.scratch.transformer import Transformer
-from hiconcept_jax.networks.tokenizing.word_vocabulary import WordTokenizer
+from hiconcept_jax.networks.tokenizing.tokens import Tokenizer
+from hiconcept_jax.networks.tokenizing.word_vocabulary import word_tokenizer
 
 MODEL_TYPE = "hiconcept_jax"
 VOCABULARY = "tokenizer.json"
-
-
-class Architecture(NamedTuple):
-    network: type[ScratchNetwork]
-    # From texts to what the network reads. None: the words of a vocabulary.
-    read: Callable[[Sequence[str], Sizes], Inputs] | None = None
-
-
-ARCHITECTURES = {
-    "transformer": Architecture(Transformer),
-    "lstm": Architecture(LSTM),
-    "cnn": Architecture(TextCNN),
-    "toy_cnn": Architecture(ToyCNN, Scenes.read),
+ARCHITECTURES: dict[str, type[ScratchNetwork]] = {
+    "transformer": Transformer,
+    "lstm": LSTM,
+    "cnn": TextCNN,
+    "toy_cnn": ToyCNN,
 }
 
 
@@ -62,15 +56,8 @@ class ScratchLayout:
         require_known_version(config, path)
         try:
             require_choice(f"architecture in {path}", config["architecture"], ARCHITECTURES)
-            return cls(
-                config["architecture"],
-                Sizes(**config["sizes"]),
-                int(config["word_count"]),
-                int(config["max_length"]),
-                tuple(config["class_names"]),
-                Output(config["output"]),
-            )
-        except (KeyError, TypeError, ValueError) as error:
+            return msgspec.convert(config, cls)
+        except (KeyError, TypeError, ValueError, msgspec.ValidationError) as error:
             raise UserError(f"{path} cannot be used ({error}). Run finetune again.") from error
 
     def config(self) -> dict[str, Any]:
@@ -78,7 +65,7 @@ class ScratchLayout:
         return header | dataclasses.asdict(self)
 
     def random(self, key: PRNGKeyArray) -> ScratchNetwork:
-        network = ARCHITECTURES[self.architecture].network
+        network = ARCHITECTURES[self.architecture]
         return network.random(key, self.sizes, self.word_count, len(self.class_names))
 
     def network(self) -> ScratchNetwork:
@@ -95,7 +82,6 @@ class ScratchClassifier(FlaxClassifier):
     def __init__(self, files: ModelFiles, settings: ModelSettings, cache_dir: Path | None) -> None:
         self._files, self._cache_dir, self.batch_tokens = files, cache_dir, settings.batch_tokens
         self.layout = layout = ScratchLayout.from_config(files)
-        self._read = ARCHITECTURES[layout.architecture].read
         self.class_names, self.output = layout.class_names, layout.output
         self.max_length = min(settings.max_length or layout.max_length, layout.max_length)
         checkpoint, names = files.checkpoint, layout.network()
@@ -109,14 +95,14 @@ class ScratchClassifier(FlaxClassifier):
     @functools.cached_property
     def fingerprint(self) -> str:
         files = self._files
-        paths = [*files.weights, *([] if self._read else files.tokenizer)]
+        paths = [*files.weights, *(files.tokenizer if self.can(Ability.WORDS) else [])]
         return hashing.fingerprint(paths, self._cache_dir, files.config, self.max_length)
 
     @functools.cached_property
-    def tokenizer(self) -> WordTokenizer:
+    def tokenizer(self) -> Tokenizer:
         path = self._files.tokenizer[0]
         try:
-            tokenizer = WordTokenizer(path.read_text(encoding="utf-8"), self.max_length)
+            tokenizer = word_tokenizer(path.read_text(encoding="utf-8"), self.max_length)
         except Exception as error:  # The tokenizers library raises a bare Exception.
             raise UserError(f"{path} is damaged ({error}). Run finetune again.") from error
         require(
@@ -126,7 +112,9 @@ class ScratchClassifier(FlaxClassifier):
         return tokenizer
 
     def prepare(self, texts: Sequence[str]) -> Inputs:
-        return self._read(texts, self.layout.sizes) if self._read else self.tokenizer(texts)
+        if self.can(Ability.PICTURES):
+            return Scenes.read(texts, self.layout.sizes)
+        return self.tokenizer(texts)
 
     def trainable(self) -> tuple[ScratchNetwork, Body]:
         return self.layout.network(), self.body

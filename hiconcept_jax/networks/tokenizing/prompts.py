@@ -71,8 +71,7 @@ class PromptTokenizer:
             spans.append(span[skipped:])
             truncated.append(cut)
         segments = [np.zeros(len(row), np.int8) for row in ids]
-        lengths = np.array([len(row) for row in ids], np.int32)
-        return TokenizedTexts(ids, segments, spans, lengths, np.array(truncated, bool), self.pad_id)
+        return TokenizedTexts(ids, segments, spans, np.array(truncated, bool), self.pad_id)
 
     def label_tokens(self, words: Sequence[str]) -> tuple[int, ...]:
         """The first token of each word, as the model would write it after the prompt."""

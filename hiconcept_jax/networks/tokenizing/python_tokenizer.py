@@ -34,10 +34,8 @@ def tokenize_in_python(tokenizer: Any, max_length: int, texts: Sequence[str]) ->
     with quiet_transformers():
         rows = [_encode(tokenizer, max_length, text) for text in texts]
     ids, segments, spans, truncated = ([row[part] for row in rows] for part in range(4))
-    lengths = np.array([len(row) for row in ids], np.int32)
-    return TokenizedTexts(
-        ids, segments, spans, lengths, np.array(truncated, bool), tokenizer.pad_token_id or 0
-    )
+    pad_id = tokenizer.pad_token_id or 0
+    return TokenizedTexts(ids, segments, spans, np.array(truncated, bool), pad_id)
 
 
 def align(text: str, tokens: Sequence[str], unknown: str | None = None) -> Int[np.ndarray, "P 2"]:

@@ -1,6 +1,7 @@
 """Turns texts into token batches, exactly as the model's own `AutoTokenizer` would."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -31,9 +32,12 @@ class TokenizedTexts:
     ids: list[Int[np.ndarray, " P"]]
     segments: list[Int[np.ndarray, " P"]]
     spans: list[Int[np.ndarray, "P 2"]]
-    lengths: Int[np.ndarray, " N"]
     truncated: Bool[np.ndarray, " N"]
     pad_id: int
+
+    @functools.cached_property
+    def lengths(self) -> Int[np.ndarray, " N"]:
+        return np.array([len(row) for row in self.ids], np.int32)
 
     def offsets(self, row: int) -> Int[np.ndarray, "P 2"]:
         return self.spans[row]
@@ -53,9 +57,9 @@ class TokenizerDescription:
 
     backend: str
     pad_id: int
-    uses_segments: bool
-    truncation_side: str
-    split_special_tokens: bool
+    uses_segments: bool = False
+    truncation_side: str = "right"
+    split_special_tokens: bool = False
 
 
 def describe_tokenizer(tokenizer: Any) -> TokenizerDescription | None:
@@ -103,8 +107,7 @@ class Tokenizer:
                 ids.append(np.array(encoding.ids, np.int32))
                 segments.append(np.array(encoding.type_ids, np.int8) * self._uses_segments)
                 truncated.append(bool(encoding.overflowing))
-        lengths = np.array([len(row) for row in ids], np.int32)
-        return TokenizedTexts(ids, segments, spans, lengths, np.array(truncated, bool), self.pad_id)
+        return TokenizedTexts(ids, segments, spans, np.array(truncated, bool), self.pad_id)
 
     def _encode(self, pairs: list[tuple[str, str | None]]) -> list[tokenizers.Encoding]:
         """Of a long text only the start is tokenised, if that holds tokens to spare."""

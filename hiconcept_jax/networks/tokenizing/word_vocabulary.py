@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import tokenizers
 from tokenizers import normalizers, pre_tokenizers, processors
 
-from hiconcept_jax.networks.tokenizing.tokens import Tokenizer
+from hiconcept_jax.networks.tokenizing.tokens import Tokenizer, TokenizerDescription
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 
 SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]")
@@ -37,11 +37,6 @@ def build_vocabulary(texts: Sequence[str], size: int) -> str:
     return backend.to_str()
 
 
-class WordTokenizer(Tokenizer):
+def word_tokenizer(vocabulary: str, max_length: int) -> Tokenizer:
     """Reads that file directly: transformers has nothing to add to it."""
-
-    def __init__(self, vocabulary: str, max_length: int) -> None:
-        self.backend = tokenizers.Tokenizer.from_str(vocabulary)
-        self.backend.enable_truncation(max_length)
-        self.pad_id = SPECIAL.index("[PAD]")
-        self._uses_segments, self._max_length = False, max_length
+    return Tokenizer(TokenizerDescription(vocabulary, SPECIAL.index("[PAD]")), max_length)

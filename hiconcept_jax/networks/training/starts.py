@@ -20,7 +20,6 @@ from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.settings import LAST_LAYER, FinetuneSettings, ModelSettings
 from hiconcept_jax.networks.body import FlaxClassifier
 from hiconcept_jax.networks.families.bert import EncoderNetwork, Pooler
-from hiconcept_jax.networks.families.family import Family
 from hiconcept_jax.networks.families.table import FAMILIES
 from hiconcept_jax.networks.loading.config import position_limit, refuse_unimplemented
 from hiconcept_jax.networks.loading.dispatch import load_classifier
@@ -34,9 +33,10 @@ from hiconcept_jax.networks.scratch.classifier import (
     VOCABULARY,
     ScratchLayout,
 )
+from hiconcept_jax.networks.scratch.toy_cnn import Scenes
 from hiconcept_jax.networks.tokenizing.python_tokenizer import open_tokenizer
 from hiconcept_jax.networks.tokenizing.tokens import TokenizedTexts
-from hiconcept_jax.networks.tokenizing.word_vocabulary import WordTokenizer, build_vocabulary
+from hiconcept_jax.networks.tokenizing.word_vocabulary import build_vocabulary, word_tokenizer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,34 +77,27 @@ class NewHead:
     class_names: tuple[str, ...] = ()
 
     def __init__(
-        self,
-        family: Family,
-        files: ModelFiles,
-        output: Output,
-        max_length: int,
-        cache_dir: Path | None,
+        self, files: ModelFiles, output: Output, max_length: int, cache_dir: Path | None
     ) -> None:
         refuse_unimplemented(files.name, files.config)
         self.output = output
         max_length = max_length or min(files.token_limit, position_limit(files.config))
         self._files, self._max_length, self._cache_dir = files, max_length, cache_dir
-        self._class_prefix = family.class_prefix
-        self._checkpoint = files.checkpoint
-        self._layout: Any = family.layout(files.config, self._checkpoint, "float32")
+        family = FAMILIES[files.config["model_type"]]
+        self._layout: Any = family(files.config, files.checkpoint, "float32")
         self.fingerprint = files.fingerprint(cache_dir, files.config, max_length)
 
     def trainee(
         self, texts: Sequence[str], class_names: tuple[str, ...], key: PRNGKeyArray
     ) -> Trainee:
         files, layout = self._files, self._layout
-        inputs = open_tokenizer(files, min(self._max_length, layout.max_length), self._cache_dir)(
-            texts
-        )
+        max_length = min(self._max_length, layout.max_length)
+        inputs = open_tokenizer(files, max_length, self._cache_dir)(texts)
         require_embedded(files.name, inputs.ids, layout.vocabulary_size)
         kind = "multi" if self.output is Output.MULTI_LABEL else "single"
         config = {name: value for name, value in files.config.items() if "num_labels" not in name}
         config |= {
-            "architectures": [f"{self._class_prefix}ForSequenceClassification"],
+            "architectures": [f"{layout.class_prefix}ForSequenceClassification"],
             "problem_type": f"{kind}_label_classification",
             "id2label": dict(enumerate(class_names)),
             "label2id": {name: index for index, name in enumerate(class_names)},
@@ -113,7 +106,7 @@ class NewHead:
         return encoder_trainee(files, config, stored, self._with_new_head(stored, key), inputs)
 
     def _with_new_head(self, layout: EncoderNetwork, key: PRNGKeyArray) -> EncoderNetwork:
-        checkpoint, prefix = self._checkpoint, f"{self._layout.names.body}."
+        checkpoint, prefix = self._files.checkpoint, f"{self._layout.body_name}."
         stored: Any = layout
         if stored.embeddings.words.name not in checkpoint:  # It was saved as a bare body.
             stored = jax.tree.map(
@@ -163,7 +156,7 @@ def _with_words(network: EncoderNetwork, words: Float[Array, "V D"]) -> EncoderN
 
 
 _NEW_NETWORKS_LIMIT = 256  # In tokens. A network from scratch has no limit until it is given one.
-_TRAINABLE = [*(name for name, family in FAMILIES.items() if family.trainable), MODEL_TYPE]
+_TRAINABLE = [*(name for name, family in FAMILIES.items() if family.trains), MODEL_TYPE]
 
 
 def trains_in_flax(files: ModelFiles) -> bool:
@@ -192,7 +185,7 @@ def open_start(model: ModelSettings, settings: FinetuneSettings, cache_dir: Path
         f"{', '.join(_TRAINABLE)}, or fine-tune it with transformers and set model.name.",
     )
     if not model.name and model_type in FAMILIES and FAMILIES[model_type].classifies:
-        return NewHead(FAMILIES[model_type], files, output, model.max_length, cache_dir)
+        return NewHead(files, output, model.max_length, cache_dir)
     whole = dataclasses.replace(model, name=name, layer=LAST_LAYER, dtype="float32")
     return TrainedBefore(files, whole, cache_dir)
 
@@ -209,11 +202,12 @@ class RandomWeights:
         self, texts: Sequence[str], class_names: tuple[str, ...], key: PRNGKeyArray
     ) -> Trainee:
         name, sizes = self._settings.architecture, self._settings.sizes
-        if read := ARCHITECTURES[name].read:
-            inputs, word_count, files = read(texts, sizes), 0, {}
+        inputs: Inputs
+        if Ability.PICTURES in ARCHITECTURES[name].abilities:
+            inputs, word_count, files = Scenes.read(texts, sizes), 0, {}
         else:
             vocabulary = build_vocabulary(texts, sizes.vocabulary)
-            tokenizer = WordTokenizer(vocabulary, self._max_length)
+            tokenizer = word_tokenizer(vocabulary, self._max_length)
             inputs, word_count = tokenizer(texts), tokenizer.backend.get_vocab_size()
             files = {VOCABULARY: vocabulary.encode()}
         layout = ScratchLayout(name, sizes, word_count, self._max_length, class_names, self.output)

@@ -14,9 +14,7 @@ from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core import sharding
 from hiconcept_jax.core.descent import Feed, Monitor, Optimizer, Terms, descend
 from hiconcept_jax.core.metrics import accuracy
-from hiconcept_jax.core.scoring import full_precision
 from hiconcept_jax.models.settings import FinetuneSettings
-from hiconcept_jax.networks.batch_sizes import padded_steps
 from hiconcept_jax.networks.network import Batch, Network
 from hiconcept_jax.networks.scratch.network import dropout
 from hiconcept_jax.networks.training.starts import Start
@@ -97,19 +95,8 @@ def _loss(
 def labelled_accuracy(
     classifier: Network, texts: Sequence[str], labels: Int[np.ndarray, "N G"]
 ) -> float | None:
-    """Returns the share of the known labels that the whole model gets right."""
+    """Returns the share of the known labels that the model gets right."""
     if not len(texts):
         return None
-    inputs, output = classifier.prepare(texts), classifier.output
-    decisions = np.empty_like(labels)
-
-    def compute(batch: Batch) -> Float[Array, "B C"]:
-        with full_precision():
-            return output.probabilities(classifier.logits(batch))
-
-    plan = functools.partial(
-        padded_steps, inputs.batch, inputs.lengths, shape_cost=classifier.shape_cost
-    )
-    for rows, found in classifier.batches.run("scoring", np.arange(len(texts)), plan, compute):
-        decisions[rows] = classifier.decide(found)
+    decisions = classifier.predict(texts).decisions
     return accuracy(labels[labels >= 0], decisions[labels >= 0])
