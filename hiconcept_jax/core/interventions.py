@@ -20,21 +20,20 @@ from hiconcept_jax.core.layers import inverse_length
 _CHUNK_ELEMENTS = 1 << 22
 
 
-def masked_logits(
+def masked_probabilities(
     concepts: ConceptModel, head: Head, batch: Activations, keep: Float[Array, "M #B K"]
-) -> Float[Array, "M B L"]:
-    """ψ's logits under each of M masks. A mask is 1 for the concepts that stay."""
+) -> Float[Array, "M B C"]:
+    """ψ's probabilities under each of M masks. A mask is 1 for the concepts that stay."""
     codes = concepts.codes(batch.values)
     psi = head.after(concepts.readout)
 
     def logits(masked: Float[Array, "B P K"]) -> Float[Array, "B L"]:
         if concepts.keeps_residual:
-            return head(
-                batch.values + (concepts.decode(masked) - concepts.decode(codes)), batch.mask
-            )
+            change = concepts.decode(masked) - concepts.decode(codes)
+            return head(batch.values + change, batch.mask)
         return psi(concepts.features(masked), batch.mask)
 
-    return under_masks(logits, codes, keep, batch.values.size)
+    return head.output.probabilities(under_masks(logits, codes, keep, batch.values.size))
 
 
 def under_masks(
@@ -47,20 +46,13 @@ def under_masks(
     return map_in_chunks(lambda kept: logits(codes * kept[:, None, :]), keep, chunk)
 
 
-def masked_probabilities(
-    concepts: ConceptModel, head: Head, batch: Activations, keep: Float[Array, "M #B K"]
-) -> Float[Array, "M B C"]:
-    return head.output.probabilities(masked_logits(concepts, head, batch, keep))
-
-
 def removal_probabilities(
     concepts: ConceptModel, head: Head, batch: Activations
 ) -> Float[Array, "K+1 B C"]:
     """`masked_probabilities` under `removal_masks`, by the concept model's quickest way."""
     if concepts.keeps_residual:
-        return masked_probabilities(
-            concepts, head, batch, jnp.asarray(removal_masks(concepts.count))
-        )
+        keep = jnp.asarray(removal_masks(concepts.count))
+        return masked_probabilities(concepts, head, batch, keep)
     features = concepts.features_without(concepts.codes(batch.values))
     psi, chunk = head.after(concepts.readout), _CHUNK_ELEMENTS // batch.values.size
     ids = jnp.arange(-1, concepts.count)

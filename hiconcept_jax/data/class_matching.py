@@ -1,9 +1,9 @@
-"""Decides which class each label stands for, or asks."""
+"""Decides which class each label or given name stands for, or asks."""
 
 import logging
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -88,6 +88,37 @@ def match_classes(
     return matched | guessed, {} if by_words or mapped else guessed
 
 
+def renamed(own: Sequence[str], given: Iterable[object] | None) -> tuple[str, ...]:
+    """Returns the given names in the model's order. New names are taken to be in that order."""
+    if given is None:
+        return tuple(own)
+    names = () if isinstance(given, str) else tuple(map(str, given))
+    require(
+        len(set(names)) == len(names) == len(own),
+        f"class_names must be a list of {len(own)} different names.",
+    )
+    places = [_place_of(name, own) for name in names]
+    if set(places) == set(range(len(own))):
+        return tuple(names[places.index(place)] for place in range(len(own)))
+    require(
+        all(found in (place, None) for place, found in enumerate(places)),
+        f"class_names are {', '.join(names)}, but the model's classes are {', '.join(own)}, in "
+        "that order. Give its own names in any order, or new names in its order.",
+    )
+    return names
+
+
+def _place_of(name: str, own: Sequence[str]) -> int | None:
+    """Returns the one class that the name spells or abbreviates, or that abbreviates it."""
+    key, keys = label_key(name), list(map(label_key, own))
+    found = (
+        [place for place, other in enumerate(own) if other == name]
+        or [place for place, other in enumerate(keys) if other == key]
+        or [place for place, other in enumerate(keys) if _abbreviates(key, other)]
+    )
+    return found[0] if len(found) == 1 else None
+
+
 def require_fitting_labels(examples: Examples, decisions: Int[np.ndarray, "N G"]) -> None:
     """Stops if labels were matched by their order, and another matching fits the model far better.
 
@@ -146,13 +177,16 @@ def _as_map(matched: dict[str, int], classes: Sequence[str]) -> str:
     return ",".join(f"{key}={classes[matched[key]]}" for key in keys)
 
 
-def _by_abbreviation(keys: set[str], by_name: dict[str, int]) -> dict[str, int]:
-    def abbreviates(short: str, long: str) -> bool:
-        return len(short) >= 3 and long.isalpha() and long.startswith(short)
+def _abbreviates(first: str, second: str) -> bool:
+    """Says whether one of two label keys starts the other, with three letters or more."""
+    short, long = sorted((first, second), key=len)
+    return len(short) >= 3 and long.isalpha() and long.startswith(short)
 
+
+def _by_abbreviation(keys: set[str], by_name: dict[str, int]) -> dict[str, int]:
     guessed = {}
     for key in keys:
-        close = [name for name in by_name if abbreviates(key, name) or abbreviates(name, key)]
+        close = [name for name in by_name if _abbreviates(key, name)]
         close = [key] if key in by_name else close
         if len(close) != 1:
             return {}

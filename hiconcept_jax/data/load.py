@@ -161,28 +161,22 @@ def _listed_text(item: Any, row: int) -> str | None:
     if isinstance(item, list) and len(item) == 2:
         if not all(isinstance(side, str) or is_blank(side) for side in item):
             return None
-        first, second = (_text(side, row, "the given pairs") for side in item)
-        return join_pair(first, second) if first and second else ""
+        return _pair(item[0], item[1], row, "the given pairs")
     return "" if is_blank(item) else None
-
-
-def _column_texts(table: Table, index: int) -> Sequence[str]:
-    cells = table.columns[index]
-    return Lazy(lambda row: _text(cells[row], row, table.origin), len(cells))
 
 
 def table_texts(table: Table, text_index: int, pair_column: str = "") -> Sequence[str]:
     """Returns a column's texts, each joined to its second text if `pair_column` names one."""
-    firsts = _column_texts(table, text_index)
+    firsts = table.columns[text_index]
     if not pair_column:
-        return firsts
-    seconds = _column_texts(table, columns.find_column(table, pair_column, "data.pair_column"))
+        return Lazy(lambda row: _text(firsts[row], row, table.origin), len(firsts))
+    seconds = table.columns[columns.find_column(table, pair_column, "data.pair_column")]
+    return Lazy(lambda row: _pair(firsts[row], seconds[row], row, table.origin), len(firsts))
 
-    def pair(row: int) -> str:
-        first, second = firsts[row], seconds[row]
-        return join_pair(first, second) if first and second else ""
 
-    return Lazy(pair, len(firsts))
+def _pair(first: Any, second: Any, row: int, origin: str) -> str:
+    sides = _text(first, row, origin), _text(second, row, origin)
+    return join_pair(*sides) if all(sides) else ""
 
 
 def _text(cell: Any, row: int, origin: str) -> str:

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 
 from hiconcept_jax.base.errors import require
 from hiconcept_jax.base.outputs import Output, output_kind
-from hiconcept_jax.models.class_names import renamed
+from hiconcept_jax.data.class_matching import renamed
 from hiconcept_jax.models.classifier import UNSCORED, Answers, Classifier
 from hiconcept_jax.models.settings import ModelSettings
 from hiconcept_jax.text.excerpts import clip

@@ -74,9 +74,6 @@ class Predictor(Classifier):
         """Marks the texts whose every version the model can score."""
         return np.all([self.predict_edits(texts).scored for texts in versions], axis=0)
 
-    def is_new(self, texts: Sequence[str]) -> Bool[np.ndarray, " N"]:
-        return np.array([_key(text) not in self._known for text in texts], bool)
-
     def remember(self, texts: Sequence[str], answers: Answers) -> None:
         self._known.update(zip(map(_key, texts), zip(*answers, strict=True), strict=True))
 
@@ -88,9 +85,8 @@ class Predictor(Classifier):
 
     def _answers(self, texts: Sequence[str], ask: Callable[[Sequence[str]], Answers]) -> Answers:
         keys = list(map(_key, texts))
-        if new := list(
-            {k: t for k, t in zip(keys, texts, strict=True) if k not in self._known}.values()
-        ):
+        unknown = {k: text for k, text in zip(keys, texts, strict=True) if k not in self._known}
+        if new := list(unknown.values()):
             costs = self.cost(new)
             if self.spent + costs.sum() > self.budget:
                 raise OverBudget
@@ -140,9 +136,8 @@ class Predictor(Classifier):
             except UserError:
                 logger.warning("Ignoring the saved edits in %s, which can't be read", path)
                 continue
-            rows = zip(
-                saved["answers"], saved.get("decisions", self.decide(saved["answers"])), strict=True
-            )
+            decisions = saved.get("decisions", self.decide(saved["answers"]))
+            rows = zip(saved["answers"], decisions, strict=True)
             stored.update(zip(saved["keys"].tolist(), rows, strict=True))
         return stored
 

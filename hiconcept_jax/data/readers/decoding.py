@@ -9,8 +9,8 @@ from typing import IO
 import chardet
 
 from hiconcept_jax.base.errors import UserError, require
+from hiconcept_jax.data.readers import unpacking
 from hiconcept_jax.data.readers.limits import check_row, check_size
-from hiconcept_jax.data.readers.unpacking import blocks
 from hiconcept_jax.data.settings import DataSettings
 
 logger = logging.getLogger(__name__)
@@ -89,7 +89,8 @@ def _tidy(text: str) -> str:
 def _guess(file: IO[bytes], origin: str, fallback: str) -> str:
     """Guesses from the first lines that are not plain ASCII, however late those come."""
     sample = b""
-    for block in blocks(file):
+    file.seek(0)
+    while block := file.read(unpacking.BLOCK_BYTES):
         lines = block.splitlines(keepends=True)
         sample += b"".join(line for line in lines if not line.isascii() or b"\0" in line)
         if len(sample) > _SAMPLE_BYTES:

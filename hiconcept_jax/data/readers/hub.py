@@ -1,7 +1,6 @@
 """Data sets on the Hugging Face Hub, and the packaged copy of IMDB."""
 
 import csv
-import hashlib
 import importlib.metadata
 import logging
 import os
@@ -9,6 +8,7 @@ import re
 from pathlib import Path
 
 from hiconcept_jax.base.errors import UserError, reason_of, require
+from hiconcept_jax.base.hashing import file_hash
 from hiconcept_jax.data.readers.arrow import arrow_table
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.data.table import GrowingColumn, Spill, Table
@@ -60,8 +60,7 @@ def _packaged_imdb() -> Table:
     try:
         package = importlib.metadata.distribution(IMDB_PACKAGE)
         path = Path(str(package.locate_file(IMDB_FILE)))
-        with path.open("rb") as content:
-            checksum = hashlib.file_digest(content, "sha256").hexdigest()
+        checksum = file_hash(path)
     except (importlib.metadata.PackageNotFoundError, OSError):
         raise UserError(
             f"Can't reach {IMDB} on the Hub. For a copy of its reviews, install {install}"

@@ -63,9 +63,3 @@ def first_bytes(file: IO[bytes], count: int) -> bytes:
     start = file.read(count)
     file.seek(0)
     return start
-
-
-def blocks(file: IO[bytes]) -> Iterator[bytes]:
-    file.seek(0)
-    while block := file.read(BLOCK_BYTES):
-        yield block
