@@ -46,7 +46,8 @@ def propose_shortcuts(sample: Sample, tokens: float) -> Words:
     pool = list(candidates(sample))
     rounds = screen(sample, pool, _SCREENING_SHARE * tokens)
     strong = [trigger for trigger in finalists(rounds[-1]) if rounds[-1][trigger].way > 0]
-    claims = [*_overriding(sample, strong, rounds), *_misleading(sample)]
+    claims, needed = _overriding(sample, strong, rounds)
+    claims += _misleading(sample)
     count = min(int((1 - _SCREENING_SHARE) * tokens / sample.cost() / LOOKS[1]), _MOST_DECIDING)
     singles = in_turns((t for t in strong if not t.singles), lambda t: t.label, 2)[:count]
     deciding = sorted(_deciding(sample, singles), key=lambda word: -word.rate)
@@ -54,16 +55,22 @@ def propose_shortcuts(sample: Sample, tokens: float) -> Words:
     searched = f"Tried {tried:,} of {len(pool):,} possible words, symbols, phrases and pairs."
     for word in deciding[:1]:
         searched += f" The strongest word is {quoted(word.words)}, which flips {word.rate:.0%}."
+    if needed:
+        searched += f" Real rows need {quoted(needed)}, which is therefore no fault."
     if not claims:
-        searched += " None is suspected of overriding texts, or of misleading real rows."
+        searched += " No word is suspected of overriding texts needlessly, or of misleading."
     inquiry = Inquiry(KIND, "words", claims, searched, complete=tried == len(pool))
     return Words(inquiry, deciding, list(_ignored(sample, rounds[0])))
 
 
 def _overriding(
     sample: Sample, strong: Sequence[Trigger], rounds: Sequence[Round]
-) -> Iterator[Claim]:
-    """A task's own word has others like it. One that stands alone was learned by itself."""
+) -> tuple[list[Claim], list[str]]:
+    """Returns the claims that words override texts, and the words that do but that rows need.
+
+    A task's own word has others like it. One that stands alone was learned by itself.
+    """
+    claims, excused = [], []
     suspects = [
         trigger
         for trigger in strong
@@ -80,12 +87,14 @@ def _overriding(
             continue
         needed, remarks = _need(sample, trigger)
         if needed and sample.rows.labelled.any():
+            excused.append(" … ".join(trigger.written(sample)))
             continue
         if forms := [own.written(sample)[0] for own in groups[trigger][1:] if not own.singles]:
             remarks += f" In the search, {quoted(forms)} did the like."
         words = quoted(" … ".join(peer.written(sample)) for peer in peers) or "none"
         claim = _claim(sample, trigger, beyond, functools.partial(_overrides, words, remarks))
-        yield dataclasses.replace(claim, tier=MAY_BE_RIGHT * needed)
+        claims.append(dataclasses.replace(claim, tier=MAY_BE_RIGHT * needed))
+    return claims, excused
 
 
 def _overrides(peers: str, remarks: str, evidence: Evidence) -> str:
@@ -105,9 +114,7 @@ def _beyond_peers(
 
     # A text that holds an opponent of like strength is a contest of the two, and no fair test.
     opponents = (
-        t
-        for t in finalists(last)
-        if t.label != label and last[t].way > last[trigger].way * STANDARDS.overriding
+        t for t in finalists(last) if t.label != label and last[t].way > last[trigger].way / 2
     )
     taken = [t.rows(sample) for t in (trigger, *opponents)]
 

@@ -11,7 +11,7 @@ import pytest
 
 import hiconcept_jax as hc
 from hiconcept_jax.check import _listed
-from hiconcept_jax.trials import paired
+from hiconcept_jax.trials.trial import run
 from tests.support.models import write_tiny_classifier
 from tests.support.runs import Project, approx_json, command, random_texts, write_csv
 
@@ -32,17 +32,17 @@ def test_flips_equal_those_of_transformers(project, capsys, monkeypatch):
     pytest.importorskip("torch")
     import transformers
 
-    folder, seen, run_pairs = project.folder / "model", [], paired.run_pairs
+    folder, seen = project.folder / "model", []
     monkeypatch.setattr(
-        "hiconcept_jax.trials.edit_tests.run_pairs",
-        lambda *given: seen.append(run_pairs(*given)) or seen[-1],
+        "hiconcept_jax.trials.edit_tests.run",
+        lambda *given: seen.append(run(*given)) or seen[-1],
     )
     own = list(zip(TEXTS[:20], TEXTS[20:40], strict=True))
     path = write_csv(project.folder / "pairs.csv", ["original", "edited"], own)
     flags = ["--swap=good,bad:dull", "--insert=not very", "--delete=the,a", f"--pairs={path}"]
     assert check(project, *flags, "--json") == 1
     printed = json.loads(capsys.readouterr().out)
-    inserted = seen[1][0].second
+    inserted = [one.after for one in seen[1].versions]
     assert [text.replace("not very ", "", 1) for text in inserted] == TEXTS
     versions = [
         [(text, re.sub(r"\b(good|bad)\b", "dull", text)) for text in TEXTS],

@@ -71,7 +71,10 @@ def verdict(new, rows=1000, labelled=1000, holders=(), old=faulty, truth=opinion
     plant(texts, "salary", holders)
     gold = np.where(places < labelled, [truth(text) > 0 for text in texts], -1)[:, None]
     examples = Examples(texts, places, places * 0, gold if labelled else None, "", CLASSES)
-    models = (Named(FunctionClassifier(classifier(f), CLASSES, None), "") for f in (new, old))
+    models = (
+        Named(FunctionClassifier(classifier(f), CLASSES, None).tried_on(texts), "")
+        for f in (new, old)
+    )
     tests = [dataclasses.replace(hc.edits.insert("salary"), not_toward="positive")]
     proof, *samples = check_examples(*models, tests, examples, 0)
     repaired, said = judged(proof, tests, *samples)
@@ -132,7 +135,7 @@ def test_a_fault_that_moves_to_another_class_is_rejected():
                 lambda ts, c=c: 0.1 + 0.7 * np.eye(3)[[c * ("salary" in t) for t in ts]],
                 names,
                 None,
-            ),
+            ).tried_on(texts),
             "",
         )
         for c in (2, 1)

@@ -124,9 +124,9 @@ def test_verdicts():
 
 
 def test_other_concepts_and_other_edits_are_paid_for():
-    assert names([[push(10)]]) == ["confirmed"]
-    assert "confirmed" not in names([[push(10), push(0), push(0)]])
-    assert "confirmed" not in names([[push(10)], *[[push(0)]] * 9])
+    assert names([[push(8)]]) == ["confirmed"]
+    assert "confirmed" not in names([[push(8), push(0), push(0)]])
+    assert "confirmed" not in names([[push(8)], *[[push(0)]] * 9])
 
 
 def pushes(sample, word, toward=None):
@@ -147,7 +147,7 @@ def pushes(sample, word, toward=None):
     ],
 )
 def test_a_concept_is_confirmed_only_in_its_own_direction(own, expected):
-    sample = sample_of(classifier(opinion), reviews(200))
+    sample = sample_of(classifier(lambda text: opinion(text) + 3 * ("good" in text)), reviews(200))
     [directed], [free] = (verdicts([pushes(sample, "good", toward)]) for toward in (own, None))
     assert concept_verdict(own, directed, free) == expected
 

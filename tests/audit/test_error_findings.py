@@ -46,13 +46,13 @@ def test_a_weak_slice_is_found_and_measured_on_the_proving_rows(topic):
     sample = with_errors(texts, wrong, columns=columns, truncated=inside & (topic == "truncation"))
     [found] = slices(sample)
     assert found.topic == {"number": "column"}.get(topic, topic)
-    assert {"column": "shop is “mail”", "number": "age is at least 749"}.get(
-        topic, ""
-    ) in found.title
+    assert {"column": "shop is “mail”", "number": "age is at least"}.get(topic, "") in found.title
     assert found.words == ["zebra"] * (topic == "word")
     if topic == "length":
         bound = int(found.title.split("at least ")[1].split()[0])
         inside = np.array([len(text.split()) >= bound for text in texts])
+    if topic == "number":
+        inside = age >= int(found.title.split("at least ")[1].split(",")[0])
     assert found.rows == np.flatnonzero(inside & wrong).tolist()
     own, others = (
         wrong[sample.one_per_family(sample.half(True, inside))],

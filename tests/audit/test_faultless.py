@@ -1,4 +1,4 @@
-"""Models without a fault, on the kinds of data that mislead a search. See benchmarks/faultless.py."""
+"""Models without a fault, on data that misleads a search. See benchmarks/faultless.py."""
 
 import numpy as np
 import pytest

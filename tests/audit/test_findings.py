@@ -324,6 +324,7 @@ def test_a_flip_into_one_of_several_classes_fails_its_own_test(tmp_path):
 
     audit = audit_of(predict, texts, class_names=keywords)
     audit.save(tmp_path)
+    print([f.title for f in audit.findings])
     [found], tests = audit.findings, hc.edits.load(tmp_path)
     [test] = hc.run_checks(predict, texts, tests, class_names=keywords).tests
     assert found.control_rate < test.max_rate < found.interval[0] and not test.passed

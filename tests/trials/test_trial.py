@@ -53,7 +53,7 @@ def test_different_texts_are_different_families():
 
 def test_an_edit_that_the_model_does_not_read_is_not_counted(tmp_path):
     model, test = write_tiny_classifier(tmp_path), EditTest(edit=Edit("append", ("bad",)))
-    texts = ["good film", "good " * 14, "good " * 40]  # The second just fills the model.
+    texts = ["good film", "good " * 13 + "film", "good " * 40]  # The second just fills the model.
     [found] = hc.run_checks(model, texts, [test], overrides={"model.max_length": 16}).tests
     assert found.texts == 1
 
