@@ -14,7 +14,7 @@ def _tcav(call: Call) -> None:
     from hiconcept_jax.app.concept_examples import score_concept
     from hiconcept_jax.app.opening import open_classifier
     from hiconcept_jax.base import files
-    from hiconcept_jax.report.tcav_terminal import print_tcav
+    from hiconcept_jax.report.terminal import print_tcav
 
     record = score_concept(settings, open_classifier(settings, settings.cache), holding, lacking)
     if call.flags.json:

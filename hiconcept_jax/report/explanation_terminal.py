@@ -3,10 +3,9 @@
 from rich.table import Table
 from rich.text import Text
 
-from hiconcept_jax.base.printing import printable
 from hiconcept_jax.explain.phrases.game import Span
 from hiconcept_jax.explain.text_account import TextAccount
-from hiconcept_jax.report.console import console, plain_table
+from hiconcept_jax.report.console import console, figures, plain_table, styled
 from hiconcept_jax.report.explanation import ExplanationView, SideBySide, WordExplanationView
 from hiconcept_jax.report.waterfall import shaded, steps
 
@@ -14,32 +13,30 @@ _HIGHLIGHTS = ((0.7, "bold black on #ffaf00"), (0.4, "black on #ffd75f"), (0.2, 
 
 
 def print_explanation(explanation: ExplanationView) -> None:
-    screen = console()
-    text = Text()
-    for piece, score in explanation.pieces(explanation.scores):
-        text.append(
-            printable(piece), next((style for least, style in _HIGHLIGHTS if score >= least), "")
-        )
-    screen.print(_shaded(explanation.account) if explanation.account else text)
-    predicted = (printable(explanation.predicted or "no label"), "bold")
-    screen.print(Text.assemble("Predicted ", predicted, f" ({printable(explanation.likeliest)})"))
-    if explanation.account:
-        print_waterfall(explanation.account)
-        screen.print(Text("Inside the model", "bold"))
+    screen, account = console(), explanation.account
+    pieces = ((piece, _highlight(score)) for piece, score in explanation.pieces(explanation.scores))
+    screen.print(_shaded(account) if account else styled(*pieces))
+    screen.print(_prediction(explanation.predicted, f" ({explanation.likeliest})"))
+    if account:
+        print_waterfall(account)
+        screen.print("Inside the model", style="bold")
     for note in explanation.notes:
-        screen.print(Text(printable(note), "yellow"))
-    table = plain_table()
-    table.add_column("Concept", justify="right")
-    table.add_column("Effect", justify="right")
-    table.add_column("Keywords")
-    table.add_column("Its words here")
+        screen.print(note, style="yellow")
+    table = plain_table(*figures("Concept", "Effect"), "Keywords", "Its words here")
     for concept in explanation.backed:
         words = ", ".join(explanation.strongest_words(concept.scores))
-        cells = (str(concept.id), f"{concept.effect:+.3f}", concept.label, words)
-        table.add_row(*(Text(printable(cell)) for cell in cells))
+        table.add_row(str(concept.id), f"{concept.effect:+.3f}", concept.label, words)
     screen.print(table if explanation.backed else "", end="")
     folded = len(explanation.concepts) - len(explanation.backed)
     screen.print(f"Not shown: {folded} that the real model does not back.\n" * bool(folded))
+
+
+def _highlight(score: float) -> str:
+    return next((style for least, style in _HIGHLIGHTS if score >= least), "")
+
+
+def _prediction(predicted: str, rest: str = "") -> Text:
+    return styled(("Predicted ", ""), (predicted or "no label", "bold"), (rest, ""))
 
 
 # Amber speaks for the target and blue against it, from these shares of the largest score on.
@@ -50,9 +47,7 @@ _BAR_CELLS = 16
 
 def print_text_account(account: TextAccount) -> None:
     console().print(_shaded(account))
-    console().print(
-        Text.assemble("Predicted ", (printable(account.predicted or "no label"), "bold"))
-    )
+    console().print(_prediction(account.predicted))
     print_waterfall(account)
 
 
@@ -67,44 +62,36 @@ def print_waterfall(account: TextAccount) -> None:
         part, measured, estimate = step.concept, "", f"{step.value:+.{step.decimals}f}"
         if part and part.measured is not None:
             measured = f"{part.measured:+.{step.decimals}f}" + " flips" * bool(part.flips)
-        table.add_row(
-            *(Text(printable(cell)) for cell in (step.label, step.words, estimate)),
-            Text(bar, _SHADES[0][1] if step.value > 0 else _SHADES[0][2]),
-            measured,
-        )
+        colour = _SHADES[0][1] if step.value > 0 else _SHADES[0][2]
+        table.add_row(step.label, step.words, estimate, Text(bar, colour), measured)
     screen.print(table)
-    screen.print(printable(f"+ speaks for {account.toward}, and - for {account.against}."))
+    screen.print(f"+ speaks for {account.toward}, and - for {account.against}.")
     for note in account.notes:
-        screen.print(Text(printable(note), "yellow"))
+        screen.print(note, style="yellow")
     screen.print()
 
 
 def _shaded(account: TextAccount) -> Text:
-    return Text.assemble(
-        *((printable(piece), _style(level / 4)) for piece, level in shaded(account))
-    )
+    return styled(*((piece, _style(level / 4)) for piece, level in shaded(account)))
 
 
 def print_side_by_side(text: SideBySide) -> None:
     screen, first = console(), text.explanations[0]
-    predicted = (printable(first.predicted or "no label"), "bold")
-    rest = printable(f" ({text.likeliest}). Positive scores speak for {first.target}.")
-    screen.print(Text.assemble("Predicted ", predicted, rest))
+    rest = f" ({text.likeliest}). Positive scores speak for {first.target}."
+    screen.print(_prediction(first.predicted, rest))
     maps = Table.grid(padding=(0, 2))
     for one in text.explanations:
-        words = [Text(printable(word), _style(share)) for word, _, share in one.heat]
+        words = [styled((word, _style(share))) for word, _, share in one.heat]
         ranked = sorted(one.heat, key=lambda entry: -abs(entry[1]))[:_WORDS_SHOWN]
-        numbers = printable(", ".join(f"{word} {score:+.2g}" for word, score, _ in ranked))
-        maps.add_row(one.method, Text.assemble(Text(" ").join(words), "\n", (numbers, "dim")))
+        numbers = ", ".join(f"{word} {score:+.2g}" for word, score, _ in ranked)
+        maps.add_row(one.method, Text(" ").join(words) + styled((f"\n{numbers}", "dim")))
     screen.print(maps)
     for note in text.notes:
-        screen.print(Text(printable(note), "yellow"))
+        screen.print(note, style="yellow")
     for one in text.explanations:
         if one.spans or one.strongest_phrases:
             phrases = [f'"{one.quote(span)}" {span.score:+.2f}' for span in one.strongest_phrases]
-            screen.print(
-                Text.assemble("\n", (one.method, "bold"), "  ", printable(", ".join(phrases)))
-            )
+            screen.print(styled((f"\n{one.method}", "bold"), (f"  {', '.join(phrases)}", "")))
             lines = _layers(one)
             # Some terminals reorder right-to-left words and some don't, so no column would hold.
             fits = one.direction == "ltr" and all(line.cell_len <= screen.width for line in lines)
@@ -118,12 +105,9 @@ def _layers(one: WordExplanationView) -> list[Text]:
     lines, scale = [], one.span_scale
     above: set[Span] = set()
     for layer in one.layers:
-        line = Text()
-        for span in layer:
-            words = printable("  ".join(one.words[span.start : span.end]))
-            line.append(f"[{words}]", _style(span.score / scale))
+        cells = [(f"[{'  '.join(one.words[a:b])}]", _style(score / scale)) for a, b, score in layer]
         new = " ".join(f"{span.score:+.2f}" for span in layer if span not in above)
-        lines.append(line.append(f"  {new}", "dim"))
+        lines.append(styled(*cells, (f"  {new}", "dim")))
         above |= set(layer)
     return lines
 
@@ -135,9 +119,9 @@ def _outline(one: WordExplanationView) -> list[Text]:
         depths = dict.fromkeys(layer, depth) | depths
     scale = one.span_scale
     return [
-        Text.assemble(
+        styled(
             (f"{span.score:+.2f} {'· ' * depths[span]}", "dim"),
-            (printable(one.quote(span)), _style(span.score / scale)),
+            (one.quote(span), _style(span.score / scale)),
         )
         for span in sorted(depths, key=lambda span: (span.start, -span.end))
     ]

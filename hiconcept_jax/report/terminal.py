@@ -1,18 +1,19 @@
-"""The results of `train`, `verify` and `study` as tables in the terminal."""
+"""The results of `train`, `verify`, `study` and `tcav` as tables in the terminal."""
 
 from collections.abc import Sequence
 
-from rich.text import Text
+from rich.table import Column
 
 from hiconcept_jax.audit.concept_tests import Effect
+from hiconcept_jax.audit.tcav import TcavRecord
 from hiconcept_jax.audit.verification import Verification, WordTest
 from hiconcept_jax.base.outputs import Output
-from hiconcept_jax.base.printing import printable
 from hiconcept_jax.experiments.simulation import StudyResults
 from hiconcept_jax.explain.account import Account, WordConcept
 from hiconcept_jax.explain.fitted.concept_effects import ConceptRecord
 from hiconcept_jax.explain.fitted.evaluation import RunMetrics
-from hiconcept_jax.report.console import console, plain_table
+from hiconcept_jax.report.audit_wording import rate, span
+from hiconcept_jax.report.console import console, figures, plain_table
 from hiconcept_jax.report.run_page import RunReport
 
 _KEYWORDS_SHOWN, _WORD_CONCEPTS_SHOWN = 7, 10
@@ -25,18 +26,13 @@ def print_run(report: RunReport) -> None:
         print_account(report.account)
         screen.print("\nConcepts inside the model:")
     shown = [concept for concept in found.concepts if concept.backed]
-    table = plain_table()
-    table.add_column("Concept", justify="right")
-    table.add_column("Keywords")
-    table.add_column("Pushes toward")
-    table.add_column(f"Flips of {rows}", justify="right")
-    table.add_column("CACE", justify="right")
-    table.add_column("Erasure", justify="right")
+    measures = figures(f"Flips of {rows}", "CACE", "Erasure")
+    table = plain_table(*figures("Concept"), "Keywords", "Pushes toward", *measures)
     for concept in shown:
         table.add_row(
             str(concept.id),
-            Text(printable(", ".join(concept.keywords[:_KEYWORDS_SHOWN]))),
-            Text(printable(concept.pushes_toward or "-") + " ?" * concept.doubtful),
+            ", ".join(concept.keywords[:_KEYWORDS_SHOWN]),
+            (concept.pushes_toward or "-") + " ?" * concept.doubtful,
             str(concept.flips),
             f"{concept.cace:.3f}",
             f"{concept.erasure:.3f}",
@@ -57,14 +53,12 @@ def print_account(account: Account) -> None:
     if not account.concepts:
         screen.print("No word has any measurable part in this model's predictions.")
         return
-    table = plain_table("Word concept", "Pushes toward")
-    table.add_column("Share", justify="right")
-    table.add_column("In texts", justify="right")
+    table = plain_table("Word concept", "Pushes toward", *figures("Share", "In texts"))
     for concept in account.concepts[:_WORD_CONCEPTS_SHOWN]:
         sentence = ("1st: ", "2nd: ")[concept.field] * account.paired
         table.add_row(
-            Text(printable(sentence + ", ".join(concept.keywords[:_KEYWORDS_SHOWN]))),
-            Text(printable(concept.pushes_toward or _several(concept, len(account.classes)))),
+            sentence + ", ".join(concept.keywords[:_KEYWORDS_SHOWN]),
+            concept.pushes_toward or _several(concept, len(account.classes)),
             f"{concept.share:.1%}",
             f"{concept.reach:.0%}",
         )
@@ -76,7 +70,7 @@ def print_account(account: Account) -> None:
         f"{proof.control_flip_rate:.0%}."
     )
     if not proof.borne_out:
-        screen.print(Text("That is no clear lead, so read these concepts as a guess.", "yellow"))
+        screen.print("That is no clear lead, so read these concepts as a guess.", style="yellow")
 
 
 def _several(concept: WordConcept, class_count: int) -> str:
@@ -111,30 +105,28 @@ def _metric_lines(metrics: RunMetrics, keeps_residual: bool) -> list[str]:
     return lines
 
 
-_COLUMNS = {
-    "answers": ("Answers", "d"),
-    "accuracy": ("Accuracy", ".1%"),
-    "confidence": ("Confidence", ".2f"),
-    "seconds": ("Seconds", ".1f"),
-    "kappa_with_model": ("κ, model", ".2f"),
-    "kappa_between_participants": ("κ, each other", ".2f"),
-}
-
-
 def print_study(results: StudyResults) -> None:
-    screen = console()
-    table = plain_table("Condition")
-    headings = [heading for heading, _ in _COLUMNS.values()]
-    for heading in (*headings[:2], "95% interval", *headings[2:]):
-        table.add_column(heading, justify="right")
+    def cell(value: float | None, form: str) -> str:
+        return "-" if value is None else format(value, form)
+
+    table = plain_table(
+        Column("Condition", overflow="fold"),
+        *figures("Answers", "Accuracy", "95% interval", "Confidence", "Seconds"),
+        *figures("κ, model", "κ, each other"),
+    )
     for row in results.conditions:
-        values = [(getattr(row, name), form) for name, (_, form) in _COLUMNS.items()]
-        cells = ["-" if value is None else format(value, form) for value, form in values]
-        interval = row.accuracy_interval
-        cells.insert(2, "{:.0%} to {:.0%}".format(*interval) if interval else "-")
-        table.add_row(Text(printable(row.name), overflow="fold"), *cells)
-    screen.print(table)
-    screen.print(f"Participants: {results.participants} ({len(results.unfinished)} unfinished).")
+        table.add_row(
+            row.name,
+            str(row.answers),
+            cell(row.accuracy, ".1%"),
+            "{:.0%} to {:.0%}".format(*row.accuracy_interval) if row.accuracy_interval else "-",
+            cell(row.confidence, ".2f"),
+            cell(row.seconds, ".1f"),
+            cell(row.kappa_with_model, ".2f"),
+            cell(row.kappa_between_participants, ".2f"),
+        )
+    console().print(table)
+    console().print(f"Participants: {results.participants} ({len(results.unfinished)} unfinished).")
 
 
 _SHORTCUTS_SHOWN = 10
@@ -143,22 +135,16 @@ _SHORTCUTS_SHOWN = 10
 def print_verification(found: Verification, live: Sequence[ConceptRecord], output: Output) -> None:
     screen, by_id = console(), {concept.id: concept for concept in live}
     table = plain_table("Concept", "Words", "Taken out", "Put in", "Recurs", "Verdict")
-    rows: list[tuple[str, list[str], WordTest, float | None, bool]] = [
-        *(
-            (str(c.id), by_id[c.id].keywords, c, c.recurs, by_id[c.id].backed)
-            for c in found.concepts
-        ),
-        *(("yours", own.words, own, None, True) for own in found.word_lists),
-    ]
-    for name, words, tested, recurs, backed in rows:
-        table.add_row(
-            name,
-            Text(printable(", ".join(words[:4]))),
-            _effect(tested.removal),
-            _effect(tested.insertion),
-            "-" if recurs is None else f"{recurs:.0%}",
-            Text(printable(tested.statement(backed))),
-        )
+
+    def add(name: str, words: list[str], test: WordTest, recurs: str, backed: bool) -> None:
+        effects = _effect(test.removal), _effect(test.insertion)
+        table.add_row(name, ", ".join(words[:4]), *effects, recurs, test.statement(backed))
+
+    for concept in found.concepts:
+        recurs = "-" if concept.recurs is None else f"{concept.recurs:.0%}"
+        add(str(concept.id), by_id[concept.id].keywords, concept, recurs, by_id[concept.id].backed)
+    for own in found.word_lists:
+        add("yours", own.words, own, "-", True)
     screen.print(table)
     by_value = output is Output.REGRESSION
     screen.print(
@@ -194,8 +180,8 @@ def print_verification(found: Verification, live: Sequence[ConceptRecord], outpu
         for shortcut in found.shortcuts[:_SHORTCUTS_SHOWN]:
             low, high = shortcut.flip_interval
             table.add_row(
-                Text(printable(shortcut.word)),
-                Text(printable(shortcut.label)),
+                shortcut.word,
+                shortcut.label,
                 f"{shortcut.flip_rate:.0%} ({low:.0%} to {high:.0%})",
                 f"{shortcut.control_rate:.0%}",
                 f"{shortcut.share_of_texts:.1%}",
@@ -208,3 +194,39 @@ def print_verification(found: Verification, live: Sequence[ConceptRecord], outpu
 
 def _effect(test: Effect) -> str:
     return f"{test.effect:.3f} ({test.control:.3f})" if test.texts else "-"
+
+
+_CLASSES_SHOWN = 10
+
+
+def print_tcav(record: TcavRecord) -> None:
+    screen, erasure = console(), record.erasure
+    screen.print(
+        f"After block {record.layer}, a direction tells {rate(record.accuracy)} of left-out "
+        "examples apart."
+        + " That is no better than chance, so what follows is not about your concept."
+        * (not record.learned)
+    )
+    table = plain_table("Class", "Texts", "TCAV", "Random directions", "Push", "p", "Verdict")
+    for one in record.classes[:_CLASSES_SHOWN]:
+        way = "speaks for it" if one.push > 0 else "speaks against it"
+        table.add_row(
+            one.label,
+            f"{one.texts:,}",
+            rate(one.score),
+            f"{rate(one.random_score)} ({span(one.random_range)})",
+            f"{one.push:+.1f}",
+            f"{one.p_value:.3f}",
+            way if one.significant else "not shown",
+        )
+    screen.print(table if record.classes else "No class has enough texts to be scored.")
+    screen.print(
+        "TCAV is the share of a class's texts that the direction pushes toward it. The push is the "
+        "mean slope, in deviations of random directions."
+    )
+    screen.print(
+        f"Erasing the direction flips {rate(erasure.flip_rate)} of the {erasure.texts:,} texts "
+        f"with the concept ({span(erasure.interval)}), and moves a probability by "
+        f"{erasure.effect:.3f}. Random directions: {rate(erasure.control_flip_rate)}, and "
+        f"{erasure.control_effect:.3f}."
+    )
