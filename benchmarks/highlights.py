@@ -61,8 +61,8 @@ def main() -> None:
     rankings = {"random": [rng.random((len(split_words(text)), 1)) for text in texts]}
     for name, (rule, needs) in RULES.items():
         if name in ("linearized", *options.rules) and classifier.can(needs):
-            rankings[name] = concept_words.concept_relevance(
-                classifier, LAST_LAYER, concepts, texts, ids[:, None].tolist(), rule
+            rankings[name] = concept_words.pooled_relevance(
+                classifier, concepts, texts, ids[:, None].tolist(), rule
             )
 
     results = {"Texts": str(len(texts)), "Cosine before": f"{before[rows, ids].mean():.2f}"}

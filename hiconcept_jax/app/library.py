@@ -31,6 +31,7 @@ from hiconcept_jax.data.load import texts_in
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.explain.account import Account
 from hiconcept_jax.explain.fitted.concept_effects import ConceptRecord, ConceptRecords
+from hiconcept_jax.explain.fitted.concept_words import rule_for
 from hiconcept_jax.explain.fitted.explaining import explain_texts
 from hiconcept_jax.explain.phrases.explaining import explain_words
 from hiconcept_jax.explain.phrases.masking import Concept, MaskedText
@@ -81,16 +82,11 @@ class Run:
             "between needs a run with an account, and this one has none.",
         )
         classes = margin_classes(self.classifier, between)
+        layer, pairs = self.settings.model.layer, bool(self.settings.data.pair_column)
+        rule = rule_for(self.classifier, linearized=bool(self.account))
         for some in texts_to_explain(texts, self.settings.data):
-            layer, pairs = self.settings.model.layer, bool(self.settings.data.pair_column)
             found = explain_texts(
-                self.classifier,
-                layer,
-                self.concepts,
-                self.live,
-                some,
-                pairs,
-                linearized=bool(self.account),
+                self.classifier, layer, self.concepts, self.live, some, pairs, rule
             )
             accounts = self._accounts([one.text for one in found], classes)
             for one, account in zip(found, accounts, strict=True):
@@ -248,8 +244,7 @@ def load_explainer(
             model is None, "Two models were given. The first argument is a config, or the model."
         )
         config, model = None, config
-    if model is None and not isinstance(changes.get("model.name", ""), str | os.PathLike):
-        model = changes.pop("model.name")
+
     require(
         (config is None or workdir is None)
         and any(x is not None for x in (config, workdir, model)),

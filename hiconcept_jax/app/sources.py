@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,32 +16,12 @@ from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.data.load import load_examples, read_source, table_examples, table_texts
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.data.table import Table, select
-from hiconcept_jax.experiments.toy_set import toy_examples
+from hiconcept_jax.experiments.toy_set import TOY, toy_examples
 from hiconcept_jax.models.called import CalledClassifier
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.settings import LAST_LAYER
 
 Rows = TypeVar("Rows")
-
-
-class Source(NamedTuple):
-    # With no class names, as before a classifier is trained, the classes come from the data.
-    load: Callable[[DataSettings, Sequence[str], Output], Examples]
-    # Where the causes of the labels are known, it scores how well concepts detect them.
-    recovery: Callable[..., float] | None = None
-
-
-def _toy_recovery(*arguments: Any) -> float:
-    from hiconcept_jax.experiments.toy_recovery import concept_recovery
-
-    return concept_recovery(*arguments)
-
-
-_GENERATED = {"toy": Source(toy_examples, _toy_recovery)}
-
-
-def source_of(settings: DataSettings) -> Source:
-    return _GENERATED.get(settings.source, Source(load_examples))
 
 
 def open_examples(
@@ -51,12 +31,15 @@ def open_examples(
     data: object = None,
     split: bool = True,
 ) -> Examples:
-    """Reads `data`, which is in memory, or else the source that the settings name."""
+    """Reads `data`, which is in memory, or else the source that the settings name.
+
+    With no class names, as before a classifier is trained, the classes come from the data.
+    """
     if output is Output.REGRESSION:  # Its gold values are no classes, and nothing reads them.
         settings = dataclasses.replace(settings, label_column="none")
-    if data is not None or not split:
-        return load_examples(settings, class_names, output, data, split)
-    return source_of(settings).load(settings, class_names, output)
+    if settings.source == TOY and data is None and split:
+        return toy_examples(settings, class_names, output)
+    return load_examples(settings, class_names, output, data, split)
 
 
 def open_rows(

@@ -25,7 +25,6 @@ from hiconcept_jax.app.monitors import CheckpointMonitor, ProgressMonitor
 from hiconcept_jax.app.opening import model_title, without_folders
 from hiconcept_jax.app.progress import announce
 from hiconcept_jax.app.settings import Settings
-from hiconcept_jax.app.sources import source_of
 from hiconcept_jax.app.workload import Workload
 from hiconcept_jax.concepts.methods import stored_classes
 from hiconcept_jax.concepts.training import Task
@@ -33,21 +32,19 @@ from hiconcept_jax.concepts.tuning import BELOW_FLOORS, tuned_fit
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.descent import LossCurves, Monitor
+from hiconcept_jax.experiments.toy_recovery import concept_recovery
+from hiconcept_jax.experiments.toy_set import TOY
 from hiconcept_jax.explain.fitted import highlights, report_content
 from hiconcept_jax.explain.fitted.concept_effects import (
     describe_concepts,
     doubts_about_dead,
     live_concepts,
 )
+from hiconcept_jax.explain.fitted.concept_words import rule_for
 from hiconcept_jax.explain.fitted.evaluation import Metrics, RunMetrics, evaluate
 from hiconcept_jax.explain.fitted.mistakes import analyse_errors
 from hiconcept_jax.explain.fitted.naming import name_concepts
-from hiconcept_jax.explain.fitted.report_content import (
-    MOST_CARDS,
-    ReportContent,
-    restated_share,
-    table_rows,
-)
+from hiconcept_jax.explain.fitted.report_content import MOST_CARDS, ReportContent
 from hiconcept_jax.explain.fitted.wording import Wording
 from hiconcept_jax.networks import checkpoints
 from hiconcept_jax.networks.checkpoints import DamagedCheckpoint
@@ -118,14 +115,12 @@ def score(
 ) -> tuple[Metrics, scoring.Measurements, list[list[Keyword]]]:
     """Measures the concepts on the test rows. The keywords are those of every method alike."""
     train, test = extracted.split("train"), extracted.split("test")
-    measured, keywords = (
-        scoring.measure(concepts, test.head, test.activations),
-        wording.keywords(concepts),
-    )
+    measured = scoring.measure(concepts, test.head, test.activations)
+    keywords = wording.keywords(concepts)
     labels = extracted.labels("test")
     metrics = evaluate(test, labels, concepts, measured, wording, keywords, settings.scores)
-    if recovery := source_of(settings.data).recovery:
-        found = recovery(concepts, train.activations, train.texts, test.activations, test.texts)
+    if settings.data.source == TOY:  # Only there are the causes of the labels known.
+        found = concept_recovery(concepts, train, test)
         metrics = dataclasses.replace(metrics, recovery=found)
     return metrics, measured, keywords
 
@@ -138,18 +133,14 @@ def describe(
     warnings: list[str],
 ) -> RunResults:
     """Computes all that a run reports. It writes nothing."""
-    concepts, examples, dead_below = (
-        fitted.concepts,
-        extracted.examples,
-        settings.concepts.dead_below,
-    )
+    concepts, examples = fitted.concepts, extracted.examples
+    dead_below = settings.concepts.dead_below
     wording, test = Wording(extracted.split("train")), extracted.split("test")
     metrics, measured, _ = score(extracted, concepts, wording, settings)
     live = live_concepts(extracted.split("validation"), test, concepts, measured, dead_below)
     carded = live[:MOST_CARDS]
-    quoted = highlights.top_examples(
-        wording.rows, concepts, carded, len(examples.texts), linearized=bool(accounted)
-    )
+    rule = rule_for(test.classifier, linearized=bool(accounted))
+    quoted = highlights.top_examples(wording.rows, concepts, carded, len(examples.texts), rule)
     # With more classes, a concept serves several, and a word's push is toward one of them.
     two_classes = len(test.classifier.class_names) == 2
     pushes = accounted.concepts.pushes if accounted and two_classes else {}
@@ -171,14 +162,14 @@ def describe(
         train_rows=len(train_rows),
         # Saved arrays without texts get their row numbers in place of them.
         has_texts=any(text[:1] != "#" or not text[1:].isdigit() for text in examples.texts),
-        restated_share=restated_share(records.concepts),
+        restated_share=report_content.restated_share(records.concepts),
         keeps_residual=concepts.keeps_residual,
         cards=[
             report_content.card(i, keywords[i], quoted[i], wording.rows, train_rows, made_of[i])
             for i in carded
         ],
         errors=errors,
-        rows=table_rows(*test_rows, backed, fixes),
+        rows=report_content.table_rows(*test_rows, backed, fixes),
         middle=test.middle,
     )
     patches = highlights.top_patches(test, concepts, carded)
@@ -201,10 +192,8 @@ def _made_of(
 ) -> list[list[tuple[int, float]]]:
     if not accounted:
         return [[]] * concepts.count
-    rows, shares = (
-        extracted.reading.activations.subset(np.array(accounted.rows)),
-        np.array(accounted.shares),
-    )
+    rows = extracted.reading.activations.subset(np.array(accounted.rows))
+    shares = np.array(accounted.shares)
     return [report_content.parts_of(own, shares) for own in scoring.presence(concepts, rows).T]
 
 

@@ -6,28 +6,24 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from hiconcept_jax.base.errors import require
-from hiconcept_jax.core.activations import Activations, ActivationSet
+from hiconcept_jax.core.activations import Activations
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.experiments.toy_set import CAUSES
+from hiconcept_jax.networks.reading import Reading
 from hiconcept_jax.networks.scratch.scenes import parse
 
 _TRAIN_ROWS = 1000
 _THRESHOLDS = 11
 
 
-def concept_recovery(
-    concepts: ConceptModel,
-    train: ActivationSet,
-    train_texts: Sequence[str],
-    test: ActivationSet,
-    test_texts: Sequence[str],
-) -> float:
+def concept_recovery(concepts: ConceptModel, train: Reading, test: Reading) -> float:
     """Returns `recovery` for the concepts' strongest scores in each picture."""
 
     def strongest(batch: Activations) -> Array:
         return (batch.values @ concepts.stretched(concepts.axes).T).max(axis=1)
 
-    return recovery(train.map(strongest), train_texts, test.map(strongest), test_texts)
+    train_scores, test_scores = (rows.activations.map(strongest) for rows in (train, test))
+    return recovery(train_scores, train.texts, test_scores, test.texts)
 
 
 def recovery(

@@ -19,6 +19,7 @@ from hiconcept_jax.networks.scratch.scenes import (
     describe,
 )
 
+TOY = "toy"  # Its name as a `data.source`.
 ROW_COUNT = 60_000
 CAUSES = SHAPES[:5]
 CLASS_NAMES = tuple(f"y{number}" for number in range(1, 16))

@@ -29,6 +29,11 @@ TEXT = "the film was not very good but the music was superb"
 FIRST = np.array([0], np.int32)
 
 
+def reading_of(classifier, layer, texts):
+    shards = list(run_batches(classifier, classifier.prepare(texts), layer))
+    return Reading.of(classifier, layer, texts, shards)
+
+
 def concepts_present_in(vector):
     """Two directions, on which `vector` has a positive code."""
     rng = np.random.default_rng(0)
@@ -102,8 +107,8 @@ def test_prompted_rollout_matches_torch(family, tmp_path):
             for word in split_words(TEXT)
         ]
     )
-    [found] = concept_words.concept_relevance(
-        classifier, -1, concepts, [TEXT], [[0]], linearized=False
+    [found] = concept_words.pooled_relevance(
+        classifier, concepts, [TEXT], [[0]], concept_words.rule_for(classifier, linearized=False)
     )
     np.testing.assert_allclose(found[:, 0], by_word / by_word.max(), atol=2e-3)
 
@@ -152,7 +157,7 @@ def test_every_rule_meets_the_contract(bert, layer, rule):
     _, classifier, concepts = bert
     texts, ids = [TEXT, TEXT, "", "good", TEXT + " " + TEXT], [[0, 1], [1], [0], [], [0]]
     both, one, empty, none, long = concept_words.concept_relevance(
-        classifier, layer, concepts, texts, ids, rule
+        reading_of(classifier, layer, texts), concepts, ids, rule
     )
     assert (both.shape, empty.shape, none.shape) == ((11, 2), (0, 1), (1, 0))
     assert both.min() >= 0 and both.max(axis=0).tolist() == [1, 1]
@@ -168,7 +173,9 @@ def test_the_linearized_rule_finds_a_planted_word(bert, sign):
     mean, planted = jnp.asarray(pooled_vectors(classifier, [plain, text]))
     direction = sign * (planted - mean)[None]
     concepts = Projection(mean, direction, direction.T)
-    [found] = concept_words.concept_relevance(classifier, -1, concepts, [text], [[0]])
+    [found] = concept_words.pooled_relevance(
+        classifier, concepts, [text], [[0]], concept_words.LINEARIZED
+    )
     assert text.split()[found.argmax()] == "superb"
     assert found.min() >= 0 and found.max() == 1
 
@@ -177,8 +184,8 @@ def test_a_signed_rule_adds_a_words_tokens_before_it_drops_the_negative(bert):
     _, classifier, concepts = bert
     parts = np.array([[9], [3], [-2], [4], [1], [-2], [9]], np.float32)  # With [CLS] and [SEP].
     rule = concept_words.LINEARIZED._replace(tokens=lambda *_: parts)
-    [found] = concept_words.concept_relevance(
-        classifier, -1, concepts, ["films good plots"], [[0]], rule
+    [found] = concept_words.pooled_relevance(
+        classifier, concepts, ["films good plots"], [[0]], rule
     )
     assert found[:, 0].tolist() == [0.25, 1, 0]
 
@@ -195,25 +202,20 @@ def test_a_signed_rule_adds_a_words_tokens_before_it_drops_the_negative(bert):
 )
 def test_each_kind_of_model_gets_its_rule(abilities, rule, otherwise):
     classifier = SimpleNamespace(can=abilities.__contains__)
-    assert concept_words.rule_for(classifier) is getattr(concept_words, rule)
+    assert concept_words.rule_for(classifier, linearized=True) is getattr(concept_words, rule)
     assert concept_words.rule_for(classifier, linearized=False) is getattr(concept_words, otherwise)
 
 
-@pytest.mark.parametrize(
-    "linearized, rule, passes", [(True, concept_words.LINEARIZED, 2), (False, concept_words.LRP, 6)]
-)
-def test_examples_explanations_and_costs_follow_the_choice(bert, linearized, rule, passes):
+@pytest.mark.parametrize("rule, passes", [(concept_words.LINEARIZED, 2), (concept_words.LRP, 6)])
+def test_examples_explanations_and_costs_follow_the_choice(bert, rule, passes):
     _, classifier, concepts = bert
-    [expected] = concept_words.concept_relevance(classifier, -1, concepts, [TEXT], [[0]], rule)
-    shards = list(run_batches(classifier, classifier.prepare([TEXT]), -1))
-    reading = Reading.of(classifier, -1, [TEXT], shards)
-    [example] = top_examples(reading, concepts, [0], 1, linearized)[0]
+    [expected] = concept_words.pooled_relevance(classifier, concepts, [TEXT], [[0]], rule)
+    [example] = top_examples(reading_of(classifier, -1, [TEXT]), concepts, [0], 1, rule)[0]
     np.testing.assert_allclose(example.relevance, expected[:, 0])
     live = [SimpleNamespace(id=0, name=None, keywords=[], backed=True)]
-    [found] = explain_texts(classifier, -1, concepts, live, [TEXT], False, linearized)
+    [found] = explain_texts(classifier, -1, concepts, live, [TEXT], False, rule)
     np.testing.assert_allclose(found.concepts[0].scores, expected[:, 0], atol=1e-4)
-    cost = concept_words.relevance_cost(classifier, -1, 32, linearized=linearized)
-    assert cost == passes * classifier.forward_cost(32)
+    assert rule.cost(classifier, 32) == passes * classifier.forward_cost(32)
 
 
 def test_occlusion_is_the_fall_of_the_cosine(bert):
@@ -222,8 +224,8 @@ def test_occlusion_is_the_fall_of_the_cosine(bert):
     edits = [" ".join(words[:i] + words[i + 1 :]) for i in range(len(words))]
     scores = cosines(concepts, pooled_vectors(classifier, [TEXT, *edits]))[:, 0]
     falls = np.maximum(scores[0] - scores[1:], 0)
-    [found] = concept_words.concept_relevance(
-        classifier, -1, concepts, [TEXT], [[0]], concept_words.OCCLUSION
+    [found] = concept_words.pooled_relevance(
+        classifier, concepts, [TEXT], [[0]], concept_words.OCCLUSION
     )
     np.testing.assert_allclose(found[:, 0], falls / falls.max(), atol=1e-4)
 

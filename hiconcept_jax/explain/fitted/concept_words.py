@@ -15,13 +15,13 @@ from hiconcept_jax.core.batching import padded_length, plan_batches
 from hiconcept_jax.core.clustering import directions
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.layers import inverse_length
-from hiconcept_jax.core.scoring import full_precision
+from hiconcept_jax.core.scoring import full_precision, token_codes
 from hiconcept_jax.explain.fitted.lrp import transformer_attribution
 from hiconcept_jax.explain.fitted.rollout import rollout, signed_directions
 from hiconcept_jax.explain.queries import pooled_vectors
 from hiconcept_jax.models.abilities import Ability
-from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.networks.network import Network
+from hiconcept_jax.networks.reading import Reading
 from hiconcept_jax.text.edits import replace_words
 from hiconcept_jax.text.words import Word, overlaps, split_words, word_scores
 
@@ -35,10 +35,12 @@ class Rule(NamedTuple):
 
     # From a classifier, a batch of one text, the concepts and their ids. None: occlusion.
     tokens: Callable[..., Float[np.ndarray, "P k"]] | None
-    # The work for one text, in forward passes.
-    shared_passes: int
-    passes_per_concept: int
+    passes: int  # The work for one text and one concept, in forward passes.
     signed: bool = False  # Whether tokens' scores are parts of a sum, so that a word adds its own.
+
+    def cost(self, classifier: Network, length: int) -> float:
+        """Returns roughly the operations for one concept in a text of that many tokens."""
+        return self.passes * classifier.forward_cost(_padded(length))
 
 
 def _by_attention(
@@ -71,13 +73,13 @@ def _cosine(
     return jnp.sum(centred * jax.lax.stop_gradient(direction * inverse_length(centred)), axis=1)
 
 
-LINEARIZED = Rule(_by_trace, 0, 2, signed=True)
-LRP = Rule(functools.partial(_by_attention, transformer_attribution), 3, 3)
-ROLLOUT = Rule(functools.partial(_by_attention, rollout), 2, 1)
-OCCLUSION = Rule(None, MOST_CALLS, 0)
+LINEARIZED = Rule(_by_trace, 2, signed=True)
+LRP = Rule(functools.partial(_by_attention, transformer_attribution), 6)
+ROLLOUT = Rule(functools.partial(_by_attention, rollout), 3)
+OCCLUSION = Rule(None, MOST_CALLS)
 
 
-def rule_for(classifier: Network, linearized: bool = True) -> Rule:
+def rule_for(classifier: Network, linearized: bool) -> Rule:
     """Returns the best rule that the classifier allows for pooled concepts.
 
     `linearized=False` rules out `LINEARIZED`, for a run whose keywords were ranked without it.
@@ -91,44 +93,45 @@ def rule_for(classifier: Network, linearized: bool = True) -> Rule:
 
 
 def concept_relevance(
-    classifier: Network,
-    layer: int,
-    concepts: ConceptModel,
-    texts: Sequence[str],
-    ids: Sequence[Sequence[int]],
-    rule: Rule | None = None,
-    linearized: bool = True,
+    reading: Reading, concepts: ConceptModel, ids: Sequence[Sequence[int]], rule: Rule
 ) -> list[Float[np.ndarray, "W k"]]:
     """For each text, a row for each of its `split_words` and a column for each of its `ids`.
 
     Values run from 0 to 1, and are 0 for words that the classifier did not read.
     """
+    if not (reading.token_level and reading.classifier.can(Ability.TEXT) and ids):
+        return pooled_relevance(reading.classifier, concepts, reading.texts, ids, rule)
+    codes = token_codes(concepts, reading.activations)
+    rows = zip(reading.texts, reading.offsets(), codes, ids, strict=True)
+    return [code_relevance(text, offsets, own[:, asked]) for text, offsets, own, asked in rows]
+
+
+def pooled_relevance(
+    classifier: Network,
+    concepts: ConceptModel,
+    texts: Sequence[str],
+    ids: Sequence[Sequence[int]],
+    rule: Rule,
+) -> list[Float[np.ndarray, "W k"]]:
+    """Does the same for concepts of the last vector, which a rule must lead back to words."""
     found = [
         np.zeros((len(split_words(text)), len(own)), np.float32)
         for text, own in zip(texts, ids, strict=True)
     ]
-    if not (classifier.can(Ability.TEXT) and len(texts)):
-        return found
-    inputs, rule = classifier.prepare(texts), rule or rule_for(classifier, linearized)
-    if layer == LAST_LAYER and not classifier.can(Ability.WORDS):
-        return found  # A pooled picture has no words to lead back to.
+    if not (classifier.can(Ability.WORDS) and found):
+        return found  # Saved arrays and pooled pictures have no words to lead back to.
+    inputs = classifier.prepare(texts)
     lengths = _in_few_shapes(inputs.lengths, classifier.shape_cost)
     for row, text in enumerate(texts):
         if not found[row].size:
             continue
         own, offsets = np.array(ids[row], np.int32), inputs.offsets(row)
-        if layer != LAST_LAYER:
-            with full_precision():
-                values, _ = classifier.phi(layer)(inputs.batch(np.array([row]), lengths[row]))
-                codes = np.asarray(concepts.codes(values))[0, : len(offsets)]
-            found[row] = code_relevance(text, offsets, codes[:, own])
-        elif rule.tokens is None:
+        if rule.tokens is None:
             found[row] = _scaled(occlusion(classifier, concepts, text, offsets)[:, own])
         else:
+            batch = inputs.batch(np.array([row]), lengths[row])
             with full_precision():
-                scores = rule.tokens(
-                    classifier, inputs.batch(np.array([row]), lengths[row]), concepts, own
-                )
+                scores = rule.tokens(classifier, batch, concepts, own)
             by_word = _positive_sums if rule.signed else word_scores
             found[row] = _scaled(by_word(split_words(text), offsets, scores))
     return found
@@ -140,19 +143,6 @@ def code_relevance(
     """Token-level concepts need no rule. Codes count if they have the strongest one's sign."""
     strongest = np.take_along_axis(codes, np.abs(codes).argmax(axis=0)[None], axis=0)
     return _scaled(word_scores(split_words(text), offsets, codes * np.sign(strongest)))
-
-
-def relevance_cost(
-    classifier: Network, layer: int, length: int, count: int = 1, linearized: bool = True
-) -> float:
-    """Roughly the operations of `concept_relevance` for one text and `count` concepts."""
-    if not classifier.can(Ability.TEXT):
-        return 0.0
-    forward = classifier.forward_cost(_padded(length))
-    if layer != LAST_LAYER:
-        return forward * layer / classifier.depth
-    rule = rule_for(classifier, linearized)
-    return forward * (rule.shared_passes + rule.passes_per_concept * count)
 
 
 def _positive_sums(

@@ -11,11 +11,11 @@ from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.explain.fitted.concept_effects import ConceptRecord
-from hiconcept_jax.explain.fitted.concept_words import concept_relevance
+from hiconcept_jax.explain.fitted.concept_words import Rule, concept_relevance
 from hiconcept_jax.explain.text_account import TextAccount
 from hiconcept_jax.networks.forward import run_batches
 from hiconcept_jax.networks.network import Network
-from hiconcept_jax.networks.store import activation_set
+from hiconcept_jax.networks.reading import Reading
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR, whole_characters
 from hiconcept_jax.text.words import split_words
 
@@ -63,16 +63,17 @@ def explain_texts(
     live: Sequence[ConceptRecord],
     texts: Sequence[str],
     expects_pairs: bool,
-    linearized: bool = True,
+    rule: Rule,
 ) -> list[Explanation]:
     """Explains each text by the live concepts that are present in it."""
     texts = list(map(whole_characters, texts))
     output = classifier.output
-    inputs, head = classifier.prepare(texts), classifier.psi(layer)
-    rows = activation_set(list(run_batches(classifier, inputs, layer)))
+    shards = list(run_batches(classifier, classifier.prepare(texts), layer))
+    reading = Reading.of(classifier, layer, texts, shards)
+    rows = reading.activations
     presence = scoring.presence(concepts, rows)
-    masked = scoring.removals(concepts, head, rows)
-    decisions, recovered = classifier.decide(rows.probabilities), classifier.decide(masked[0])
+    masked = scoring.removals(concepts, reading.head, rows)
+    decisions, recovered = reading.decisions, classifier.decide(masked[0])
     if by_value := output is Output.REGRESSION:
         decisions = np.ones_like(decisions)  # Effects are then falls in the value itself.
     effects = _effects(output, masked, decisions)
@@ -81,7 +82,7 @@ def explain_texts(
         [i for i in np.argsort(-effect, kind="stable").tolist() if i in described and codes[i]]
         for effect, codes in zip(effects, presence, strict=True)
     ]
-    relevances = concept_relevance(classifier, layer, concepts, texts, ids, linearized=linearized)
+    relevances = concept_relevance(reading, concepts, ids, rule)
 
     explanations = []
     for row, (text, own, relevance) in enumerate(zip(texts, ids, relevances, strict=True)):
@@ -99,7 +100,7 @@ def explain_texts(
         support = np.abs(effects[row, own]) if by_value else np.maximum(effects[row, own], 0)
         if not support.any():
             notes.append("No live concept supports this prediction.")
-        if inputs.truncated[row]:
+        if reading.truncated[row]:
             notes.append("The text is too long: the classifier read only part of it.")
         if expects_pairs and PAIR_SEPARATOR not in text:
             notes.append("The run was fitted on sentence pairs, and this is a single text.")
@@ -125,7 +126,7 @@ def explain_texts(
                 scores=_rounded(overall / (overall.max(initial=0) or 1)),
                 concepts=present,
                 recovered=is_recovered,
-                truncated=bool(inputs.truncated[row]),
+                truncated=bool(reading.truncated[row]),
                 notes=notes,
             )
         )

@@ -9,10 +9,11 @@ from jaxtyping import Float, Int, UInt8
 
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
-from hiconcept_jax.explain.fitted import concept_words
+from hiconcept_jax.explain.fitted.concept_words import Rule, concept_relevance
 from hiconcept_jax.explain.phrases.hedge import expected_calls, hedge
 from hiconcept_jax.explain.phrases.masking import Concept, MaskedText
 from hiconcept_jax.models.abilities import Ability
+from hiconcept_jax.networks.network import Network
 from hiconcept_jax.networks.reading import Reading
 from hiconcept_jax.text.keywords import TOP_SHARE
 from hiconcept_jax.text.words import Word, split_words, term
@@ -39,16 +40,11 @@ class Example(NamedTuple):
 
 
 def top_examples(
-    reading: Reading,
-    concepts: ConceptModel,
-    ids: Sequence[int],
-    extracted: int,
-    linearized: bool = True,
+    reading: Reading, concepts: ConceptModel, ids: Sequence[int], extracted: int, rule: Rule
 ) -> dict[int, list[Example]]:
     """Returns each concept's examples, strongest first, and at least one if it is ever present.
 
-    The work is kept to a share of what it took to extract that many texts. `linearized` is as
-    in `concept_words.rule_for`.
+    The work is kept to a share of what it took to extract that many texts.
     """
     classifier, texts = reading.classifier, reading.texts
     presence = scoring.presence(concepts, reading.activations)
@@ -56,19 +52,18 @@ def top_examples(
     lengths = classifier.prepare(texts).lengths if runs_again else reading.activations.lengths
     queues = {i: _candidates(presence[:, i], lengths) for i in ids}
     if runs_again:
-        queues = _within_budget(reading, queues, lengths, extracted, linearized)
+        queues = _within_budget(classifier, queues, lengths, extracted, rule)
 
     pairs = [
         (i, row) for i, own in queues.items() for row in sorted(own, key=lambda r: -presence[r, i])
     ]
+    # One call for all concepts, so that they share their compiled shapes.
+    quoted = reading.subset(np.array([row for _, row in pairs], int))
+    columns = concept_relevance(quoted, concepts, [[i] for i, _ in pairs], rule)
     found: dict[int, list[Example]] = {i: [] for i in queues}
-    for (i, row), column in zip(
-        pairs, _relevance(reading, concepts, pairs, linearized), strict=True
-    ):
-        text = texts[row]
-        found[i].append(
-            Example(row, text, float(presence[row, i]), split_words(text), column[:, 0])
-        )
+    for (i, row), column in zip(pairs, columns, strict=True):
+        text, score = texts[row], float(presence[row, i])
+        found[i].append(Example(row, text, score, split_words(text), column[:, 0]))
     return _with_phrases(reading, concepts, found)
 
 
@@ -149,14 +144,13 @@ def _candidates(presence: Float[np.ndarray, " N"], lengths: Int[np.ndarray, " N"
 
 
 def _within_budget(
-    reading: Reading,
+    classifier: Network,
     queues: dict[int, list[int]],
     lengths: Int[np.ndarray, " N"],
     extracted: int,
-    linearized: bool,
+    rule: Rule,
 ) -> dict[int, list[int]]:
     """Deals texts to the concepts in rounds, until the budget is spent."""
-    classifier, layer = reading.classifier, reading.layer
     extraction = extracted * classifier.forward_cost(int(lengths.mean()))
     least = _LEAST_BUDGET
     if classifier.body is None:  # There a small model's time goes to its calls, not to arithmetic.
@@ -166,30 +160,8 @@ def _within_budget(
     for turn in range(_MOST_EXAMPLES):
         for i, queue in queues.items():
             if turn < len(queue):
-                length = int(lengths[queue[turn]])
-                left -= concept_words.relevance_cost(
-                    classifier, layer, length, linearized=linearized
-                )
+                left -= rule.cost(classifier, int(lengths[queue[turn]]))
                 if left < 0 and turn > 0:
                     return dealt
                 dealt[i].append(queue[turn])
     return dealt
-
-
-def _relevance(
-    reading: Reading, concepts: ConceptModel, pairs: Sequence[tuple[int, int]], linearized: bool
-) -> list[Float[np.ndarray, "W 1"]]:
-    """Takes pairs of a concept and a row. Those of all concepts share their compiled shapes."""
-    classifier, rows = reading.classifier, np.array([row for _, row in pairs], int)
-    texts, ids = [reading.texts[row] for row in rows], [[concept] for concept, _ in pairs]
-    if not (reading.token_level and classifier.can(Ability.TEXT) and texts):
-        return concept_words.concept_relevance(
-            classifier, reading.layer, concepts, texts, ids, linearized=linearized
-        )
-    codes = scoring.token_codes(concepts, reading.activations.subset(rows))
-    return [
-        concept_words.code_relevance(text, offsets, own[:, concept])
-        for text, offsets, own, concept in zip(
-            texts, reading.subset(rows).offsets(), codes, ids, strict=True
-        )
-    ]
