@@ -1,5 +1,6 @@
 """Which concepts does a language model's prediction really depend on?"""
 
+# ruff: noqa: F401  (The imports are for editors and type checkers.)
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -15,60 +16,37 @@ if TYPE_CHECKING:
     from hiconcept_jax.core.activations import Activations
     from hiconcept_jax.core.heads import LinearHead
 
-__all__ = [
-    "Activations",
-    "LinearHead",
-    "UserError",
-    "default_config",
-    "edits",
-    "fit",
-    "load_audit",
-    "load_explainer",
-    "load_run",
-    "losses",
-    "metrics",
-    "phrases",
-    "preset",
-    "removal_effects",
-    "run_audit",
-    "run_checks",
-    "run_concepts",
-    "run_tcav",
-    "score",
-]
-
 # Names load on first use, so that `--help` and a settings error never wait for JAX.
 _HOMES = {
-    "Activations": "core.activations",
-    "LinearHead": "core.heads",
-    "UserError": "base.errors",
-    "default_config": "app.config_files",
-    "fit": "api",
-    "load_audit": "app.audit_library",
-    "load_explainer": "app.library",
-    "load_run": "app.library",
-    "preset": "app.config_files",
-    "removal_effects": "api",
-    "run_audit": "app.audit_library",
-    "run_checks": "app.checking",
-    "run_tcav": "app.concept_examples",
-    "run_concepts": "app.library",
-    "score": "api",
-}
-_MODULES = {
+    "Activations": "core.activations:Activations",
+    "LinearHead": "core.heads:LinearHead",
+    "UserError": "base.errors:UserError",
+    "default_config": "app.config_files:default_config",
     "edits": "edits",
+    "fit": "api:fit",
+    "load_audit": "app.audit_library:load_audit",
+    "load_explainer": "app.library:load_explainer",
+    "load_run": "app.library:load_run",
     "losses": "core.losses",
     "metrics": "core.metrics",
     "phrases": "phrases",
+    "preset": "app.config_files:preset",
+    "removal_effects": "api:removal_effects",
+    "run_audit": "app.audit_library:run_audit",
+    "run_checks": "app.checking:run_checks",
+    "run_concepts": "app.library:run_concepts",
+    "run_tcav": "app.concept_examples:run_tcav",
+    "score": "api:score",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name in _MODULES:
-        return importlib.import_module(f"{__name__}.{_MODULES[name]}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    module, _, attribute = _HOMES[name].partition(":")
+    home = importlib.import_module(f"{__name__}.{module}")
+    return getattr(home, attribute) if attribute else home
 
 
 def __dir__() -> list[str]:

@@ -272,16 +272,9 @@ def prediction_lines(
             *[second or ""] * paired,
         ]
 
-    header = [
-        "row",
-        "split",
-        "text",
-        "label",
-        "predicted",
-        *(["value"] if by_value else [f"p_{name}" for name in names]),
-    ]
+    numbers = ["value"] if by_value else [f"p_{name}" for name in names]
+    header = ["row", "split", "text", "label", "predicted", *numbers, *["text_pair"] * paired]
     places = (
         np.argsort(examples.source_rows) if source_rows is None else examples.places(source_rows)
     )
-    rows = map(cells, places)
-    return csv_lines(header + ["text_pair"] * paired, rows)
+    return csv_lines(header, map(cells, places))

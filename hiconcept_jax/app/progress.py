@@ -28,12 +28,6 @@ def progress_bar(description: str, total: int, unit: str, done: int = 0) -> tqdm
     )
 
 
-def make_room(bar: tqdm) -> None:
-    """Takes a bar off the terminal, for a line of results. Its next update draws it again."""
-    if sys.stderr.isatty():
-        bar.clear()
-
-
 def with_progress(description: str, unit: str, items: Sequence[Any]) -> Iterator[Any]:
     """Yields the items under a progress bar."""
     with progress_bar(description, len(items), unit) as bar:

@@ -70,8 +70,8 @@ def reopen(
     require(
         same,
         f"{opened.model.name} is not the classifier that the run in {folder} explains: its "
-        "weights, config "
-        f"or tokenizer differ. Set --model to the original, or run {header.command} on this one."
+        "weights, config or tokenizer differ. Set --model to the original, or run "
+        f"{header.command} on this one."
         + " The run set model.trust_remote_code=true."
         * saved.model.trust_remote_code,
     )
@@ -87,11 +87,8 @@ def _predicts_alike(
     found = classifier.predict(texts).probabilities
     found = found[:, 1:] if classifier.output is Output.REGRESSION else found
     # In log-odds, since two confident models have the same probabilities.
-    gaps = (
-        classifier.output.log_odds(found) - classifier.output.log_odds(saved)
-        if found.shape == saved.shape
-        else np.inf
-    )
+    log_odds = classifier.output.log_odds
+    gaps = log_odds(found) - log_odds(saved) if found.shape == saved.shape else np.inf
     return bool(np.median(np.abs(gaps)) <= max(5e-3, classifier.rounding))
 
 
@@ -100,8 +97,7 @@ def _find_model(settings: Settings, record: RunHeader) -> str:
     require(
         location,
         f"The run explains {settings.model.name}, which was a model in memory. Give its saved "
-        "folder "
-        "with --model, or in Python pass it as model=.",
+        "folder with --model, or in Python pass it as model=.",
     )
     if not os.path.isabs(location):
         return location  # A Hub id.

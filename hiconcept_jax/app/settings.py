@@ -18,8 +18,7 @@ from hiconcept_jax.concepts.settings import ConceptSettings
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.explain.fitted.naming import NamingSettings
 from hiconcept_jax.explain.phrases.methods import PHRASE_METHODS
-from hiconcept_jax.explain.phrases.settings import PhraseSettings
-from hiconcept_jax.explain.settings import AccountSettings, ScoreSettings
+from hiconcept_jax.explain.settings import AccountSettings, PhraseSettings, ScoreSettings
 from hiconcept_jax.models.settings import FinetuneSettings, ModelSettings
 
 

@@ -104,9 +104,7 @@ class HeadView(NamedTuple):
     """
 
     axes: Float[np.ndarray, "R D"]
-    strengths: Float[
-        np.ndarray, " R"
-    ]  # The eigenvalues, scaled so that G reads the whole variance.
+    strengths: Float[np.ndarray, " R"]  # Eigenvalues, scaled so that G reads the whole variance.
     slopes: Float[np.ndarray, "R D"]  # How an activation goes with its place along each axis.
     explained: float  # The share of the variance that those places predict.
 

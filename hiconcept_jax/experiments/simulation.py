@@ -106,26 +106,23 @@ def _score_condition(
     name: str, answers: Sequence[Answer], predicted: Sequence[int]
 ) -> ConditionScore:
     choices, truth = [a.choice for a in answers], [predicted[a.item] for a in answers]
-    right = sum(a == b for a, b in zip(choices, truth, strict=True))
-    by_person = collections.defaultdict(list)
+    sheets: dict[int, dict[int, int]] = collections.defaultdict(dict)  # By person, then by item.
     for answer in answers:
-        by_person[answer.participant].append(answer.choice == predicted[answer.item])
+        sheets[answer.participant][answer.item] = answer.choice
+    right = [[choice == predicted[i] for i, choice in own.items()] for own in sheets.values()]
     return ConditionScore(
         name=name,
         answers=len(answers),
-        accuracy=right / len(answers) if answers else None,
-        accuracy_interval=grouped_share_interval(list(by_person.values())),
+        accuracy=_mean(list(itertools.chain(*right))),
+        accuracy_interval=grouped_share_interval(right),
         confidence=_mean([a.confidence for a in answers]),
         seconds=_mean([a.seconds for a in answers]),
         kappa_with_model=cohen_kappa(choices, truth),
-        kappa_between_participants=_mean_pairwise_kappa(answers),
+        kappa_between_participants=_mean_pairwise_kappa(sheets),
     )
 
 
-def _mean_pairwise_kappa(answers: Sequence[Answer]) -> float | None:
-    sheets: dict[int, dict[int, int]] = {}
-    for answer in answers:
-        sheets.setdefault(answer.participant, {})[answer.item] = answer.choice
+def _mean_pairwise_kappa(sheets: Mapping[int, Mapping[int, int]]) -> float | None:
     kappas = []
     for first, second in itertools.combinations(sheets.values(), 2):
         shared = first.keys() & second.keys()

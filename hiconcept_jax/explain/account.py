@@ -212,13 +212,8 @@ def _concept(
     for row in sorted(best.values(), key=lambda row: -strengths[row])[:_EXAMPLES]:
         one, members = texts[row][:2]
         marked = excerpt(one.text, one.words, abs(one.scores) * (members == concept))
-        quotes.append(
-            Quote(
-                int(source_rows[row]),
-                classifier.outcome(one.probabilities, one.decisions)[0],
-                marked,
-            )
-        )
+        predicted = classifier.outcome(one.probabilities, one.decisions)[0]
+        quotes.append(Quote(int(source_rows[row]), predicted, marked))
     ranked = sorted(weights, key=lambda word: -weights[word])[:_KEYWORDS]
     served = [i for i in np.argsort(-net)[:_CLASSES_OF_A_CONCEPT] if net[i] > _LEAST_SERVED * total]
     return WordConcept(

@@ -12,16 +12,8 @@ from matplotlib.ticker import MaxNLocator
 from hiconcept_jax.report.comparison_tables import HEADINGS, CellResult, Group, groups_of
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
-_COLOURS: tuple[str, ...] = (
-    "#D55E00",
-    "#0072B2",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-    "#000000",
-)
-_COLOURS += ("#888888", "#5D3A9B", "#7A4B00")  # For more methods than that has colours.
+_OKABE_ITO = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_COLOURS = (*_OKABE_ITO, "#888888", "#5D3A9B", "#7A4B00")  # For more methods than that has colours.
 _MARKERS = "osD^vPX*<>h"
 _SWEPT = (
     "recovering_accuracy",

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from msgspec import UNSET, UnsetType
@@ -93,31 +93,20 @@ def comparison_tables(results: Sequence[CellResult]) -> dict[str, bytes]:
     ]
     if not any(group.case for group in groups):
         table = [row[1:] for row in table]
-    summary = csv_bytes(
-        ["case", "method", "seeds", *(f"{n}_{part}" for n in numbers for part in ("mean", "sd"))],
-        (
-            [g.case, g.method, len(g.metrics), *(x for n in numbers for x in g.summary(n))]
-            for g in groups
-        ),
+    summary_names = [f"{name}_{part}" for name in numbers for part in ("mean", "sd")]
+    summary = (
+        [g.case, g.method, len(g.metrics), *(x for n in numbers for x in g.summary(n))]
+        for g in groups
     )
-    cells = csv_bytes(
-        ["case", "method", "seed", *numbers, "error"],
-        (
-            [
-                r.case,
-                r.method,
-                int(r.seed),
-                *(_figure(r.metrics, name) for name in numbers),
-                r.error or None,
-            ]
-            for r in results
-        ),
+    cells = (
+        [r.case, r.method, int(r.seed), *(_figure(r.metrics, n) for n in numbers), r.error or None]
+        for r in results
     )
     return {
         "results.md": _markdown(table, [r for r in results if r.error]).encode(),
         "results.tex": _latex(table).encode(),
-        "results.csv": summary,
-        "cells.csv": cells,
+        "results.csv": csv_bytes(["case", "method", "seeds", *summary_names], summary),
+        "cells.csv": csv_bytes(["case", "method", "seed", *numbers, "error"], cells),
     }
 
 
@@ -137,7 +126,7 @@ def _markdown(table: list[list[str]], failed: Sequence[CellResult]) -> str:
     def escape(text: str) -> str:
         return re.sub(r"[|<*\\`\[]", r"\\\g<0>", " ".join(text.split()))
 
-    lines = [f"| {line} |" for line in _lines(table, escape, " | ")]
+    lines = [f"| {' | '.join(map(escape, row))} |" for row in table]
     lines.insert(1, "|---" * len(table[0]) + "|")
     lines += ["", "Mean ± standard deviation over seeds, on the test rows."]
     for r in failed:
@@ -158,13 +147,7 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 
 def _latex(table: list[list[str]]) -> str:
     translation = str.maketrans(_LATEX)
-    header, *rows = (
-        rf"{line} \\" for line in _lines(table, lambda s: s.translate(translation), " & ")
-    )
+    header, *rows = (" & ".join(c.translate(translation) for c in row) + r" \\" for row in table)
     begin = rf"\begin{{tabular}}{{{'l' * len(table[0])}}}"
     lines = [r"% Needs \usepackage{booktabs}", begin, r"\toprule", header, r"\midrule", *rows]
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
-
-
-def _lines(table: list[list[str]], escape: Callable[[str], str], joint: str) -> list[str]:
-    return [joint.join(map(escape, row)) for row in table]

@@ -9,8 +9,8 @@ from hiconcept_jax.explain.phrases import decomposition, faithfulness, gradients
 from hiconcept_jax.explain.phrases.game import Span
 from hiconcept_jax.explain.phrases.masking import MaskedText
 from hiconcept_jax.explain.phrases.methods import PHRASE_METHODS, applicable, attribute
-from hiconcept_jax.explain.phrases.settings import PhraseSettings
 from hiconcept_jax.explain.queries import classify_texts
+from hiconcept_jax.explain.settings import PhraseSettings
 from hiconcept_jax.models.settings import FinetuneSettings, ModelSettings, Sizes
 from hiconcept_jax.networks.loading.dispatch import load_classifier
 from hiconcept_jax.networks.tokenizing.tokens import Tokens

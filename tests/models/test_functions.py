@@ -11,7 +11,7 @@ from sklearn.svm import LinearSVC
 import hiconcept_jax as hc
 from hiconcept_jax.explain.phrases.faithfulness import score_phrases
 from hiconcept_jax.explain.phrases.methods import NotApplicable
-from hiconcept_jax.explain.phrases.settings import PhraseSettings
+from hiconcept_jax.explain.settings import PhraseSettings
 from tests.support.models import write_tiny_classifier
 from tests.support.runs import random_texts
 

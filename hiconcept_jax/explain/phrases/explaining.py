@@ -9,7 +9,7 @@ import numpy as np
 from hiconcept_jax.explain.phrases.game import Span
 from hiconcept_jax.explain.phrases.masking import MaskedText
 from hiconcept_jax.explain.phrases.methods import PHRASE_METHODS, attribute
-from hiconcept_jax.explain.phrases.settings import PhraseSettings
+from hiconcept_jax.explain.settings import PhraseSettings
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,8 +15,8 @@ from hiconcept_jax.explain.phrases.game import Span
 from hiconcept_jax.explain.phrases.masking import MaskedText
 from hiconcept_jax.explain.phrases.methods import NotApplicable, attribute, require_applicable
 from hiconcept_jax.explain.phrases.perturbation import Scores
-from hiconcept_jax.explain.phrases.settings import PhraseSettings
 from hiconcept_jax.explain.queries import classify_texts
+from hiconcept_jax.explain.settings import PhraseSettings
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.text.edits import first_words, replace_words
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR

@@ -13,7 +13,7 @@ from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.scoring import full_precision
 from hiconcept_jax.explain.phrases.masking import MaskedText
 from hiconcept_jax.explain.phrases.perturbation import Scores
-from hiconcept_jax.explain.phrases.settings import PhraseSettings
+from hiconcept_jax.explain.settings import PhraseSettings
 from hiconcept_jax.networks.body import Body
 from hiconcept_jax.networks.tokenizing.tokens import Tokens
 from hiconcept_jax.networks.transformer_layers import attention_scores

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from hiconcept_jax.explain.phrases.game import Attribution, Game, Score, Span, WordSet, word_set
-from hiconcept_jax.explain.phrases.settings import PhraseSettings
+from hiconcept_jax.explain.settings import PhraseSettings
 
 Bounds = tuple[int, int]
 Cut = tuple[WordSet, WordSet, tuple[WordSet, ...]]  # The two halves, and the neighbouring spans.

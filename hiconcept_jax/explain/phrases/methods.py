@@ -13,7 +13,7 @@ from hiconcept_jax.explain.phrases.acd import acd
 from hiconcept_jax.explain.phrases.game import Attribution
 from hiconcept_jax.explain.phrases.hedge import hedge
 from hiconcept_jax.explain.phrases.perturbation import partition_shap
-from hiconcept_jax.explain.phrases.settings import PhraseSettings
+from hiconcept_jax.explain.settings import PhraseSettings
 from hiconcept_jax.models.abilities import Ability
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from hiconcept_jax.base.errors import require
 from hiconcept_jax.explain.phrases.game import Game, Score, word_set, word_sets
-from hiconcept_jax.explain.phrases.settings import PhraseSettings
+from hiconcept_jax.explain.settings import PhraseSettings
 
 Scores = Float[np.ndarray, " W"]
 
