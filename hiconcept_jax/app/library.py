@@ -244,7 +244,8 @@ def load_explainer(
             model is None, "Two models were given. The first argument is a config, or the model."
         )
         config, model = None, config
-
+    if model is None and not isinstance(changes.get("model.name", ""), str | os.PathLike):
+        model = changes.pop("model.name")
     require(
         (config is None or workdir is None)
         and any(x is not None for x in (config, workdir, model)),
