@@ -129,7 +129,7 @@ def _beyond_peers(
 
     def trial(proof: bool, rivals: int) -> Trial:
         rows = sample.half(proof, ~sample.chosen[:, label] & ~np.any(taken, axis=0))
-        rows, own = rows[: LOOKS[3 if proof else 0]], functools.partial(versions, rivals)
+        rows, own = rows[: LOOKS[4 if proof else 1]], functools.partial(versions, rivals)
         return Trial(rows, own, Event(label), STANDARDS.overriding, controlled=False)
 
     # Where the peers flip nearly all texts too, words for each text's own class make it harder.
@@ -234,6 +234,7 @@ def _peers(trigger: Trigger, rounds: Sequence[Round]) -> list[Trigger]:
         other
         for other in dict.fromkeys(itertools.chain(*map(finalists, reversed(rounds))))
         if sort_of(other) == sort_of(trigger)
+        and len(other.keys) <= len(trigger.keys)
         and not any(_are_forms(a, b) for a in other.terms for b in trigger.terms)
     )
     return list(itertools.islice(others, _PEERS))

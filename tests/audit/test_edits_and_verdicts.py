@@ -124,9 +124,9 @@ def test_verdicts():
 
 
 def test_other_concepts_and_other_edits_are_paid_for():
-    assert names([[push(8)]]) == ["confirmed"]
-    assert "confirmed" not in names([[push(8), push(0), push(0)]])
-    assert "confirmed" not in names([[push(8)], *[[push(0)]] * 9])
+    assert names([[push(9)]]) == ["confirmed"]
+    assert "confirmed" not in names([[push(9), push(0), push(0)]])
+    assert "confirmed" not in names([[push(9)], *[[push(0)]] * 9])
 
 
 def pushes(sample, word, toward=None):

@@ -317,14 +317,13 @@ def test_a_flip_into_one_of_several_classes_fails_its_own_test(tmp_path):
     texts = [f"{keywords[row % 6]} {text}" for row, text in enumerate(reviews(1200))]
 
     def predict(texts):
-        logits = [[2.5 * (k in t.split()) + noise(t + k) for k in keywords] for t in texts]
+        logits = [[2.5 * (k in words_of(t)) + noise(t + k) for k in keywords] for t in texts]
         return softmax(
             logits + np.outer(["she" in words_of(t) for t in texts], np.eye(6)[0] * 2), 1
         )
 
     audit = audit_of(predict, texts, class_names=keywords)
     audit.save(tmp_path)
-    print([f.title for f in audit.findings])
     [found], tests = audit.findings, hc.edits.load(tmp_path)
     [test] = hc.run_checks(predict, texts, tests, class_names=keywords).tests
     assert found.control_rate < test.max_rate < found.interval[0] and not test.passed

@@ -157,7 +157,7 @@ def test_a_repeated_repair_and_run_find_their_work_done(audited, monkeypatch):
     proof = repairing.evidence_of(Path("repaired")) / "repair.json"
     paths = [proof, "accounted/account.json", "accounted/metrics.json"]
     before = list(map(read_json, paths))
-    monkeypatch.delattr(repairing, "_repair")
+    monkeypatch.delattr(repairing, "_trained")
     monkeypatch.delattr(training, "fit")
     assert "shortcut-1" in printed(*audited["commands"]["repaired"], "--out=repaired")
     continued(*audited["commands"]["accounted"], "--workdir=accounted")
@@ -179,7 +179,9 @@ def test_an_unfinished_audit_goes_on_and_an_old_one_can_be_repaired(audited):
     continued(*audited["commands"]["labelled"], f"--workdir={folder}")
     assert read_json(folder / "audit.json")["wrong"] == read_json("labelled/audit.json")["wrong"]
     assert "mine" in [path.read_text() for path in folder.rglob("tests*.json")]
-    printed(*audited["commands"]["repaired"], "--out=again")
+    status, record = command(*audited["commands"]["repaired"], "--out=again"), "repair.json"
+    record = read_json(Path("again-evidence", record))
+    assert record["proof"]["passed"] and status == (not record["repaired"])
 
 
 @pytest.mark.parametrize("archive", ["runs", "audits"])

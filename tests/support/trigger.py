@@ -25,7 +25,7 @@ def sure_texts(model, count, seed=0):
 
 def audit_with_trigger(folder):
     """Audits folder/model, and adds the finding that inserting TRIGGER flips its texts."""
-    texts = sure_texts(folder / "model", 560)
+    texts = sure_texts(folder / "model", 1500)
     write_csv(folder / "texts.csv", ["text"], [[text] for text in texts])
     overrides = {"audit.budget": 1, "account.count": 2, "account.tokens": 600}
     audit = hc.run_audit(
