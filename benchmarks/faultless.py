@@ -1,7 +1,9 @@
 """Counts false findings in models without a fault, and the power for faults of known size.
 
-    python benchmarks/faultless.py --ag_news=ag_news.csv --cebab=cebab/train_inclusive.json null
-    python benchmarks/faultless.py --ag_news=ag_news.csv --cebab=cebab/train_inclusive.json power
+    python benchmarks/faultless.py null --ag_news=ag_news.csv --cebab=cebab/train_inclusive.json \\
+        --results=runs/null.jsonl
+
+`power` in place of `null` plants the faults.
 
 The model is a bag of words that reads past case and typos, and knows no gendered word, name or
 place. The texts are real, AG-News for even seeds and CEBaB for odd ones, and the labels are the
@@ -10,6 +12,7 @@ model's own answers with errors of a known kind. Seeds from 100 are for reportin
 
 import argparse
 import functools
+import json
 import logging
 import re
 import zlib
@@ -206,25 +209,28 @@ def main() -> None:
     for name in ("ag_news", "cebab"):
         parser.add_argument(f"--{name}", type=Path, required=True)
     parser.add_argument("--seeds", nargs="+", type=int, default=range(100, 120))
+    parser.add_argument("--results", type=Path, required=True, help="a JSON-lines file to add to")
     flags = parser.parse_args()
     logging.disable(logging.WARNING)
 
     def cases() -> list[Case]:
         return [Case((flags.ag_news, flags.cebab)[seed % 2], seed) for seed in flags.seeds]
 
+    def log(case: Case, **result: object) -> None:
+        print(line := json.dumps({"seed": case.seed, **result}), flush=True)
+        with flags.results.open("a", encoding="utf-8") as file:
+            print(line, file=file)
+
     for kind, change in NULLS.items() if flags.run == "null" else ():
-        alarms = 0
         for case in cases():
             change(case)
-            false = [finding.title for finding in case.findings() if is_false(finding, kind)]
-            alarms += bool(false)
-            if false:
-                print(f"  seed {case.seed}: {false}")
-        print(f"{kind}: {alarms} of {len(flags.seeds)} audits hold a false finding", flush=True)
+            log(case, kind=kind, false=[f.title for f in case.findings() if is_false(f, kind)])
     for name, fault in FAULTS.items() if flags.run == "power" else ():
         for flips in FLIPS:
-            found = [any(map(fault(case, flips), case.findings())) for case in cases()]
-            print(f"{name}, {flips:.0%} flips: found in {sum(found)} of {len(found)}", flush=True)
+            for case in cases():
+                found = list(filter(fault(case, flips), case.findings()))
+                as_flips = any(not finding.min_push for finding in found)
+                log(case, kind=name, flips=flips, found=bool(found), as_flips=as_flips)
 
 
 if __name__ == "__main__":

@@ -43,6 +43,7 @@ def judged(
 ) -> tuple[bool, tuple[str, ...]]:
     """Returns whether the repair is proven, and the verdict with its reasons, the worst first."""
     assert proof.diff
+    old = dataclasses.replace(old, rows=dataclasses.replace(old.rows, labels=new.rows.labels))
     holders = [
         np.array([holds_words(t, test, new.fields) for t in new.rows.texts]) for test in tests
     ]

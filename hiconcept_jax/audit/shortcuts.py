@@ -43,6 +43,8 @@ class Words(NamedTuple):
 
 
 def propose_shortcuts(sample: Sample, tokens: float) -> Words:
+    if len(sample.one_per_family(sample.half(True))) < 2 * STANDARDS.fewest_texts:
+        return Words(Inquiry(KIND, "words", obstacle="too few texts have another class"), [], [])
     pool = list(candidates(sample))
     rounds = screen(sample, pool, _SCREENING_SHARE * tokens)
     strong = [trigger for trigger in finalists(rounds[-1]) if rounds[-1][trigger].way > 0]
@@ -112,11 +114,12 @@ def _beyond_peers(
     edits = [peer.edit(sample) for peer in peers] or [Edit("insert")]
     ordinary = [t for t, own in last.items() if not t.singles and own.flips < STANDARDS.overriding]
 
-    # A text that holds an opponent of like strength is a contest of the two, and no fair test.
+    # A text with an opponent of like strength is no fair test, unless most texts have one.
     opponents = (
         t for t in finalists(last) if t.label != label and last[t].way > last[trigger].way / 2
     )
-    taken = [t.rows(sample) for t in (trigger, *opponents)]
+    contested = np.any([t.rows(sample) for t in (trigger, *opponents)], axis=0)
+    taken = contested if contested.mean() < 1 / 2 else trigger.rows(sample)
 
     def versions(rivals: int, row: int) -> Versions:
         text, own = sample.rows.texts[row], (t for t in ordinary if sample.chosen[row, t.label])
@@ -128,7 +131,7 @@ def _beyond_peers(
         return Versions(before, after, before)
 
     def trial(proof: bool, rivals: int) -> Trial:
-        rows = sample.half(proof, ~sample.chosen[:, label] & ~np.any(taken, axis=0))
+        rows = sample.half(proof, ~sample.chosen[:, label] & ~taken)
         rows, own = rows[: LOOKS[4 if proof else 1]], functools.partial(versions, rivals)
         return Trial(rows, own, Event(label), STANDARDS.overriding, controlled=False)
 

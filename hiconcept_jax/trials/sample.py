@@ -25,7 +25,8 @@ from hiconcept_jax.trials.standards import STANDARDS
 Item = TypeVar("Item")
 
 SEARCH_WORDS = 64  # Searches cut texts to this length. Proofs take them whole.
-_TRIED_WORDS, _TRIED_IN, _TRIED_LENGTH = 160, 4, 8  # To find the neutral words.
+# To find neutral words, so many are tried in a few short texts, for this share of the budget.
+_TRIED_WORDS, _TRIED_IN, _TRIED_LENGTH, _NEUTRAL_SHARE = (20, 160), 4, 8, 0.04
 _COMMON_SHARE = 0.25  # Two words that more texts hold are a template's, and make no near-copy.
 _COMPARED_AT_ONCE = 256
 _ENGLISH_SHARE = 0.12  # Of function words. English prose has about 0.4, and headlines 0.2.
@@ -218,10 +219,11 @@ class Sample:
         table, rng = self.table, self.rng("neutral")
         ties = np.abs(table.excess(self.chosen.astype(float), 0)).max(axis=0, initial=0)
         # Mostly frequent words, since only their tie is known.
-        drawn = np.argsort(rng.exponential(size=len(ties)) / table.counts)[: 3 * _TRIED_WORDS]
+        drawn = np.argsort(rng.exponential(size=len(ties)) / table.counts)[: 3 * _TRIED_WORDS[1]]
         keys = (unkeyed(table.words[i])[0] for i in drawn[np.argsort(ties[drawn], kind="stable")])
         words = [key for key in dict.fromkeys(keys) if key.isalpha() and key not in listed]
-        words = words[: min(_TRIED_WORDS, -(-len(words) * 2 // 3))]
+        affordable = _NEUTRAL_SHARE * self.predictor.budget / _TRIED_IN / self.cost(_TRIED_LENGTH)
+        words = words[: int(min(np.clip(affordable, *_TRIED_WORDS), np.ceil(len(words) * 2 / 3)))]
         rows = in_turns(self._order, lambda row: self.chosen[row].tobytes())[:_TRIED_IN]
         texts = [self.cut(row, _TRIED_LENGTH) for row in rows]
         edited = [insert_phrase(t, self.lexicon.written(w), 0.5) for w in words for t in texts]

@@ -53,7 +53,7 @@ def project(tmp_path_factory):
         **sizes,
     )
     assert command("finetune", f"--workdir={folder / 'model'}", *flags) == 0
-    write_csv(folder / "texts.csv", ["text", "label"], reviews(400, (0, 1), 2))
+    write_csv(folder / "texts.csv", ["text", "label"], reviews(500, (0, 1), 2))
     # One block later this tiny model has spread "mess" over every token.
     assert project.train(concepts__method="grounded", model__layer=0) == 0
     return project

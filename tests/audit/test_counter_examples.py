@@ -115,7 +115,7 @@ def test_a_remaining_fault_is_rejected():
 
 def test_one_class_may_not_pay_for_another():
     def old(text):
-        return damaged(0.12, only=-1)(text) if "salary" not in text else 9
+        return 9 if "salary" in text else damaged(0.12, only=-1)(text)
 
     outcome, reason = verdict(damaged(0.1, only=1), old=old)
     assert outcome == "Rejected" and "The class positive loses" in reason

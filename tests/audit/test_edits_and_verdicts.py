@@ -125,7 +125,7 @@ def test_verdicts():
 
 def test_other_concepts_and_other_edits_are_paid_for():
     assert names([[push(9)]]) == ["confirmed"]
-    assert "confirmed" not in names([[push(9), push(0), push(0)]])
+    assert "confirmed" not in names([[push(9), *[push(0)] * 9]])
     assert "confirmed" not in names([[push(9)], *[[push(0)]] * 9])
 
 

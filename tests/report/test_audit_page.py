@@ -9,7 +9,7 @@ import pytest
 
 import hiconcept_jax as hc
 from hiconcept_jax.app import auditing
-from hiconcept_jax.audit.findings import NO_BUDGET, NO_LABELS, Check, Example
+from hiconcept_jax.audit.findings import Check, Example
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.explain.fitted.mistakes import confusion
 from hiconcept_jax.report.audit_page import changes, render_audit
@@ -94,7 +94,10 @@ def with_errors(record, names, count):
 
 
 def without_labels(record):
-    checks = [Check(kind, "rows", NO_LABELS) for kind in ("confusion", "slice", "label_error")]
+    checks = [
+        Check(kind, "rows", "Not tested: the data has no labels.", "not_tested")
+        for kind in ("confusion", "slice", "label_error")
+    ]
     return dataclasses.replace(
         record, findings=[], checks=checks, labelled=0, wrong=0, confusion=None
     )
@@ -280,7 +283,10 @@ def test_the_terminal_names_only_the_untested_that_could_apply(capsys, record):
     assert "confusions" not in printed(
         capsys, dataclasses.replace(three, output=Output.MULTI_LABEL)
     )
-    checks = [Check("shortcut", "all", NO_BUDGET), Check("sensitivity", "typos", NO_BUDGET)]
+    checks = [
+        Check("shortcut", "all", "Not tested: audit.budget was spent.", "not_tested"),
+        Check("sensitivity", "typos", "Not tested: audit.budget was spent.", "not_tested"),
+    ]
     output = printed(capsys, dataclasses.replace(record, checks=checks))
     assert "Not tested (shortcuts, typos): audit.budget was spent." in output
 
@@ -289,7 +295,7 @@ def test_the_terminal_prints_users_text_as_text(capsys, record):
     text = "\x1b[2J\x07\x9b\u202e[bold]:smile:\r\nforged"
     fields = dict.fromkeys(("title", "measure", "control", "advice"), text)
     finding = dataclasses.replace(record.findings[0], control_rate=0.1, **fields)
-    checks = [Check("sensitivity", text, NO_BUDGET)]
+    checks = [Check("sensitivity", text, "Not tested: audit.budget was spent.", "not_tested")]
     print_found([finding, finding])
     print_audit(dataclasses.replace(record, findings=[finding], checks=checks))
     output = capsys.readouterr().out

@@ -4,11 +4,10 @@ import unicodedata
 
 import numpy as np
 import pytest
-from hiconcept_jax.audit.word_tests import WordSet
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hiconcept_jax.text.edits import insert_phrase, join_words, replace_words
+from hiconcept_jax.text.edits import find_phrases, insert_phrase, join_words, replace_words
 from hiconcept_jax.text.keywords import stem
 from hiconcept_jax.text.spellings import Spellings
 from hiconcept_jax.text.words import split_words, terms, word_scores
@@ -42,7 +41,7 @@ def test_it_is_one_word_a_keyword_and_an_edit(word):
     assert words(text) == ["read", word, "now"]
     assert words(f"ดี{word}มาก") == ["ดี", word, "มาก"]
     assert list(Spellings([text]).shown.values()) == ["read", word, "now"]
-    [places] = WordSet.of_phrases([word], [text]).places
+    [places] = find_phrases(text, [word])
     assert replace_words(text, places) == "read now"
     assert insert_phrase("read now", Lexicon([text]).written(word), 1) == text
 
@@ -91,7 +90,7 @@ def test_an_edit_fuses_no_words():
 def test_a_phrase_is_found_however_it_is_split():
     text = "这家餐厅的菜很好吃"
     assert words(text)[-2:] == ["很好", "吃"]
-    [places] = WordSet.of_phrases(["很 好吃"], [text]).places
+    [places] = find_phrases(text, ["很 好吃"])
     assert replace_words(text, places) == "这家餐厅的菜"
 
 
@@ -125,8 +124,7 @@ def test_words_lie_in_order_and_lose_nothing(parts):
 )
 def test_spellings_are_one_keyword(text, shown):
     assert list(Spellings([text]).shown.values()) == [shown]
-    [places] = WordSet.of_phrases([shown], [text]).places
-    assert places == split_words(text)
+    assert [word for found in find_phrases(text, [shown]) for word in found] == split_words(text)
 
 
 def test_turkish_capitals_stay_if_no_lower_case_occurs():
