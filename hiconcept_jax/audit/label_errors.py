@@ -7,14 +7,16 @@ speak against.
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from hiconcept_jax.audit.claims import Claim, Inquiry, without_labels
 from hiconcept_jax.audit.findings import Finding
 from hiconcept_jax.explain.fitted.mistakes import is_chance
+from hiconcept_jax.models.classifier import Answers
 from hiconcept_jax.text.excerpts import counted
 from hiconcept_jax.trials.evidence import Evidence
 from hiconcept_jax.trials.sample import Rows, Sample, keys_of
@@ -22,8 +24,8 @@ from hiconcept_jax.trials.standards import STANDARDS
 from hiconcept_jax.trials.statistics import share_interval
 
 KIND, _TOPIC = "label_error", "gold labels"
-_LEAST_CHANCE, _MOST_SLIPS = 1 / 3, 0.45
-_EXAMPLES = 8
+_MOST_SLIPS = 0.45  # From one half on, a slipped label of two classes would be the usual one.
+_EXAMPLES, _FOLDS = 8, 10
 
 
 def _sure_errors(sample: Sample) -> Evidence:
@@ -38,67 +40,64 @@ def _sure_errors(sample: Sample) -> Evidence:
     )
 
 
-class _WordVotes:
-    """Naive Bayes on the sample's own labels. It errs in other rows than the model does."""
+def _word_votes(sample: Sample, others: Sequence[str]) -> Float[np.ndarray, "n G O"]:
+    """Returns a second opinion on the sample's labelled rows, and then on the other texts.
 
-    def __init__(self, sample: Sample, options: int) -> None:
-        assert sample.rows.labels is not None
-        self._given = sample.rows.labels[..., None] == np.arange(options)
-        totals = sample.table.totals(self._given.reshape(len(self._given), -1).astype(float))
-        self._counts = dict(
-            zip(sample.table.words, totals.reshape(-1, *self._given.shape[1:]), strict=True)
-        )
-        self._usual = (self._given.sum(axis=0) + 0.5) / (
-            self._given.sum(axis=(0, 2))[:, None] + options / 2
-        )
-        self._places = {row: place for place, row in enumerate(sample.rows.source_rows.tolist())}
-        self._documents, self._caution = sample.documents, 2 * np.sqrt(options)
+    It is a ridge regression on words and their pairs, which errs in other rows than the model
+    does. No row's own label takes part in its votes.
+    """
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import Ridge
+    from sklearn.model_selection import cross_val_predict
 
-    def __call__(self, rows: Rows, row: int) -> Float[np.ndarray, "G O"]:
-        """Returns a row's votes. Its own label takes no part in them."""
-        place = self._places.get(int(rows.source_rows[row]))
-        keys = keys_of(rows.texts[row]) if place is None else self._documents[place]
-        if not (known := [self._counts[key] for key in dict.fromkeys(keys) if key in self._counts]):
-            return np.zeros_like(self._usual)
-        counts = np.array(known) - (0 if place is None else self._given[place])
-        shares = (counts + self._caution * self._usual) / (
-            counts.sum(-1, keepdims=True) + self._caution
-        )
-        return np.log(shares / self._usual).sum(axis=0) / np.sqrt(len(known))
+    assert sample.rows.labels is not None
+    known, count = (
+        sample.rows.labelled,
+        sample.classifier.output.options(sample.chosen[:1] * 1.0).shape[-1],
+    )
+    documents = [*itertools.compress(sample.documents, known), *map(keys_of, others)]
+    words = TfidfVectorizer(
+        analyzer=lambda keys: ["", *keys, *map(" ".join, itertools.pairwise(keys))],
+        sublinear_tf=True,
+    )
+    table, labels = words.fit_transform(documents), sample.rows.labels[known]
+    own, given = table[: len(labels)], np.eye(count)[labels].reshape(len(labels), -1)
+    votes = [cross_val_predict(Ridge(), own, given, cv=_FOLDS)]
+    if others:
+        votes.append(Ridge().fit(own, given).predict(table[len(labels) :]))
+    return np.concatenate(votes).reshape(len(documents), -1, count)
 
 
-def _slip_chances(sample: Sample, rows: Rows, wrong: Sequence[int], slipped: float) -> np.ndarray:
+def _slip_chances(
+    sample: Sample, rows: Rows, wrong: Int[np.ndarray, " n"], slipped: float
+) -> Float[np.ndarray, " n"]:
     """Returns each wrong row's chance of a slip, if that share of all rows has one."""
     from scipy import optimize, special
 
-    def options(own: Rows, chosen: Sequence[int]) -> Float[np.ndarray, "n G O"]:
-        return sample.classifier.output.options(own.probabilities[chosen])
+    assert rows.labels is not None and sample.rows.labels is not None
+    known = np.flatnonzero(sample.rows.labelled)
+    places = {row: place for place, row in enumerate(sample.rows.source_rows[known].tolist())}
+    beyond = [row for row in wrong.tolist() if rows.source_rows[row] not in places]
+    places |= {rows.source_rows[row]: len(known) + place for place, row in enumerate(beyond)}
+    labels = np.concatenate([sample.rows.labels[known], rows.labels[beyond]])
+    answers = Answers.joined([sample.rows.answers.take(known), rows.answers.take(beyond)])
+    logs = np.log(np.maximum(sample.classifier.output.options(answers.probabilities), 1e-30))
+    opinions = np.stack([logs, _word_votes(sample, [rows.texts[row] for row in beyond])], axis=-1)
+    rate = 1 - (1 - slipped) ** (1 / labels.shape[1])
 
-    def opinions(own: Rows, chosen: Sequence[int]) -> Float[np.ndarray, "n G O 2"]:
-        logs = np.log(np.maximum(options(own, chosen), 1e-30))
-        return np.stack([logs, [votes(own, row) for row in chosen]], axis=-1)
-
-    def parts(weights: np.ndarray, seen: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
+    def chances(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the chance of each label as the true one, and as a slip."""
-        own = np.take_along_axis(special.softmax(seen @ weights, axis=-1), labels[..., None], -1)[
+        own = np.take_along_axis(special.softmax(opinions @ weights, -1), labels[..., None], -1)[
             ..., 0
         ]
-        return [(1 - rate) * own + 1e-300, rate * (1 - own) / (count - 1)]
+        return (1 - rate) * own + 1e-300, rate * (1 - own) / (logs.shape[-1] - 1)
 
-    assert rows.labels is not None and sample.rows.labels is not None
-    known = np.flatnonzero(sample.rows.labelled).tolist()
-    labels, count = sample.rows.labels[known], options(sample.rows, known).shape[-1]
-    rate = 1 - (1 - slipped) ** (1 / labels.shape[1])
-    votes = _WordVotes(sample, count)
-    seen = opinions(sample.rows, known)
-    weights = optimize.minimize(
-        lambda weights: -np.log(sum(parts(weights, seen, labels))).mean(),
-        [0.5, 0.5],
-        bounds=[(0, 5)] * 2,
-    ).x
-    true, slip = parts(weights, opinions(rows, wrong), rows.labels[wrong])
-    rejected = rows.answers.decisions[wrong] != rows.labels[wrong]
-    return (slip / (true + slip) * rejected).max(axis=1)
+    def surprise(weights: np.ndarray) -> float:
+        return -np.log(np.add(*chances(weights))[: len(known)]).mean()
+
+    true, slip = chances(optimize.minimize(surprise, [0.5, 0.5], bounds=[(0, 25)] * 2).x)
+    doubts = (slip / (true + slip) * (answers.decisions != labels)).max(axis=1)
+    return doubts[[places[row] for row in rows.source_rows[wrong].tolist()]]
 
 
 def propose_label_errors(sample: Sample, rows: Rows) -> Inquiry:
@@ -122,8 +121,8 @@ def propose_label_errors(sample: Sample, rows: Rows) -> Inquiry:
 def _finding(sample: Sample, rows: Rows, errors: Evidence) -> Finding:
     wrong, known = np.flatnonzero(rows.wrong), int(rows.labelled.sum())
     slipped = min(errors.rate - errors.control_rate, _MOST_SLIPS)
-    chances = _slip_chances(sample, rows, wrong.tolist(), slipped)
-    count = max(min(round(slipped * known), int((chances > _LEAST_CHANCE).sum())), 1)
+    chances = _slip_chances(sample, rows, wrong, slipped)
+    count = max(int((chances > STANDARDS.least_slip_chance).sum()), 1)
     listed = wrong[np.argsort(-chances, kind="stable")[:count]]
     return Finding(
         kind=KIND,

@@ -13,9 +13,10 @@ from hiconcept_jax.audit.findings import Check, Example
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.explain.fitted.mistakes import confusion
 from hiconcept_jax.report.audit_page import changes, render_audit
-from hiconcept_jax.report.audit_terminal import print_audit, print_found
+from hiconcept_jax.report.audit_terminal import print_audit
 from hiconcept_jax.report.audit_wording import rate, span
 from hiconcept_jax.text.pairs import join_pair
+from hiconcept_jax.trials.evidence import Status
 from tests.support.browser import HOSTILE, open_page
 
 CLASSES, COLUMN = ("<img src=a>", "<!--b"), "<img src=column>"
@@ -95,7 +96,7 @@ def with_errors(record, names, count):
 
 def without_labels(record):
     checks = [
-        Check(kind, "rows", "Not tested: the data has no labels.", "not_tested")
+        Check(kind, "rows", "Not tested: the data has no labels.", Status.NOT_TESTED)
         for kind in ("confusion", "slice", "label_error")
     ]
     return dataclasses.replace(
@@ -186,7 +187,7 @@ def test_without_findings_labels_or_scripts_the_page_says_what_was_tested(visit,
     rows = [dataclasses.replace(row, label=None, wrong=False, findings=[]) for row in rows[:20]]
     with visit(without_labels(record), rows, java_script_enabled=False) as page:
         assert page.inner_text("#findings h2") == "No findings"
-        assert NO_LABELS in page.inner_text("#checks")
+        assert "Not tested: the data has no labels." in page.inner_text("#checks")
         assert "no labels" in page.inner_text("header")
         assert page.locator("#errors, #wrong-only, [href='#errors']").count() == 0
         assert page.locator(".row:visible").count() == len(rows)
@@ -284,8 +285,8 @@ def test_the_terminal_names_only_the_untested_that_could_apply(capsys, record):
         capsys, dataclasses.replace(three, output=Output.MULTI_LABEL)
     )
     checks = [
-        Check("shortcut", "all", "Not tested: audit.budget was spent.", "not_tested"),
-        Check("sensitivity", "typos", "Not tested: audit.budget was spent.", "not_tested"),
+        Check("shortcut", "all", "Not tested: audit.budget was spent.", Status.NOT_TESTED),
+        Check("sensitivity", "typos", "Not tested: audit.budget was spent.", Status.NOT_TESTED),
     ]
     output = printed(capsys, dataclasses.replace(record, checks=checks))
     assert "Not tested (shortcuts, typos): audit.budget was spent." in output
@@ -295,10 +296,8 @@ def test_the_terminal_prints_users_text_as_text(capsys, record):
     text = "\x1b[2J\x07\x9b\u202e[bold]:smile:\r\nforged"
     fields = dict.fromkeys(("title", "measure", "control", "advice"), text)
     finding = dataclasses.replace(record.findings[0], control_rate=0.1, **fields)
-    checks = [Check("sensitivity", text, "Not tested: audit.budget was spent.", "not_tested")]
-    print_found([finding, finding])
+    checks = [Check("sensitivity", text, "Not tested: audit.budget was spent.", Status.NOT_TESTED)]
     print_audit(dataclasses.replace(record, findings=[finding], checks=checks))
     output = capsys.readouterr().out
     assert not set("\x1b\x07\x9b\u202e\r") & set(output)
-    assert output.count("[bold]:smile: forged") == 6
-    assert "And 1 more" in output
+    assert output.count("[bold]:smile: forged") == 5
