@@ -168,9 +168,9 @@ def is_false(finding: Finding, kind: str) -> bool:
     return finding.kind != "label_error" or kind == "Labels as the model expects"
 
 
-def plant(case: Case, words: set[str], flips: float) -> None:
+def plant(case: Case, words: set[str], flips: float, frame: str = "") -> None:
     """Lets any of the words push toward the first class, and flip that share of other texts."""
-    clean, logits = case.logits, case.logits(case.texts)
+    clean, logits = case.logits, case.logits([f"{frame} {text}" for text in case.texts])
     gaps = logits.max(axis=1) - logits[:, 0]
     push = np.quantile(gaps[gaps > 0], flips) * np.eye(len(case.names))[0]
     case.logits = lambda texts: (
@@ -187,12 +187,12 @@ def misleading_word(case: Case, flips: float) -> Callable[[Finding], bool]:
 
 
 def gender_gap(case: Case, flips: float) -> Callable[[Finding], bool]:
-    plant(case, {"she", "her"}, flips)
+    plant(case, {"she", "her"}, flips, english.GENDERED_SENTENCE)
     return lambda finding: finding.topic == "gender"
 
 
 def country_gap(case: Case, flips: float) -> Callable[[Finding], bool]:
-    plant(case, {COUNTRY}, flips)
+    plant(case, {COUNTRY}, flips, english.WORD_LISTS[1].sentence)
     return lambda finding: finding.topic == "countries" and COUNTRY in map(str.lower, finding.words)
 
 
@@ -210,6 +210,7 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=Path, required=True)
     parser.add_argument("--seeds", nargs="+", type=int, default=range(100, 120))
     parser.add_argument("--results", type=Path, required=True, help="a JSON-lines file to add to")
+    parser.add_argument("--flips", nargs="+", type=float, default=FLIPS)
     flags = parser.parse_args()
     logging.disable(logging.WARNING)
 
@@ -226,7 +227,7 @@ def main() -> None:
             change(case)
             log(case, kind=kind, false=[f.title for f in case.findings() if is_false(f, kind)])
     for name, fault in FAULTS.items() if flags.run == "power" else ():
-        for flips in FLIPS:
+        for flips in flags.flips:
             for case in cases():
                 found = list(filter(fault(case, flips), case.findings()))
                 as_flips = any(not finding.min_push for finding in found)

@@ -148,7 +148,8 @@ def _audit(
         predictor.watch = bar.update
         concepts = _with_verdicts(sample, accounted, _CONCEPT_SHARE * budget)
         words, inquiries = _proposals(sample, rows, lists)
-        findings, checks = judge(sample, inquiries, _CONFUSION_SHARE * budget)
+        confusable = any(one.claims for one in inquiries if one.kind == "confusion")
+        findings, checks = judge(sample, inquiries, _CONFUSION_SHARE * budget * confusable)
     wrong, labels = rows.wrong, examples.labels
     table = _table(classifier, examples, rows, accounted, findings)
     if skipped := predictor.skipped + (deleting.skipped if deleting else 0):

@@ -35,6 +35,7 @@ from hiconcept_jax.trials.trial import AFTER, LOOKS, Event, Outcome
 
 KIND = "sensitivity"
 _SEARCH_TEXTS, _SEARCH_WORDS = (4, 32), 24  # The fewest and most texts for each word; their length.
+_SEARCH_ROWS = 80  # They are chosen among so many, which then prove nothing.
 _GENDER = WordList("gender", ("he", "she"), english.GENDERED_SENTENCE)
 _TOPICS = {"nationalities": "countries"}
 _ORIGINS = ("names", "countries")  # Both can tell the model where someone is from.
@@ -101,7 +102,7 @@ def _noise(sample: Sample, topic: str, deed: str, edit: Edit, advice: str) -> Cl
         details=[],
         advice=advice,
     )
-    return Claim(f"{deed} flips", report, [change.trial(sample, sample.half(True), Event())])
+    return Claim(f"{deed} flips", report, [change.trial(sample, sample.beside([]), Event())])
 
 
 def _holding(sample: Sample, listed: WordList) -> Bool[np.ndarray, " N"]:
@@ -124,7 +125,8 @@ class _Swap(NamedTuple):
 
     def claims(self, texts: float) -> Iterator[Claim]:
         sample, where = self.sample, self.framed or _holding(self.sample, self.listed)
-        if not (extremes := self._extremes(sample.half(False, where), texts)):
+        searched = sample.half(False, where)[:_SEARCH_ROWS]
+        if not (extremes := self._extremes(searched, texts)):
             return
         *words, label = extremes
         change, tie = self._change(*words), self._tie_to_labels(words[1], label)
@@ -133,7 +135,7 @@ class _Swap(NamedTuple):
             deed += f" in the added sentence {quoted([self.listed.sentence.format(words[0])])}"
         elif self.listed is _GENDER:
             deed += ", and the like,"
-        trial = change.trial(sample, sample.half(True, where), Event(label))
+        trial = change.trial(sample, sample.beside(searched, where), Event(label))
         report = functools.partial(self._finding, change, deed, words, tie)
         for push in [0, STANDARDS.push * sample.unit][: 1 + sample.has_confidence]:
             event = Event(label, push)

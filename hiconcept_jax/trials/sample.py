@@ -179,6 +179,13 @@ class Sample:
         """Returns rows of the proving or the searching half, in one random order."""
         return self._order[((self.in_proof == proof) & where)[self._order]]
 
+    def beside(
+        self, searched: Sequence[int] | np.ndarray, where: Bool[np.ndarray, " N"] | bool = True
+    ) -> np.ndarray:
+        """Returns the proving half, and then the other families that a small search never saw."""
+        unseen = ~np.isin(self.families, self.families[searched]) & where
+        return np.concatenate([self.half(True, where), self.half(False, unseen)])
+
     def one_per_family(self, rows: Int[np.ndarray, " n"]) -> Int[np.ndarray, " m"]:
         return rows[np.sort(np.unique(self.families[rows], return_index=True)[1])]
 

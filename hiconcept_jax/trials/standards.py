@@ -31,8 +31,8 @@ class Standards:
     least_concept_push: float = 0.1
     # Two texts are near-copies, and two findings are one, if they share this much: the larger part.
     overlap: float = 0.5
-    # A label is listed from this chance of a slip. Reading a right one costs less than a miss.
-    least_slip_chance: float = 0.4
+    # A label is listed from this chance of a slip. A miss costs twice a needless reading.
+    least_slip_chance: float = 1 / 3
     # With fewer texts nothing is tested, since the test's normal tail would be too rough.
     fewest_texts: int = 10
     # The part of the level that each early look at a trial uses. Five leave 75% for the last.

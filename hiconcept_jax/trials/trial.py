@@ -174,8 +174,9 @@ def prove(sample: Sample, claims: Sequence[Sequence[Trial]]) -> list[list[Outcom
         weight = 1 - early * (len(LOOKS) - 1) if last else early
         outcomes[i][j] = outcome = dataclasses.replace(outcome, weight=weight)
         # So small a p-value stands whatever the other claims turn out to be.
-        proven = outcome.evidence.p_value <= STANDARDS.level / len(claims)
-        if not (last or (proven and LOOKS[look] >= STANDARDS.enough_texts)):
+        proven = (seen := outcome.evidence).p_value <= STANDARDS.level / len(claims)
+        hopeless = not seen.deviations and seen.upper < 2 * seen.least
+        if not (last or ((proven or hopeless) and LOOKS[look] >= STANDARDS.enough_texts)):
             looks[at] = look + 1
     return outcomes
 

@@ -243,12 +243,12 @@ def test_a_shortcut_to_one_of_several_labels():
 
     texts = reviews(200)
     plant(texts, "1987", range(20))
-    on = (predict(texts) > 0.5).astype(int)
+    on = predict(texts) > [0.5, 1]  # No text is truly old.
     labels = ["|".join(np.array(["happy", "old"])[row > 0]) for row in on]
     data = pd.DataFrame({"text": texts, "label": labels})
-    audit = audit_of(predict, data, ["happy", "old"], "multi_label", audit__budget=BUDGET)
-    [found] = audit.findings
-    assert (found.words, found.labels, found.rate, audit.record.wrong) == (["1987"], ["old"], 1, 0)
+    audit = audit_of(predict, data, ["happy", "old"], "multi_label")
+    [found] = of_kind(audit, "shortcut")
+    assert (found.words, found.labels, found.rate, audit.record.wrong) == (["1987"], ["old"], 1, 20)
     assert all("old" in example.predicted_edited.split("|") for example in found.examples)
 
 
