@@ -106,10 +106,16 @@ def _check(inquiry: Inquiry, judged: Sequence[_Judged]) -> Check:
         return Check(inquiry.kind, inquiry.topic, f"{inquiry.searched} {sentence}".strip(), status)
 
     tested = [one for one in judged if one.status is not Status.NOT_TESTED]
-    if inquiry.obstacle or (judged and not tested):
-        unfinished = any(not outcome.exhausted for one in judged for outcome in one.outcomes)
-        reason = inquiry.obstacle or (NO_BUDGET if unfinished else "too few texts fit")
-        return Check(inquiry.kind, inquiry.topic, f"Not tested: {reason}.", Status.NOT_TESTED)
+    if inquiry.obstacle:
+        return Check(
+            inquiry.kind, inquiry.topic, f"Not tested: {inquiry.obstacle}.", Status.NOT_TESTED
+        )
+    if judged and not tested:
+        lacking = all(not one.outcomes or any(o.exhausted for o in one.outcomes) for one in judged)
+        reason = "too few texts fit" if lacking else NO_BUDGET
+        if inquiry.kind == "shortcut":  # Its search is a test too, of all the other words.
+            return check(Status.UNDECIDED, f"Its suspects were not tested: {reason}.")
+        return _check(dataclasses.replace(inquiry, obstacle=reason), ())
     unseen = Status.RULED_OUT if inquiry.complete else Status.UNDECIDED
     if not tested:
         return check(unseen)

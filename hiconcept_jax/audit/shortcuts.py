@@ -168,7 +168,7 @@ def _deletion(sample: Sample, trigger: Trigger, rows: np.ndarray, event: Event) 
         without = edit.apply(text, sample.rng(row))
         return Versions(text, without, text) if without != text else None
 
-    return Trial(rows, versions, event)
+    return Trial(rows, versions, event, STANDARDS.least_error_effect)
 
 
 def _need(sample: Sample, trigger: Trigger) -> tuple[bool, str]:

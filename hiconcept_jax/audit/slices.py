@@ -88,7 +88,7 @@ class _Half:
         rows = self._sample.one_per_family(self._rows[inside[self._rows]])
         control = max(self.outside(inside), self._class_rates[rows].sum() / max(len(rows), 1))
         wrong = self._sample.rows.wrong[rows]
-        return Evidence(wrong, np.full(len(rows), control), STANDARDS.least_effect, control)
+        return Evidence(wrong, np.full(len(rows), control), STANDARDS.least_error_effect, control)
 
 
 def _slices(sample: Sample) -> Iterator[_Slice]:

@@ -12,7 +12,7 @@ class Standards:
     # The share of texts, beyond the control, from which a fault is worth a user's work. It is
     # also the default limit of `check`, so that a finding and a failed test mean the same.
     least_effect: float = 0.05
-    # The same for confused rows and doubted labels. A good model errs in 5% to 10% of its rows,
+    # The same where wrong rows are counted. A good model errs in 5% to 10% of its rows,
     # so that one cause with 2% is a large part of all that can be gained.
     least_error_effect: float = 0.02
     # The change in log-odds that counts as a push. It takes an even chance to 73%.

@@ -164,7 +164,10 @@ def prove(sample: Sample, claims: Sequence[Sequence[Trial]]) -> list[list[Outcom
     while looks:
         i, j = at = min(looks, key=urgency)
         look = looks.pop(at)
-        if any(outcome.evidence.is_ruled_out for outcome in outcomes[i]):
+        if any(
+            o.evidence.is_ruled_out or (o.exhausted and not o.evidence.is_usable)
+            for o in outcomes[i]
+        ):
             continue
         try:
             outcome = run(sample, claims[i][j], LOOKS[look])
