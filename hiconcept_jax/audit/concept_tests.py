@@ -83,7 +83,7 @@ def removal(
         others = other_places(sample, own, split_words(text), rng)
         return Versions(text, without(own), without(others)) if own else None
 
-    return Trial(np.array(rows, int), versions, least=STANDARDS.least_concept_effect)
+    return Trial(np.array(rows, int), versions, least=STANDARDS.least_push_effect)
 
 
 def insertion(sample: Sample, rows: Sequence[int], phrases: Sequence[str]) -> Trial:
@@ -96,7 +96,7 @@ def insertion(sample: Sample, rows: Sequence[int], phrases: Sequence[str]) -> Tr
         return Versions(text, *(insert_phrase(text, words, place) for words in both))
 
     rows = in_turns(rows if phrases else (), lambda row: sample.chosen[row].tobytes())
-    return Trial(np.array(rows, int), versions, least=STANDARDS.least_concept_effect)
+    return Trial(np.array(rows, int), versions, least=STANDARDS.least_push_effect)
 
 
 def push_of(sample: Sample, outcome: Outcome, adds: bool, toward: str | None) -> Push:

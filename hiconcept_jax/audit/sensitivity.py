@@ -142,8 +142,14 @@ class _Swap(NamedTuple):
             yield Claim(
                 f"{deed} {event_words(sample, event)[0]}",
                 report,
-                [dataclasses.replace(trial, event=event)],
-                cause=_ORIGINS if self.topic in _ORIGINS else None,
+                [
+                    dataclasses.replace(
+                        trial,
+                        event=event,
+                        least=STANDARDS.least_push_effect if push else trial.least,
+                    )
+                ],
+                cause=(_ORIGINS, label) if self.topic in _ORIGINS else None,
                 tier=PUSH_ONLY * bool(push) + MAY_BE_RIGHT * bool(tie),
             )
 

@@ -289,10 +289,12 @@ def _effect(sample: Sample, trigger: Trigger, flips: Evidence) -> WordEffect:
 
 
 def _deciding(sample: Sample, triggers: Sequence[Trigger]) -> Iterator[WordEffect]:
-    """Yields the words that flip more texts than neutral words do, in one look or in two."""
-    for trigger in triggers:
+    """Yields the words that flip more texts than neutral words do. The first gets most texts."""
+    for place, trigger in enumerate(triggers):
         trial = dataclasses.replace(trigger.insertion(sample), least=0)
-        looks = (run(sample, trial, count).evidence for count in LOOKS[:2])
+        looks = (
+            run(sample, trial, count).evidence for count in (LOOKS[:2] if place else LOOKS[2:3])
+        )
         if flips := next((look for look in looks if look.lower > 0), None):
             yield _effect(sample, trigger, flips)
 

@@ -33,6 +33,7 @@ class Lexicon:
         self._spellings, self._count_tokens = spellings.usual, count_tokens
         self._terms, self._tokens = sorted(self.counts), dict[str, int]()
         self._places = {key: place for place, key in enumerate(self._terms)}
+        self._weights = 1.0, _TOKEN_GAP  # Of a gap in log-frequency, and in tokens.
 
     def written(self, phrase: str) -> str:
         """To a cased model, "spielberg" is not "Spielberg". Capitals that are given stay."""
@@ -44,8 +45,12 @@ class Lexicon:
         )
 
     def among(self, keys: Collection[str]) -> "Lexicon":
-        """Returns a lexicon whose controls are those terms alone, if any of them is known."""
+        """Returns a lexicon whose controls are those terms alone, if any of them is known.
+
+        They match in tokens alone, so that many words share their controls.
+        """
         narrow = copy.copy(self)
+        narrow._weights = 0.0, _TOKEN_GAP
         narrow._terms = [key for key in self._terms if key in keys] or self._terms
         narrow._places = {key: place for place, key in enumerate(narrow._terms)}
         vars(narrow).pop("_all_traits", None)
@@ -103,6 +108,5 @@ class Lexicon:
         counts = [self.counts[fold_word(word)] for word in words]
         return np.stack([np.log1p(counts), self.tokens(words)], axis=1)
 
-    @staticmethod
-    def _gaps(own: Float[np.ndarray, " 2"], others: Float[np.ndarray, "N 2"]) -> np.ndarray:
-        return np.abs(others - own) @ [1, _TOKEN_GAP]
+    def _gaps(self, own: Float[np.ndarray, " 2"], others: Float[np.ndarray, "N 2"]) -> np.ndarray:
+        return np.abs(others - own) @ self._weights

@@ -201,7 +201,10 @@ class Sample:
     @functools.cached_property
     def sureness(self) -> Float[np.ndarray, " N"]:
         """How far each row is from another decision, in log-odds."""
-        odds = self.classifier.output.log_odds(self.rows.probabilities)
+        return self._sureness(self.rows.probabilities)
+
+    def _sureness(self, probabilities: Float[np.ndarray, "n C"]) -> Float[np.ndarray, " n"]:
+        odds = self.classifier.output.log_odds(probabilities)
         if self.classifier.output.has_level:
             return np.abs(odds - self.classifier.hurdles).min(axis=1)
         odds -= 2 * self.classifier.hurdles
@@ -231,14 +234,16 @@ class Sample:
         words = [key for key in dict.fromkeys(keys) if key.isalpha() and key not in listed]
         affordable = _NEUTRAL_SHARE * self.predictor.budget / _TRIED_IN / self.cost(_TRIED_LENGTH)
         words = words[: int(min(np.clip(affordable, *_TRIED_WORDS), np.ceil(len(words) * 2 / 3)))]
-        rows = in_turns(self._order, lambda row: self.chosen[row].tobytes())[:_TRIED_IN]
-        texts = [self.cut(row, _TRIED_LENGTH) for row in rows]
+        # The least sure of a few texts, since a sure one hides what a word does.
+        texts = [self.cut(row, _TRIED_LENGTH) for row in self._order[: _TRIED_IN**2]]
+        sureness = np.nan_to_num(self._sureness(self.predictor(texts)), nan=np.inf)
+        texts = [texts[place] for place in np.argsort(sureness, kind="stable")[:_TRIED_IN]]
         edited = [insert_phrase(t, self.lexicon.written(w), 0.5) for w in words for t in texts]
         before, after = (
             self.classifier.output.log_odds(self.predictor(t)) for t in (texts, edited)
         )
         moves = np.abs(after.reshape(-1, *before.shape) - before).max(axis=2)
-        weakest = np.argsort(np.nansum(moves, axis=1), kind="stable")[: -(-len(words) // 2)]
+        weakest = np.argsort(np.nansum(moves, axis=1), kind="stable")[: -(-len(words) // 3)]
         return self.lexicon.among({words[i] for i in weakest})
 
     def cost(self, words: int | None = None) -> float:

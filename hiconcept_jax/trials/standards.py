@@ -22,9 +22,9 @@ class Standards:
     overriding: float = 0.75
     # The task needs a word if most of the right rows that hold it go wrong without it.
     needed: float = 0.5
-    # A concept's words must push this share of texts, beyond the control. Concepts are tested
-    # where they weigh most, so that twice a fault's least effect is asked.
-    least_concept_effect: float = 0.1
+    # The share of texts that a swap or a concept must push, beyond the control. A push changes
+    # no answer yet, so twice a flip's least effect is asked.
+    least_push_effect: float = 0.1
     # Every word moves a model a little. A concept's push is so many times the median control's,
     concept_times_control: float = 2.0
     # and at least this much in log-odds, which moves an even chance by 2.5 points.

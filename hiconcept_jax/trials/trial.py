@@ -46,7 +46,12 @@ class Event:
 
     def happens(self, outcome: "Outcome", version: int) -> Bool[np.ndarray, " n"]:
         if self.push:
-            return outcome.change(outcome.odds, version) / self.push >= 1
+            pushed = outcome.change(outcome.odds, version) / self.push >= 1
+            if self.label is None or self.everywhere or not outcome.exclusive:
+                return pushed
+            # Among many classes, a rise of one that stays out of the running changes nothing.
+            after = outcome.probabilities[version]
+            return pushed & ((after > after[:, [self.label]]).sum(axis=1) < 2)
         old, new = outcome.classes[[BEFORE, version]]
         return (old != new).any(axis=1) if self.label is None else (new & ~old)[:, self.label]
 
@@ -81,6 +86,7 @@ class Outcome:
     probabilities: Float[np.ndarray, "3 n C"]
     odds: Float[np.ndarray, "3 n C"]
     classes: Bool[np.ndarray, "3 n C"]
+    exclusive: bool  # Whether a text gets just one of the classes.
     skipped: int  # Texts that are left out, since the model could not score their edit.
     exhausted: bool  # Whether the trial has no more texts.
     weight: float = 1.0  # As in `Evidence`.
@@ -142,6 +148,7 @@ def run(sample: Sample, trial: Trial, count: float = math.inf) -> Outcome:
         probabilities,
         predictor.output.log_odds(probabilities),
         predictor.classes(texts).reshape(shape),
+        exclusive=not predictor.output.has_level,
         skipped=len(chosen) - len(kept),
         exhausted=len(chosen) < count,
     )

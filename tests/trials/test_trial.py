@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 import hiconcept_jax as hc
 from hiconcept_jax.text.rewrites import Edit
@@ -83,3 +84,12 @@ def test_a_short_budget_goes_to_the_promising_trial_first():
     sample.predictor.budget = sample.predictor.spent + 450 * sample.cost()
     texts = [outcome.evidence.texts for [outcome] in prove(sample, [[one] for one in trials])]
     assert texts[2] == 160 and min(texts) == 40
+
+
+@pytest.mark.parametrize(("label", "rate"), [(1, 1), (2, 0)])
+def test_a_push_counts_only_for_a_class_that_is_in_the_running(label, rate):
+    def predict(texts):
+        return softmax([[9, 5, 0] + 2 * ("she" in t) * np.eye(3)[label] for t in texts], axis=1)
+
+    sample = sample_of(predict, reviews(40), names=("a", "b", "c"))
+    assert run(sample, insertion(sample, "she", Event(label, 1))).evidence.rate == rate
