@@ -229,9 +229,12 @@ def main() -> None:
     for name, fault in FAULTS.items() if flags.run == "power" else ():
         for flips in flags.flips:
             for case in cases():
-                found = list(filter(fault(case, flips), case.findings()))
-                as_flips = any(not finding.min_push for finding in found)
-                log(case, kind=name, flips=flips, found=bool(found), as_flips=as_flips)
+                log(
+                    case,
+                    kind=name,
+                    flips=flips,
+                    found=any(map(fault(case, flips), case.findings())),
+                )
 
 
 if __name__ == "__main__":

@@ -3,9 +3,8 @@
     python benchmarks/repair.py --cases=runs/planted --results=runs/repairs.jsonl \\
         --kinds word number rare pair gender
 
-Run `audit.py planted` first. Every figure is from the rows that the repair did not see. A repair
-counts if its flips are within 2 points of the control and have not moved to other classes, it costs
-at most 1 point of accuracy, and the finding's test fails before and passes after.
+Run audit.py first. Every figure is from the rows that the repair did not see. A repair counts if
+its own verdict is "repaired".
 """
 
 import argparse
@@ -36,6 +35,7 @@ def repair_case(folder: Path, kind: str) -> dict[str, object]:
     [old], [new], accuracy = proof.diff.old_tests, proof.tests, proof.diff.accuracy
     return {
         "counts": record.repaired,
+        "verdict": record.verdict[:2],
         "before %": 100 * old.rate,
         "after %": 100 * new.rate,
         "control %": 100 * new.control_rate,

@@ -160,7 +160,7 @@ def account_peers(results: Mapping[str, Path]) -> str:
     )
 
 
-def audits(results: pd.DataFrame, nulls: pd.DataFrame) -> str:
+def audits(results: pd.DataFrame) -> str:
     """From the --results of audit.py and audit_peers.py."""
     tools = dict(list(results.groupby("tool", sort=False)))
 
@@ -184,10 +184,29 @@ def audits(results: pd.DataFrame, nulls: pd.DataFrame) -> str:
             lambda c: _range(c.groupby("kind").seconds.median(), ".0f"),
         ),
     ]
-    for name, own in nulls.groupby("null", sort=False):
-        alarms = f"{sum(own.alarms > 0)} of {len(own)}"
-        rows.append([f"False alarms: {name}", alarms, *"–" * (len(tools) - 1)])
     return markdown(["Among the top three findings", *(f"`{tool}`" for tool in tools)], rows)
+
+
+def faultless(results: pd.DataFrame) -> str:
+    """From the --results of faultless.py null."""
+    return markdown(
+        ["A faultless model, with", "Audits with a false finding"],
+        (
+            [kind, f"{own.false.map(bool).sum()} of {len(own)}"]
+            for kind, own in results.groupby("kind", sort=False)
+        ),
+    )
+
+
+def power(results: pd.DataFrame) -> str:
+    """From the --results of faultless.py power."""
+    return markdown(
+        ["Found, where it flips", *(f"{flips:.0%}" for flips in results.flips.unique())],
+        (
+            [kind, *(f"{own.found.sum()} of {len(own)}" for _, own in cases.groupby("flips"))]
+            for kind, cases in results.groupby("kind", sort=False)
+        ),
+    )
 
 
 def repairs(results: pd.DataFrame) -> str:

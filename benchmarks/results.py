@@ -160,17 +160,20 @@ class Work:
 
     def audits(self) -> str:
         found = [
-            self.on_planted("audits", "audit.py", "planted"),
+            self.on_planted("audits", "audit.py"),
             self.on_planted("cleanlab", "audit_peers.py", "cleanlab"),
             self.on_planted("giskard", "audit_peers.py", "giskard"),
         ]
-        flags = "null", f"--cases={self.folder / 'planted'}", "--results={}"
-        nulls = tables.read_lines(self.once("null.jsonl", HERE / "audit.py", *flags))
-        return tables.audits(pd.concat(found), nulls)
+        return tables.audits(pd.concat(found))
+
+    def on_bag_of_words(self, run: str) -> pd.DataFrame:
+        sources = f"--ag_news={self.ag_news}", f"--cebab={self.data / 'cebab/train_inclusive.json'}"
+        script = HERE / "faultless.py"
+        return tables.read_lines(self.once(f"{run}.jsonl", script, run, *sources, "--results={}"))
 
     def repairs(self) -> str:
         kinds = ("word", "number", "rare", "pair", "gender")
-        self.on_planted("audits", "audit.py", "planted", kinds=kinds)
+        self.on_planted("audits", "audit.py", kinds=kinds)
         return tables.repairs(self.on_planted("repairs", "repair.py", kinds=kinds))
 
     def cebab_words(self) -> Path:
@@ -263,6 +266,8 @@ TABLES: dict[str, Callable[[Work], str]] = {
     "account": lambda work: tables.account(work.accounts()),
     "account_peers": lambda work: tables.account_peers(work.accounts()),
     "audits": Work.audits,
+    "faultless": lambda work: tables.faultless(work.on_bag_of_words("null")),
+    "power": lambda work: tables.power(work.on_bag_of_words("power")),
     "repairs": Work.repairs,
     "presets": Work.presets,
     "seeds": lambda work: tables.ranges(work.compare("seeds")),

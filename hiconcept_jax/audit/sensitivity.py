@@ -36,6 +36,7 @@ from hiconcept_jax.trials.trial import AFTER, LOOKS, Event, Outcome
 KIND = "sensitivity"
 _SEARCH_TEXTS, _SEARCH_WORDS = (4, 32), 24  # The fewest and most texts for each word; their length.
 _SEARCH_ROWS = 80  # They are chosen among so many, which then prove nothing.
+_UNSURE_SHARE = 0.2
 _GENDER = WordList("gender", ("he", "she"), english.GENDERED_SENTENCE)
 _TOPICS = {"nationalities": "countries"}
 _ORIGINS = ("names", "countries")  # Both can tell the model where someone is from.
@@ -135,7 +136,10 @@ class _Swap(NamedTuple):
             deed += f" in the added sentence {quoted([self.listed.sentence.format(words[0])])}"
         elif self.listed is _GENDER:
             deed += ", and the like,"
-        trial = change.trial(sample, sample.beside(searched, where), Event(label))
+        # A text that is sure of that class stays in it, and so need not be prepared and predicted.
+        near = sample.sureness <= np.quantile(sample.sureness, _UNSURE_SHARE)
+        rows = sample.beside(searched, where & (~sample.chosen[:, label] | near))
+        trial = change.trial(sample, rows, Event(label))
         report = functools.partial(self._finding, change, deed, words, tie)
         for push in [0, STANDARDS.push * sample.unit][: 1 + sample.has_confidence]:
             event = Event(label, push)
