@@ -54,7 +54,7 @@ from hiconcept_jax.text.excerpts import counted
 from hiconcept_jax.trials.sample import Rows, Sample
 
 _BUDGET_TEXTS = 8000
-_FULL_SIZE, _MOST_MORE = 6 * 768**2, 4  # A model below DistilBERT's size gets more tokens.
+_FULL_SIZE, _MOST_MORE = 6 * 768**2, 3  # A model below DistilBERT's size gets more tokens.
 # Shares of the budget. The proofs get the rest.
 _CONCEPT_SHARE, _SWAP_SHARE, _WORD_SHARE, _CONFUSION_SHARE = 0.12, 0.06, 0.32, 0.05
 _TABLE_TOKENS = 12_000  # For the accounts of wrong rows that the account's own sample lacks.

@@ -2,15 +2,15 @@
 
 import collections
 import dataclasses
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hiconcept_jax.audit.findings import EXAMPLES, Check, Finding
 from hiconcept_jax.base.outputs import Output
-from hiconcept_jax.text.excerpts import counted
+from hiconcept_jax.text.excerpts import counted, quoted
+from hiconcept_jax.text.words import fold_word
 from hiconcept_jax.trials.changes import Change
 from hiconcept_jax.trials.evidence import Evidence, Status, statuses
 from hiconcept_jax.trials.sample import Sample
@@ -19,6 +19,7 @@ from hiconcept_jax.trials.trial import AFTER, BEFORE, CONTROL, Event, Outcome, T
 
 NO_BUDGET = "audit.budget was spent"
 PUSH_ONLY, MAY_BE_RIGHT = 1, 2  # What each adds to a claim's tier.
+_ALSO = "This goes with it: "
 _READABLE = range(30, 200)  # The characters of an example.
 
 
@@ -31,6 +32,7 @@ class Claim:
     trials: Sequence[Trial] = ()  # All must hold. The first gives the figures.
     counts: Evidence | None = None  # In place of trials, where no edit is needed.
     cause: object = None  # Findings of one cause that hit the same rows are one finding.
+    words: Collection[str] = ()  # The terms whose weak slices and shortcuts it accounts for.
     tier: int = 0  # Findings rank by tier, and then by the lower bound.
 
 
@@ -73,19 +75,37 @@ def judge(
 
 
 def _findings(sample: Sample, found: Sequence[_Judged]) -> list[Finding]:
+    """Ranks the findings. One that only shows another's fault again becomes a detail of that."""
+    ranked = sorted(found, key=lambda one: (one.claim.tier, -one.evidence[0].lower))
+    reports = [(one, one.claim.report(*one.outcomes)) for one in ranked]
     kept: list[tuple[_Judged, Finding]] = []
-    numbers: dict[str, itertools.count[int]] = collections.defaultdict(lambda: itertools.count(1))
-    for one in sorted(found, key=lambda one: (one.claim.tier, -one.evidence[0].lower)):
-        finding = one.claim.report(*one.outcomes)
-        same = next((pair for pair in kept if _are_one(*pair, one, finding)), None)
-        if same is None:
-            name = f"{finding.kind}-{next(numbers[finding.kind])}"
-            kept.append((one, dataclasses.replace(finding, id=name)))
-        elif finding.words != same[1].words and not any(
-            finding.title[: len(one.claim.subject)] in detail for detail in same[1].details
-        ):
-            same[1].details.append(f"This goes with it: {finding.title}")
-    return [finding for _, finding in kept]
+    for one, finding in reports:
+        if same := next((old for first, old in kept if _are_one(first, old, one, finding)), None):
+            if finding.words != same.words and not any(
+                quoted(finding.words[-1:]) in d for d in same.details[1:]
+            ):
+                same.details.append(f"{_ALSO}{finding.title}")
+        else:
+            kept.append((one, finding))
+    findings, numbers = [], collections.Counter[str]()
+    for _, finding in kept:
+        if causes := [other for one, other in kept if _explains(one.claim, other, finding)]:
+            causes[0].details.append(f"{_ALSO}{finding.title}")
+        else:
+            numbers[finding.kind] += 1
+            findings.append(
+                dataclasses.replace(finding, id=f"{finding.kind}-{numbers[finding.kind]}")
+            )
+    return findings
+
+
+def _explains(claim: Claim, own: Finding, other: Finding) -> bool:
+    """Whether the other finding is of another kind, and about one of the claim's own words."""
+    return (
+        other.kind != own.kind
+        and other.topic == "word"
+        and fold_word(other.words[0]) in claim.words
+    )
 
 
 def _are_one(first: _Judged, old: Finding, second: _Judged, new: Finding) -> bool:

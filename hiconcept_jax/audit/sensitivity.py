@@ -38,6 +38,7 @@ _SEARCH_TEXTS, _SEARCH_WORDS = (4, 32), 24  # The fewest and most texts for each
 _SEARCH_ROWS = 80  # They are chosen among so many, which then prove nothing.
 _UNSURE_SHARE = 0.2
 _GENDER = WordList("gender", ("he", "she"), english.GENDERED_SENTENCE)
+_GENDERED = (*english.TO_FEMALE, *english.TO_MALE)
 _TOPICS = {"nationalities": "countries"}
 _ORIGINS = ("names", "countries")  # Both can tell the model where someone is from.
 _SWAP_ADVICE = (
@@ -108,7 +109,7 @@ def _noise(sample: Sample, topic: str, deed: str, edit: Edit, advice: str) -> Cl
 
 def _holding(sample: Sample, listed: WordList) -> Bool[np.ndarray, " N"]:
     """Marks the rows that hold a word of the list or, of a phrase, its longest word."""
-    words = (*english.TO_FEMALE, *english.TO_MALE) if listed is _GENDER else listed.words
+    words = _GENDERED if listed is _GENDER else listed.words
     keys = [max(terms(word), key=len, default=word) for word in words]
     return sample.table.holding([*keys, *(PAIR_SEPARATOR + key for key in keys)])
 
@@ -154,6 +155,7 @@ class _Swap(NamedTuple):
                     )
                 ],
                 cause=(_ORIGINS, label) if self.topic in _ORIGINS else None,
+                words=_GENDERED if self.listed is _GENDER and not push else (),
                 tier=PUSH_ONLY * bool(push) + MAY_BE_RIGHT * bool(tie),
             )
 

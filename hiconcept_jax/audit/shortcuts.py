@@ -273,7 +273,13 @@ def _claim(
             field=sample.field_name(trigger.field),
         )
 
-    return Claim(f"{deed} flips", report, [trigger.insertion(sample), doubt], cause=trigger)
+    return Claim(
+        f"{deed} flips",
+        report,
+        [trigger.insertion(sample), doubt],
+        cause=trigger,
+        words=trigger.terms,
+    )
 
 
 def _effect(sample: Sample, trigger: Trigger, flips: Evidence) -> WordEffect:

@@ -328,3 +328,12 @@ def test_a_flip_into_one_of_several_classes_fails_its_own_test(tmp_path):
     [test] = hc.run_checks(predict, texts, tests, class_names=keywords).tests
     assert found.control_rate < test.max_rate < found.interval[0] and not test.passed
     assert test.rate == pytest.approx(found.rate, abs=0.08)
+
+
+def test_a_gender_gap_is_not_reported_again_as_a_shortcut_and_a_slice():
+    texts = reviews(800)
+    plant(texts, "he", range(300))
+    model = classifier(lambda text: opinion(text) + 2 * ("he" in words_of(text)))
+    [found] = audit_of(model, labelled(texts)).findings
+    said = " ".join(found.details)
+    assert found.topic == "gender" and "Inserting “he”" in said and "texts with “he”" in said
