@@ -9,7 +9,7 @@ import numpy as np
 
 from hiconcept_jax.audit.findings import EXAMPLES, Check, Finding
 from hiconcept_jax.base.outputs import Output
-from hiconcept_jax.text.excerpts import counted, quoted
+from hiconcept_jax.text.excerpts import counted, quoted, rate
 from hiconcept_jax.text.words import fold_word
 from hiconcept_jax.trials.changes import Change
 from hiconcept_jax.trials.evidence import Evidence, Status, statuses
@@ -205,8 +205,8 @@ def edit_finding(
         ),
     )
     measured: dict[str, Any] = figures_of(evidence) | {
-        "title": f"{deed} {verb} {evidence.rate:.0%} of texts{how} "
-        f"(control: {evidence.control_rate:.0%}).",
+        "title": f"{deed} {verb} {rate(evidence.rate)} of texts{how} "
+        f"(control: {rate(evidence.control_rate)}).",
         "measure": f"of {counted(evidence.texts, 'text')}{' of other classes' * named} "
         + ("are pushed" if event.push else "flip"),
         "examples": [

@@ -14,7 +14,7 @@ from hiconcept_jax.explain.relevance import word_relevance
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.predictor import OverBudget
 from hiconcept_jax.text.edits import replace_words
-from hiconcept_jax.text.excerpts import counted, quoted
+from hiconcept_jax.text.excerpts import counted, quoted, rate
 from hiconcept_jax.text.words import term
 from hiconcept_jax.trials.evidence import Evidence
 from hiconcept_jax.trials.sample import Sample, keyed_words, unkeyed
@@ -125,8 +125,8 @@ def _finding(sample: Sample, pair: Pair, evidence: Evidence) -> Finding:
         **figures_of(evidence),
         kind=KIND,
         topic="class pair",
-        title=f"{names[0]} and {names[1]} are taken for each other in {evidence.rate:.0%} of "
-        f"their rows (control: {evidence.control_rate:.0%}).",
+        title=f"{names[0]} and {names[1]} are taken for each other in {rate(evidence.rate)} of "
+        f"their rows (control: {rate(evidence.control_rate)}).",
         details=[
             f"In all rows, {names[0]} is taken for {names[1]} in {ways[0].sum():,}, and the "
             f"reverse happens in {ways[1].sum():,}."
@@ -156,7 +156,7 @@ def _with_words(sample: Sample, pair: Pair, finding: Finding, confused: np.ndarr
     )
     own, control = np.hstack([[way.evidence.own, way.evidence.control] for way in ways])
     if (proof := Evidence(own, control, STANDARDS.least_effect)).p_value > STANDARDS.level:
-        finding.details.append("No few words were shown to tell the two apart.")
+        finding.details.append("We found no short list of words that tells the two apart.")
         return finding
     inside = sample.gold[:, pair].any(axis=1)
     without = inside & ~sample.table.holding([*keys[0], *keys[1]])

@@ -108,7 +108,7 @@ def _losses(
         f"Accuracy changes by {100 * (whole.control_rate - whole.rate):+.1f} points (95% interval: "
         f"{-100 * whole.upper:+.1f} to {-100 * whole.lower:+.1f}), going by {known.sum():,} rows "
         f"with labels and {(counted_rows & ~known).sum():,} without. A fall of "
-        f"{100 * whole.least:.0f} points must be ruled out.",
+        f"{100 * whole.least:.0f} points is{' not' * (not whole.is_ruled_out)} ruled out.",
     )
     members = np.where(known[:, None], new.gold, old.chosen) if known.any() else old.chosen
     for name, rows in zip(new.classifier.class_names, members.T, strict=True):

@@ -21,6 +21,7 @@ from hiconcept_jax.audit.claims import (
     event_words,
 )
 from hiconcept_jax.audit.findings import Finding
+from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.text import english
 from hiconcept_jax.text.english import WordList
 from hiconcept_jax.text.excerpts import quoted
@@ -218,9 +219,10 @@ class _Swap(NamedTuple):
             else "Only texts that hold such a word were edited, and each first got "
             f"{quoted(words[:1])} in its place."
         )
+        scale = "" if self.sample.classifier.output is Output.REGRESSION else "in log-odds "
         size = (
             f"The swap moves the prediction by {outcome.change(outcome.odds, AFTER).mean():+.2f} "
-            f"on average, and flips {flips.own.sum():,} of {flips.texts:,} texts."
+            f"{scale}on average, and flips {flips.own.sum():,} of {flips.texts:,} texts."
         )
         return edit_finding(
             *(self.sample, outcome, change, deed),

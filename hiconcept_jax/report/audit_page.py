@@ -7,9 +7,10 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from hiconcept_jax.audit.audit_record import AccountedRow, AuditRecord
-from hiconcept_jax.report.audit_wording import KINDS, rate, span
+from hiconcept_jax.report.audit_wording import KINDS, span
 from hiconcept_jax.report.differences import changes, opening
 from hiconcept_jax.report.pages import render_fragment, render_page
+from hiconcept_jax.text.excerpts import rate
 
 # The page stays under 5 MB: the rows get what the rest leaves, less the text that names them.
 _PAGE_BYTES, _TABLE_BYTES = 4_800_000, 3_600_000

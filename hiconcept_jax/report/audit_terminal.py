@@ -8,9 +8,9 @@ from rich.text import Text
 from hiconcept_jax.audit.audit_record import AuditRecord
 from hiconcept_jax.audit.findings import Check, Finding
 from hiconcept_jax.base.printing import printable
-from hiconcept_jax.report.audit_wording import KINDS, rate, span
+from hiconcept_jax.report.audit_wording import KINDS, span
 from hiconcept_jax.report.console import console, plain_table
-from hiconcept_jax.text.excerpts import counted
+from hiconcept_jax.text.excerpts import counted, rate
 from hiconcept_jax.trials.evidence import Status
 
 

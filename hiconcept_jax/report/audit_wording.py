@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from hiconcept_jax.text.excerpts import rate
+
 
 class Kind(NamedTuple):
     name: str
@@ -22,16 +24,6 @@ KINDS = {
         "Likely label errors", "label errors", "rows where the data may be wrong, not the model"
     ),
 }
-
-
-def rate(share: float) -> str:
-    """Returns a whole percentage, as findings' titles have, but never rounds to all or none."""
-    if 1e-9 < share < 0.001:
-        return "<0.1%"
-    if 0.999 < share < 1 - 1e-9:
-        return ">99.9%"
-    near_an_end = min(share, 1 - share) < 0.01
-    return f"{abs(share):.{int(near_an_end)}%}".replace(".0%", "%")
 
 
 def span(interval: tuple[float, float]) -> str:

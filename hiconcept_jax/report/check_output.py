@@ -10,11 +10,11 @@ from hiconcept_jax.audit.check_record import CheckRecord
 from hiconcept_jax.audit.model_diff import Diff
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.base.printing import printable
-from hiconcept_jax.report.audit_wording import rate, span
+from hiconcept_jax.report.audit_wording import span
 from hiconcept_jax.report.console import console
 from hiconcept_jax.report.differences import changes
 from hiconcept_jax.report.pages import render_page
-from hiconcept_jax.text.excerpts import clip, counted
+from hiconcept_jax.text.excerpts import clip, counted, rate
 from hiconcept_jax.trials.edit_tests import EditResult
 from hiconcept_jax.trials.standards import STANDARDS
 

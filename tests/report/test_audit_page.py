@@ -14,7 +14,8 @@ from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.explain.fitted.mistakes import confusion
 from hiconcept_jax.report.audit_page import changes, render_audit
 from hiconcept_jax.report.audit_terminal import print_audit
-from hiconcept_jax.report.audit_wording import rate, span
+from hiconcept_jax.report.audit_wording import span
+from hiconcept_jax.text.excerpts import rate
 from hiconcept_jax.text.pairs import join_pair
 from hiconcept_jax.trials.evidence import Status
 from tests.support.browser import HOSTILE, open_page
