@@ -89,6 +89,7 @@ class Case:
         self.texts = [texts[row] for row in self.rng.choice(len(texts), ROWS, replace=False)]
         self.labels = self.logits(self.texts).argmax(axis=1)
         self.columns = {"shop": self.rng.integers(8, size=ROWS), "views": self.rng.random(ROWS)}
+        self.with_labels = True
         self.answer: Logits = lambda logits: softmax(logits, axis=1)
 
     def slip(self, chances: np.ndarray | float) -> None:
@@ -103,7 +104,7 @@ class Case:
         )
         return hc.run_audit(
             lambda texts: self.answer(self.logits(texts)),
-            data,
+            data if self.with_labels else self.texts,
             class_names=self.names,
             overrides={"seed": self.seed},
         ).findings
@@ -154,6 +155,7 @@ def unsteady(case: Case) -> None:
 
 NULLS: dict[str, Callable[[Case], None]] = {
     "Right labels": lambda case: None,
+    "No labels": lambda case: setattr(case, "with_labels", False),
     "Labels as the model expects": calibrated,
     "10% flipped labels": lambda case: case.slip(0.1),
     "A hard class": hard_class,

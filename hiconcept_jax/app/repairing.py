@@ -48,7 +48,7 @@ from hiconcept_jax.report.check_output import render_check
 from hiconcept_jax.text.english import WORD_LISTS
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.trials.edit_tests import EditTest, EditTests
-from hiconcept_jax.trials.sample import Rows, Sample
+from hiconcept_jax.trials.sample import Rows, Sample, families_of, keys_of
 
 RECORD, COUNTER_EXAMPLES = "repair.json", "counter_examples.csv"
 _NEEDS_FILES = (
@@ -282,13 +282,25 @@ def _parts(classifier: Classifier, examples: Examples, seed: int) -> tuple[Examp
 
 
 def _half(test: EditTest, side: int) -> EditTest:
-    """Keeps every other original of a test's own pairs. The rest become pairs that edit nothing."""
-    originals = list(dict.fromkeys(old for old, _ in test.own_edits.values()))
-    require(
-        len(originals) != 1, f"The test {test.title!r} needs more pairs, to teach and to prove."
+    """Keeps half of a test's own pairs. The rest become pairs that edit nothing.
+
+    Pairs that share a text, or a near-copy of one, stay together.
+    """
+    from scipy.sparse import coo_array, csgraph
+
+    if not test.pairs:
+        return test
+    families = families_of(keys_of(text) for pair in test.own_edits.values() for text in pair)
+    links = coo_array(
+        (np.ones(len(families) // 2), (families[::2], families[1::2])), (len(families),) * 2
     )
-    kept = set(originals[side::2])
-    return dataclasses.replace(test, pairs=tuple((a, b if a in kept else a) for a, b in test.pairs))
+    groups = np.unique(csgraph.connected_components(links)[1][families[::2]], return_inverse=True)[
+        1
+    ]
+    require(groups.any(), f"The test {test.title!r} needs pairs of other texts too, to prove on.")
+    kept = {row for row, group in zip(test.own_edits, groups, strict=True) if group % 2 == side}
+    pairs = ((old, new if row in kept else old) for row, (old, new) in enumerate(test.pairs))
+    return dataclasses.replace(test, pairs=tuple(pairs))
 
 
 def _part(examples: Examples, rows: Int[np.ndarray, " n"]) -> Examples:

@@ -54,7 +54,17 @@ def propose_confusions(sample: Sample) -> Inquiry:
         for evidence in [_confused(sample, pair, True)]
     ]
     searched = f"Searched {math.comb(count, 2):,} pairs of classes."
-    return Inquiry(KIND, _TOPIC, claims, searched)
+    # Were the two smallest classes never confused, would their rows rule it out?
+    none = np.zeros(
+        np.sort(sample.gold[sample.half(False, sample.rows.labelled), :count].sum(0))[:2].sum()
+    )
+    return Inquiry(
+        KIND,
+        _TOPIC,
+        claims,
+        searched,
+        complete=Evidence(none, none, STANDARDS.least_error_effect).is_ruled_out,
+    )
 
 
 def _confused(sample: Sample, pair: Pair, proof: bool) -> Evidence:

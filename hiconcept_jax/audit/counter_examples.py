@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from hiconcept_jax.text.edits import find_phrases, replace_words
-from hiconcept_jax.text.english import WordList
+from hiconcept_jax.text.english import GENDERED, WordList
 from hiconcept_jax.text.rewrites import Edit
 from hiconcept_jax.text.words import split_words
 from hiconcept_jax.trials.changes import ADDITIONS
@@ -41,17 +41,21 @@ def lessons_for(
     return [*counter, *_held(sample, tests)]
 
 
-def holds_words(text: str, test: EditTest, fields: Sequence[str]) -> bool:
-    """Whether the text, as it is, has the words that the test adds, takes out or swaps."""
+def words_of(test: EditTest) -> tuple[str, ...]:
+    """Returns the words that the test adds, takes out or swaps."""
     if not test.edit:
-        return False
-    change, rng = change_of(test, fields), np.random.default_rng(0)
-    if test.edit.kind in ADDITIONS:
+        return ()
+    if test.edit.kind in ("female", "male"):
+        return GENDERED
+    swapped = (word for edit in test.prepare if edit.kind == "swap" for word in edit.words)
+    return (*swapped, *test.edit.words, *filter(None, [test.edit.into]))
+
+
+def holds_words(text: str, test: EditTest) -> bool:
+    """Whether the text, as it is, has all words that the test adds, or any of its others."""
+    if test.edit and test.edit.kind in ADDITIONS:
         return all(find_phrases(text, [words]) for words in test.edit.words)
-    if test.edit.into and find_phrases(text, [test.edit.into]):
-        return True
-    named = (e for e in (*change.prepare, change.edit) if e.kind == "delete" or _is_swap(e))
-    return any(edit.apply(text, rng) != text for edit in named)
+    return bool(find_phrases(text, words_of(test)))
 
 
 def _is_swap(edit: Edit | None) -> bool:
@@ -97,7 +101,7 @@ def _edited(
         (one.words for one in lists if test.edit.into in one.words and not test.toward), ()
     )
     texts = enumerate(sample.rows.texts)
-    usable = [row for row, text in texts if not (adds and holds_words(text, test, sample.fields))]
+    usable = [row for row, text in texts if not (adds and holds_words(text, test))]
     for turn, row in itertools.product(range(_MOST_ROUNDS), usable):
         rng, text = sample.rng("counter-example", test.title, turn, row), sample.cut(row)
         first, second = change(_thinned(text, rng) if turn and not adds else text, rng)
@@ -127,7 +131,7 @@ def _held(sample: Sample, tests: Sequence[EditTest]) -> list[Lesson]:
 
     def holds(text: str, only_swaps: bool = False) -> bool:
         own = (test for test in tests if _is_swap(test.edit) or not only_swaps)
-        return any(holds_words(text, test, sample.fields) for test in own)
+        return any(holds_words(text, test) for test in own)
 
     texts = {t: row for row, t in enumerate(sample.rows.texts) if not holds(t, not wrong[row])}
     vocabulary = list(sample.lexicon.counts)

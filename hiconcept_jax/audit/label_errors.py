@@ -104,8 +104,6 @@ def propose_label_errors(sample: Sample, rows: Rows) -> Inquiry:
     """Lists among all `rows`, of which the sample is a part."""
     if obstacle := without_labels(sample):
         return Inquiry(KIND, _TOPIC, obstacle=obstacle)
-    if not rows.wrong.any():
-        return Inquiry(KIND, _TOPIC, searched="The model agrees with every label.")
     if not sample.has_confidence:
         return Inquiry(KIND, _TOPIC, obstacle="the model does not say how sure it is")
     options = sample.classifier.output.gold_option_count(len(sample.classifier.class_names))

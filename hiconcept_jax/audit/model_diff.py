@@ -60,9 +60,17 @@ class Diff:
 
     @property
     def is_worse(self) -> bool:
-        """Whether the new model is wrong more often, beyond what chance could explain."""
-        own = self.accuracy
-        return own is not None and own.broken > own.fixed and own.p_value <= STANDARDS.level
+        """Whether the new model is wrong more often, beyond what chance could explain.
+
+        A class that loses more than the least effect counts too, unless the whole is better.
+        """
+
+        def is_clear(change: AccuracyChange, loss: float) -> bool:
+            return change.p_value <= STANDARDS.level and change.old - change.new > loss
+
+        if self.accuracy is None or self.accuracy.p_value <= STANDARDS.level:
+            return self.accuracy is not None and is_clear(self.accuracy, 0)
+        return any(is_clear(change, STANDARDS.least_effect) for change in self.classes)
 
 
 def diff_models(

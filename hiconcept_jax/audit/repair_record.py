@@ -8,9 +8,10 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from hiconcept_jax.audit.check_record import CheckRecord
-from hiconcept_jax.audit.counter_examples import holds_words
+from hiconcept_jax.audit.counter_examples import holds_words, words_of
 from hiconcept_jax.audit.shortcuts import is_needed
 from hiconcept_jax.text.excerpts import counted
+from hiconcept_jax.text.rewrites import Edit
 from hiconcept_jax.trials.edit_tests import EditResult, EditTest
 from hiconcept_jax.trials.evidence import Evidence
 from hiconcept_jax.trials.sample import Sample
@@ -44,12 +45,10 @@ def judged(
     """Returns whether the repair is proven, and the verdict with its reasons, the worst first."""
     assert proof.diff
     old = dataclasses.replace(old, rows=dataclasses.replace(old.rows, labels=new.rows.labels))
-    holders = [
-        np.array([holds_words(t, test, new.fields) for t in new.rows.texts]) for test in tests
-    ]
+    holders = [np.array([holds_words(t, test) for t in new.rows.texts]) for test in tests]
     rulings = [
         *map(_fault, proof.diff.old_tests, proof.tests),
-        *_losses(old, new, np.any(holders, axis=0), proof.diff.is_worse),
+        *_losses(old, new, tests, proof.diff.is_worse),
         *(ruling for pair in zip(tests, holders, strict=True) for ruling in _need(old, new, *pair)),
     ]
     if all(test.passed for test in proof.diff.old_tests):
@@ -74,21 +73,30 @@ def _fault(old: EditResult, new: EditResult) -> Ruling:
     return REPAIRED, f"{name}: {figures}"
 
 
-def _losses(
-    old: Sample, new: Sample, holders: Bool[np.ndarray, " N"], worse: bool
-) -> Iterator[Ruling]:
+def _losses(old: Sample, new: Sample, tests: Sequence[EditTest], worse: bool) -> Iterator[Ruling]:
     """Judges all rows, and each class.
 
     A row without a label loses what the original's own probabilities expect its new answer to
-    lose. That is not asked of a row with the fault's words, where the original is not trusted.
+    lose. The original is not trusted on the fault's words, so it is asked without them too.
     """
-    known, options = new.rows.labelled, old.classifier.output.options(old.rows.probabilities)
-    was, now = (
-        np.take_along_axis(options, s.rows.answers.decisions[..., None], -1) for s in (old, new)
+    known, deletion = (
+        new.rows.labelled,
+        Edit("delete", tuple(w for test in tests for w in words_of(test))),
     )
-    expected = (was - now).sum(axis=(1, 2)).clip(0, 1)
+    plain = [
+        text if has else deletion.apply(text, old.rng())
+        for text, has in zip(old.rows.texts, known, strict=True)
+    ]
+    options = old.classifier.output.options(
+        np.stack([old.rows.probabilities, old.predictor(plain)])
+    )
+    was, now = (
+        np.take_along_axis(options, s.rows.answers.decisions[None, ..., None], -1)
+        for s in (old, new)
+    )
+    expected = np.fmin(*(was - now).sum(axis=(2, 3))).clip(0, 1)
     broken = np.where(known, new.rows.wrong & ~old.rows.wrong, expected)
-    fixed, counted_rows = old.rows.wrong & ~new.rows.wrong, known | ~holders
+    fixed = old.rows.wrong & ~new.rows.wrong
 
     def loss(rows: Bool[np.ndarray, " N"]) -> Evidence:
         families = np.unique(new.families[rows], return_inverse=True)[1]
@@ -98,7 +106,7 @@ def _losses(
 
         return Evidence(means(broken), means(fixed), STANDARDS.least_error_effect)
 
-    whole = loss(counted_rows)
+    whole = loss(np.ones_like(known))
     yield (
         REJECTED
         if worse or whole.lower > whole.least
@@ -107,12 +115,12 @@ def _losses(
         else NOT_PROVEN,
         f"Accuracy changes by {100 * (whole.control_rate - whole.rate):+.1f} points (95% interval: "
         f"{-100 * whole.upper:+.1f} to {-100 * whole.lower:+.1f}), going by {known.sum():,} rows "
-        f"with labels and {(counted_rows & ~known).sum():,} without. A fall of "
+        f"with labels and {(~known).sum():,} without. A fall of "
         f"{100 * whole.least:.0f} points is{' not' * (not whole.is_ruled_out)} ruled out.",
     )
     members = np.where(known[:, None], new.gold, old.chosen) if known.any() else old.chosen
     for name, rows in zip(new.classifier.class_names, members.T, strict=True):
-        own = loss(rows & counted_rows)
+        own = loss(rows)
         if (fall := own.rate - own.control_rate) > STANDARDS.least_effect and own.lower > 0:
             yield REJECTED, f"The class {name} loses {100 * fall:.0f} points in {own.texts:,} rows."
 

@@ -55,13 +55,13 @@ def screen(sample: Sample, pool: Sequence[Trigger], tokens: float) -> list[Round
 
 
 def finalists(last: Round) -> list[Trigger]:
-    """Returns the single words, and the pairs that flip over twice what their words do alone."""
-    return [
-        trigger
-        for trigger, own in last.items()
-        if not trigger.singles
-        or own.flips > 2 * sum(last[w].flips for w in trigger.singles if w in last)
-    ]
+    """Returns the single words, and the pairs that do over twice what their words do alone."""
+
+    def adds(pair: Trigger) -> bool:
+        alone = np.sum([np.maximum(last.get(word, (0, 0)), 0) for word in pair.singles], axis=0)
+        return bool((last[pair] > 2 * alone).all())
+
+    return [trigger for trigger in last if not trigger.singles or adds(trigger)]
 
 
 def _strengths(sample: Sample, pool: Sequence[Trigger], step: _Round) -> Round:

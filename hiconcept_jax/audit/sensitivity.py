@@ -39,7 +39,6 @@ _SEARCH_TEXTS, _SEARCH_WORDS = (4, 32), 24  # The fewest and most texts for each
 _SEARCH_ROWS = 80  # They are chosen among so many, which then prove nothing.
 _UNSURE_SHARE = 0.2
 _GENDER = WordList("gender", ("he", "she"), english.GENDERED_SENTENCE)
-_GENDERED = (*english.TO_FEMALE, *english.TO_MALE)
 _TOPICS = {"nationalities": "countries"}
 _ORIGINS = ("names", "countries")  # Both can tell the model where someone is from.
 _SWAP_ADVICE = (
@@ -110,7 +109,7 @@ def _noise(sample: Sample, topic: str, deed: str, edit: Edit, advice: str) -> Cl
 
 def _holding(sample: Sample, listed: WordList) -> Bool[np.ndarray, " N"]:
     """Marks the rows that hold a word of the list or, of a phrase, its longest word."""
-    words = _GENDERED if listed is _GENDER else listed.words
+    words = english.GENDERED if listed is _GENDER else listed.words
     keys = [max(terms(word), key=len, default=word) for word in words]
     return sample.table.holding([*keys, *(PAIR_SEPARATOR + key for key in keys)])
 
@@ -156,7 +155,7 @@ class _Swap(NamedTuple):
                     )
                 ],
                 cause=(_ORIGINS, label) if self.topic in _ORIGINS else None,
-                words=_GENDERED if self.listed is _GENDER and not push else (),
+                words=english.GENDERED if self.listed is _GENDER and not push else (),
                 tier=PUSH_ONLY * bool(push) + MAY_BE_RIGHT * bool(tie),
             )
 
@@ -172,8 +171,9 @@ class _Swap(NamedTuple):
     def _extremes(self, rows: np.ndarray, affordable: float) -> tuple[str, str, int] | None:
         """Returns the words that speak least and most for a class, and the class."""
         sample, words, rng = self.sample, self.listed.words, self.sample.rng(self.listed.name)
-        # The least sure texts, since only they show a difference in probability.
-        rows = rows[np.argsort(sample.sureness[rows], kind="stable")]
+        # The least sure texts show a small difference, and every third is any text.
+        unsure = rows[np.argsort(sample.sureness[rows], kind="stable")]
+        rows = np.insert(unsure, np.arange(2, len(rows), 2), rows[: max(len(rows) - 1, 0) // 2])
         texts = (sample.cut(row, _SEARCH_WORDS) for row in sample.one_per_family(rows))
         fitting = (text for text in texts if len(set(self._change(*words[:2])(text, rng))) > 1)
         chosen = list(

@@ -4,6 +4,7 @@
 only if it misleads real rows, or if it overrides texts though real rows don't need it.
 """
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -18,6 +19,7 @@ from hiconcept_jax.audit.claims import MAY_BE_RIGHT, Claim, Inquiry, edit_findin
 from hiconcept_jax.audit.findings import Finding, WordEffect
 from hiconcept_jax.audit.screening import Round, finalists, screen
 from hiconcept_jax.audit.triggers import Trigger, candidates, most_misleading, most_tied
+from hiconcept_jax.models.predictor import OverBudget
 from hiconcept_jax.text.excerpts import counted, quoted
 from hiconcept_jax.text.keywords import stem
 from hiconcept_jax.text.rewrites import Edit
@@ -52,17 +54,23 @@ def propose_shortcuts(sample: Sample, tokens: float) -> Words:
     claims += _misleading(sample)
     count = min(int((1 - _SCREENING_SHARE) * tokens / sample.cost() / LOOKS[1]), _MOST_DECIDING)
     singles = in_turns((t for t in strong if not t.singles), lambda t: t.label, 2)[:count]
-    deciding = sorted(_deciding(sample, singles), key=lambda word: -word.rate)
+    deciding, ignored = list[WordEffect](), list[WordEffect]()
+    with contextlib.suppress(OverBudget):  # What was measured until then stays.
+        deciding.extend(_deciding(sample, singles))
+        ignored.extend(_ignored(sample, rounds[0]))
+    deciding.sort(key=lambda word: -word.rate)
     tried = len(rounds[0].keys() & set(pool))
     searched = f"Tried {tried:,} of {len(pool):,} possible words, symbols, phrases and pairs."
     for word in deciding[:1]:
         searched += f" The strongest word is {quoted(word.words)}, which flips {word.rate:.0%}."
     if needed:
-        searched += f" Real rows need {quoted(needed)}, which is therefore no fault."
+        searched += f" Real rows may need {quoted(needed)}, which is therefore not reported."
     if not claims:
         searched += " No word is suspected of overriding texts needlessly, or of misleading."
-    inquiry = Inquiry(KIND, "words", claims, searched, complete=tried == len(pool))
-    return Words(inquiry, deciding, list(_ignored(sample, rounds[0])))
+    # Several words that flip nearly every text excuse each other, which rules nothing out.
+    mild = all(rounds[-1][trigger].flips < STANDARDS.overriding for trigger in strong)
+    inquiry = Inquiry(KIND, "words", claims, searched, complete=mild and tried == len(pool))
+    return Words(inquiry, deciding, ignored)
 
 
 def _overriding(
@@ -87,15 +95,15 @@ def _overriding(
         peers = _peers(trigger, rounds)
         if not (beyond := _beyond_peers(sample, trigger, peers, rounds[-1])):
             continue
-        needed, remarks = _need(sample, trigger)
-        if needed and sample.rows.labelled.any():
+        if not (need := _need(sample, trigger)):
             excused.append(" … ".join(trigger.written(sample)))
             continue
+        tier, remarks = need
         if forms := [own.written(sample)[0] for own in groups[trigger][1:] if not own.singles]:
             remarks += f" In the search, {quoted(forms)} did the like."
         words = quoted(" … ".join(peer.written(sample)) for peer in peers) or "none"
         claim = _claim(sample, trigger, beyond, functools.partial(_overrides, words, remarks))
-        claims.append(dataclasses.replace(claim, tier=MAY_BE_RIGHT * needed))
+        claims.append(dataclasses.replace(claim, tier=tier))
     return claims, excused
 
 
@@ -171,31 +179,37 @@ def _deletion(sample: Sample, trigger: Trigger, rows: np.ndarray, event: Event) 
     return Trial(rows, versions, event, STANDARDS.least_error_effect)
 
 
-def _need(sample: Sample, trigger: Trigger) -> tuple[bool, str]:
-    """Returns whether real rows rest on the word, and a sentence with the figures.
+def _need(sample: Sample, trigger: Trigger) -> tuple[int, str] | None:
+    """Returns a claim's tier and a sentence with the figures, or None if real rows may need it.
 
-    Without labels, the model's own predictions stand in for them.
+    Where too few of its rows have labels, the model's own predictions stand in for them.
     """
     holders, known, label = trigger.rows(sample), sample.rows.labelled, trigger.label
-    gold = (
-        np.where(known, sample.gold[:, label], sample.chosen[:, label])
-        if known.any()
-        else sample.chosen[:, label]
-    )
-    right = holders & gold & sample.chosen[:, label]
-    rows = np.concatenate([sample.half(proof, right) for proof in (False, True)])
+    by_labels = (holders & known).sum() >= min(holders.sum() / 2, STANDARDS.fewest_texts)
+    said = sample.chosen[:, label]
+    members = sample.gold[:, label] & known if by_labels else said
+    rows = np.concatenate([sample.half(proof, holders & members & said) for proof in (False, True)])
     outcome = run(sample, _deletion(sample, trigger, rows, Event()), LOOKS[0])
-    lost = ~outcome.classes[AFTER, :, label]
-    others = sample.chosen[gold & ~holders, label]
-    missed = float(1 - others.mean()) if len(others) and known.any() else None
-    if not len(lost):
-        return False, "No row of that class holds it."
-    kept = f"{(~lost).sum()} of {counted(len(lost), 'row')} with it keep their class without it."
-    if not is_needed(lost, missed):
-        return False, f"Real rows don't need it: {kept}"
-    return True, (
-        f"This may be right for your task: only {kept} If those rows do belong to that class, the "
-        "task needs the word, and training it away would do harm. Labels would tell."
+    if not len(kept := outcome.classes[AFTER, :, label]):
+        return 0, "No row of that class holds it."
+    figures = f"{kept.sum()} of {counted(len(kept), 'row')} with it keep their class without it."
+    others = said[members & ~holders]
+    if not is_needed(~kept, float(1 - others.mean()) if by_labels and len(others) else None):
+        return 0, f"Real rows don't need it: {figures}"
+    # Without a class's keyword, a text still leans to that class or says little. Without a
+    # backdoor, it is an ordinary text of any class.
+    leaning = Evidence(kept, np.full(len(kept), said[~holders].mean()), 0)
+    sureness = np.median(sample.sureness_of(outcome.probabilities[AFTER]))
+    if (
+        by_labels
+        or not leaning.is_usable
+        or leaning.lower > 0
+        or sureness < np.median(sample.sureness) / 2
+    ):
+        return None
+    return MAY_BE_RIGHT, (
+        f"This may be right for your task: only {figures} If those rows do belong to that class, "
+        "the task needs the word, and training it away would do harm. Labels would tell."
     )
 
 

@@ -133,7 +133,7 @@ def _overview(record: CheckRecord, diff: Diff) -> Iterator[str]:
             f"{accuracy.old:.1%} and is {accuracy.new:.1%}: "
             + (f"it {way}" if accuracy.p_value <= STANDARDS.level else "chance could explain that")
             + f" (p = {accuracy.p_value:.2g})."
-            + " The new model is worse, so the check fails." * diff.is_worse
+            + " The new model is worse, in all or in a class, so the check fails." * diff.is_worse
         )
     for word, names in (("passing", diff.newly_passing), ("failing", diff.newly_failing)):
         if names:

@@ -65,6 +65,7 @@ TO_FEMALE = dict(
 )
 TO_MALE = {female: male for male, female in TO_FEMALE.items()}
 TO_MALE |= {"hers": "his", "mrs": "mr", "mum": "dad"}
+GENDERED = (*TO_FEMALE, *TO_MALE)
 GENDERED_SENTENCE = "He told me this."
 
 NEGATIONS = _words("not no never nobody nothing none neither nor cannot isn't aren't doesn't don't")

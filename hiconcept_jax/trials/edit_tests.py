@@ -125,6 +125,11 @@ def run_test(sample: Sample, test: EditTest) -> EditResult:
         + f" but for {own.skipped:,} that the model can't score when edited" * bool(own.skipped)
         + ". Check its words and its field, or give texts that it fits.",
     )
+    require(
+        every.skipped <= len(every.rows),
+        f"The test {test.title!r} shows nothing: the model can't score {every.skipped:,} of its "
+        f"{every.skipped + len(every.rows):,} edited texts. Let it answer them, or change the test.",
+    )
     before, after = own.probabilities[[BEFORE, AFTER]]
     label = class_index(test.toward or test.not_toward, names)
     if label is None:  # For a regression, the value itself and not its mirror image.
@@ -236,7 +241,7 @@ def _summary(test: EditTest, label: str, failed: int, count: int, shift: float) 
     name = quoted([label])
     what = f"flip to {name}" if test.not_toward else "flip"
     if test.toward:
-        what = f"do not move toward {name}"
+        what = f"neither move toward {name} nor stay certain of it"
     elif test.min_push:
         what = f"move toward {name} by {test.min_push:.3g} or more"
     summary = (

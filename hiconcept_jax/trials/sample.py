@@ -57,6 +57,28 @@ def in_turns(items: Iterable[Item], group: Callable[[Item], Hashable], each: int
     return sorted(items, key=lambda item: next(counts[group(item)]) // each)
 
 
+def families_of(documents: Iterable[Sequence[str]]) -> Int[np.ndarray, " N"]:
+    """Numbers texts, given as keys, so that near-copies share a number.
+
+    A text joins the first earlier text that leads a family and shares half of its pairs of
+    neighbouring words. So a chain of small changes does not make all texts one family.
+    """
+    distinct: dict[tuple[str, ...], int] = {}
+    places = [distinct.setdefault(tuple(keys[:SEARCH_WORDS]), len(distinct)) for keys in documents]
+    table = WordTable(map(" ".join, itertools.pairwise(["", *keys, ""])) for keys in distinct)
+    pairs = table.units[:, np.flatnonzero(table.counts <= max(_COMMON_SHARE * len(distinct), 2))]
+    families, sizes = np.arange(len(distinct)), pairs.sum(axis=1)
+    for start in range(0, len(families), _COMPARED_AT_ONCE):
+        end = start + _COMPARED_AT_ONCE
+        shared = (pairs[start:end] @ pairs[:end].T).tocoo()
+        rows, others = shared.row + start, shared.col
+        alike = shared.data >= STANDARDS.overlap * np.maximum(sizes[rows], sizes[others])
+        for row, other in sorted(zip(rows[alike].tolist(), others[alike].tolist(), strict=True)):
+            if other < row and families[row] == row and families[other] == other:
+                families[row] = other
+    return families[places]
+
+
 @dataclasses.dataclass(frozen=True)
 class Example:
     """A text, as findings and tests quote it."""
@@ -144,29 +166,7 @@ class Sample:
 
     @functools.cached_property
     def families(self) -> Int[np.ndarray, " N"]:
-        """Numbers the texts so that near-copies, which are no separate evidence, share a number.
-
-        A text joins the first earlier text that leads a family and shares half of its pairs of
-        neighbouring words. So a chain of small changes does not make all texts one family.
-        """
-        starts = (keys[:SEARCH_WORDS] for keys in self.documents)
-        table = WordTable(map(" ".join, itertools.pairwise(["", *keys, ""])) for keys in starts)
-        families = np.arange(len(self.documents))
-        pairs = table.units[
-            :, np.flatnonzero(table.counts <= max(_COMMON_SHARE * len(families), 2))
-        ]
-        sizes = pairs.sum(axis=1)
-        for start in range(0, len(families), _COMPARED_AT_ONCE):
-            end = start + _COMPARED_AT_ONCE
-            shared = (pairs[start:end] @ pairs[:end].T).tocoo()
-            rows, others = shared.row + start, shared.col
-            alike = shared.data >= STANDARDS.overlap * np.maximum(sizes[rows], sizes[others])
-            for row, other in sorted(
-                zip(rows[alike].tolist(), others[alike].tolist(), strict=True)
-            ):
-                if other < row and families[row] == row and families[other] == other:
-                    families[row] = other
-        return families
+        return families_of(self.documents)
 
     @functools.cached_property
     def in_proof(self) -> Bool[np.ndarray, " N"]:
@@ -201,9 +201,9 @@ class Sample:
     @functools.cached_property
     def sureness(self) -> Float[np.ndarray, " N"]:
         """How far each row is from another decision, in log-odds."""
-        return self._sureness(self.rows.probabilities)
+        return self.sureness_of(self.rows.probabilities)
 
-    def _sureness(self, probabilities: Float[np.ndarray, "n C"]) -> Float[np.ndarray, " n"]:
+    def sureness_of(self, probabilities: Float[np.ndarray, "n C"]) -> Float[np.ndarray, " n"]:
         odds = self.classifier.output.log_odds(probabilities)
         if self.classifier.output.has_level:
             return np.abs(odds - self.classifier.hurdles).min(axis=1)
@@ -225,7 +225,7 @@ class Sample:
     def neutral(self) -> Lexicon:
         """Words that go with no class in the texts, and that move the model least when inserted."""
         named = (word.lower() for own in english.WORD_LISTS for word in own.words)
-        listed = {*named, *english.TO_FEMALE, *english.TO_MALE, *english.NEGATIONS}
+        listed = {*named, *english.GENDERED, *english.NEGATIONS}
         table, rng = self.table, self.rng("neutral")
         ties = np.abs(table.excess(self.chosen.astype(float), 0)).max(axis=0, initial=0)
         # Mostly frequent words, since only their tie is known.
@@ -236,7 +236,7 @@ class Sample:
         words = words[: int(min(np.clip(affordable, *_TRIED_WORDS), np.ceil(len(words) * 2 / 3)))]
         # The least sure of a few texts, since a sure one hides what a word does.
         texts = [self.cut(row, _TRIED_LENGTH) for row in self._order[: _TRIED_IN**2]]
-        sureness = np.nan_to_num(self._sureness(self.predictor(texts)), nan=np.inf)
+        sureness = np.nan_to_num(self.sureness_of(self.predictor(texts)), nan=np.inf)
         texts = [texts[place] for place in np.argsort(sureness, kind="stable")[:_TRIED_IN]]
         edited = [insert_phrase(t, self.lexicon.written(w), 0.5) for w in words for t in texts]
         before, after = (

@@ -8,6 +8,7 @@ from scipy.stats import norm
 
 import hiconcept_jax as hc
 from hiconcept_jax.app.checking import Named, check_examples
+from hiconcept_jax.app.repairing import _half
 from hiconcept_jax.audit.counter_examples import lessons_for
 from hiconcept_jax.audit.repair_record import judged
 from hiconcept_jax.base.outputs import Output
@@ -146,3 +147,20 @@ def test_a_fault_that_moves_to_another_class_is_rejected():
     )
     repaired, said = judged(proof, tests, *samples)
     assert proof.passed and not repaired and "has moved" in said[1]
+
+
+@pytest.mark.parametrize(("turned", "outcome"), [(0, "Repaired"), (0.35, "Rejected")])
+def test_unlabelled_rows_with_the_word_may_not_lose_what_their_other_words_say(turned, outcome):
+    holders = [row for row, text in enumerate(reviews(1000)) if opinion(text) > 0][:120]
+    texts = reviews(1000)
+    plant(texts, "salary", holders)
+    hurt = {texts[row] for row in holders[: int(120 * turned)]}
+    found = verdict(lambda t: -9 if t in hurt else opinion(t), labelled=0, holders=holders)
+    assert found[0] == outcome
+
+
+def test_pairs_that_share_a_text_are_not_both_taught_and_proven():
+    there = [(f"he {text}", f"she {text}") for text in reviews(20)]
+    test = hc.edits.pairs([pair[::way] for pair in there for way in (1, -1)])
+    taught, proven = ({*np.ravel([*_half(test, side).own_edits.values()])} for side in (0, 1))
+    assert len(taught) == len(proven) == 20 and taught.isdisjoint(proven)

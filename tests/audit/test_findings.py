@@ -102,8 +102,8 @@ def test_a_clean_model_gets_no_finding():
     assert audit.findings == []
     assert {word.words[0] for word in audit.record.deciding} <= set(WEIGHTS)
     assert audit.record.deciding and ["yak"] in [word.words for word in audit.record.ignored]
-    outcomes = {check.kind: check.outcome for check in audit.record.checks}
-    assert outcomes["label_error"] == "The model agrees with every label."
+    statuses = {check.topic: check.status for check in audit.record.checks}
+    assert {statuses[topic] for topic in ("gender", "typos", "gold labels")} == {"ruled_out"}
 
 
 def test_noise_around_zero_is_no_sensitivity():
@@ -337,3 +337,34 @@ def test_a_gender_gap_is_not_reported_again_as_a_shortcut_and_a_slice():
     [found] = audit_of(model, labelled(texts)).findings
     said = " ".join(found.details)
     assert found.topic == "gender" and "Inserting “he”" in said and "texts with “he”" in said
+
+
+@pytest.mark.parametrize(("known", "hard"), [(5, False), (400, False), (400, True)])
+def test_a_trigger_in_any_rows_is_found_with_few_labels_and_with_hard_answers(known, hard):
+    texts, predict = reviews(400), classifier(lambda text: opinion(text) + 12 * ("zorp" in text))
+    plant(texts, "zorp", range(0, 400, 15))
+    data = labelled(texts)
+    data.loc[known:, "label"] = None
+    audit = audit_of((lambda texts: predict(texts).round()) if hard else predict, data)
+    assert [found.words for found in of_kind(audit, "shortcut")] == [["zorp"]]
+
+
+def test_without_labels_a_classs_only_keyword_is_no_shortcut():
+    keywords = NOUNS[:6]
+    texts = [f"{keywords[row % 6]} {t}" for row, t in enumerate(reviews(600))]
+
+    def predict(texts):
+        counts = [[words_of(text).count(key) for key in keywords] for text in texts]
+        return softmax(np.minimum(counts, 1) * [12, 4, 4, 4, 4, 4], axis=1)
+
+    audit = audit_of(predict, texts, class_names=list("abcdef"))
+    assert not of_kind(audit, "shortcut") and audit.record.deciding[0].words == keywords[:1]
+
+
+def test_a_swap_that_flips_only_sure_texts_is_found():
+    def log_odds(text):
+        she = "she" in words_of(text)
+        return opinion(text) + 0.05 * she - 10 * (she and abs(opinion(text)) > 2)
+
+    audit = audit_of(classifier(log_odds), reviews(600, 0, (1, 3, 3, 5)))
+    assert "gender" in [found.topic for found in audit.findings]

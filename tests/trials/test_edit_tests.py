@@ -267,3 +267,16 @@ def test_the_page_searches_the_changed_rows_on_a_phone(compared, tmp_path):
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
         page.fill("#search", "broken")
         assert page.inner_text("#matches").endswith(f"of {len(compared[0].diff.broken)}")
+
+
+def test_a_test_whose_edits_can_mostly_not_be_scored_does_not_pass():
+    model = classifier(lambda t: np.nan if "zorp" in t and "good" not in t else opinion(t))
+    with pytest.raises(hc.UserError, match="shows nothing"):
+        checks(model, hc.edits.insert("zorp"))
+
+
+def test_a_lost_class_fails_a_comparison_whose_accuracy_stays():
+    data = pd.DataFrame({"text": TEXTS, "label": [CLASSES[opinion(t) > 0] for t in TEXTS]})
+    new, old = (classifier(lambda text, by=by: opinion(text) + by) for by in (2, -2))
+    found = checks(new, data=data, against=old)
+    assert found.diff.accuracy.p_value > 0.05 and not found.passed

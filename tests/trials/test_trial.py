@@ -48,6 +48,11 @@ def test_near_copies_are_one_family_in_one_half_and_count_once():
     assert run(sample, insertion(sample, "good", Event())).evidence.texts == 40
 
 
+def test_copies_are_one_family_also_where_they_are_most_of_the_rows():
+    sample = sample_of(classifier(opinion), reviews(40) + ["nothing to report here"] * 200)
+    assert len(set(sample.families[40:])) == 1
+
+
 def test_different_texts_are_different_families():
     assert len(set(sample_of(classifier(opinion), reviews(500)).families)) > 495
 
