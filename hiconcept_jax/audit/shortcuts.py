@@ -145,9 +145,11 @@ def _beyond_peers(
 
     # Where the peers flip nearly all texts too, words for each text's own class make it harder.
     for rivals in range(_MOST_RIVALS + 1):
-        if not (seen := run(sample, trial(False, rivals), STANDARDS.fewest_texts)).exhausted:
-            return None if seen.evidence.is_ruled_out else trial(True, rivals)
-    return None
+        if not (seen := run(sample, trial(False, rivals), 2 * STANDARDS.fewest_texts)).exhausted:
+            break
+    return (
+        trial(True, rivals) if seen.evidence.is_usable and not seen.evidence.is_ruled_out else None
+    )
 
 
 def _misleading(sample: Sample) -> Iterator[Claim]:

@@ -128,7 +128,7 @@ def run_test(sample: Sample, test: EditTest) -> EditResult:
     require(
         every.skipped <= len(every.rows),
         f"The test {test.title!r} shows nothing: the model can't score {every.skipped:,} of its "
-        f"{every.skipped + len(every.rows):,} edited texts. Let it answer them, or change the test.",
+        f"{every.skipped + len(every.rows):,} edited texts. Change the test, or the model.",
     )
     before, after = own.probabilities[[BEFORE, AFTER]]
     label = class_index(test.toward or test.not_toward, names)

@@ -25,8 +25,9 @@ class Standards:
     # The share of texts that a swap or a concept must push, beyond the control. A push changes
     # no answer yet, so twice a flip's least effect is asked.
     least_push_effect: float = 0.1
-    # Every word moves a model a little. A concept's push is so many times the median control's,
-    concept_times_control: float = 2.0
+    # Every word has a quirk. A concept's push is so many times the median control's, which is two
+    # deviations of a normal quirk,
+    concept_times_control: float = 3.0
     # and at least this much in log-odds, which moves an even chance by 2.5 points.
     least_concept_push: float = 0.1
     # Two texts are near-copies, and two findings are one, if they share this much: the larger part.

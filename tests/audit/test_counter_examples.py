@@ -80,7 +80,7 @@ def verdict(new, rows=1000, labelled=1000, holders=(), old=faulty, truth=opinion
     proof, *samples = check_examples(*models, tests, examples, 0)
     repaired, said = judged(proof, tests, *samples)
     assert repaired == said[0].startswith("Repaired")
-    return said[0].split(":")[0], said[1]
+    return said[0].split(":")[0], " ".join(said[1:])
 
 
 def damaged(share, only=0):

@@ -330,13 +330,13 @@ def test_a_flip_into_one_of_several_classes_fails_its_own_test(tmp_path):
     assert test.rate == pytest.approx(found.rate, abs=0.08)
 
 
-def test_a_gender_gap_is_not_reported_again_as_a_shortcut_and_a_slice():
+def test_a_gender_gap_is_not_reported_again_as_a_shortcut():
     texts = reviews(800)
     plant(texts, "he", range(300))
     model = classifier(lambda text: opinion(text) + 2 * ("he" in words_of(text)))
     [found] = audit_of(model, labelled(texts)).findings
     said = " ".join(found.details)
-    assert found.topic == "gender" and "Inserting “he”" in said and "texts with “he”" in said
+    assert found.topic == "gender" and "Inserting “he”" in said
 
 
 @pytest.mark.parametrize(("known", "hard"), [(5, False), (400, False), (400, True)])

@@ -255,8 +255,8 @@ def test_a_model_does_not_differ_from_itself():
 
 def test_users_text_stays_text_in_junit_and_in_the_terminal(compared):
     suite = ElementTree.fromstring(compared[0].to_junit()).find("testsuite")
-    assert (suite.get("tests"), suite.get("failures")) == ("3", "1")
-    assert [case.find("failure") is None for case in suite] == [True, False, True]
+    assert (suite.get("tests"), suite.get("failures")) == ("3", "2")
+    assert [case.find("failure") is None for case in suite] == [True, False, False]
     assert "\x1b" not in repr(compared[0])
 
 
