@@ -5,7 +5,7 @@
 
 Each case is a folder KIND-SEED with model/, data.csv and truth.json. Even seeds use AG-News, and
 odd seeds CEBaB as binary sentiment. No model trains on a row of data.csv. Seeds 0 to 9 are for
-reporting; tune on others. Cases that exist are skipped.
+reporting, and 10 to 19 for `word`; tune on others. Cases that exist are skipped.
 """
 
 import argparse

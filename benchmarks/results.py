@@ -31,7 +31,7 @@ PRESETS = (
     *("ag_news_t5_finetuned", "toy"),
 )
 NO_ACCOUNT = "--config.account.tokens=0"  # It has its own tables.
-PLANTED_SEEDS = {kind: range(10) for kind in tables.FAULTS}
+PLANTED_SEEDS = {kind: range(10) for kind in tables.FAULTS} | {"word": range(10, 20)}
 
 
 @dataclasses.dataclass(frozen=True)

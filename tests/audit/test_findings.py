@@ -341,7 +341,10 @@ def test_a_gender_gap_is_not_reported_again_as_a_shortcut():
 
 @pytest.mark.parametrize(("known", "hard"), [(5, False), (400, False), (400, True)])
 def test_a_trigger_in_any_rows_is_found_with_few_labels_and_with_hard_answers(known, hard):
-    texts, predict = reviews(400), classifier(lambda text: opinion(text) + 12 * ("zorp" in text))
+    texts, predict = (
+        reviews(400),
+        classifier(lambda text: opinion(text) + 12.1 * ("zorp" in text) - 0.1),
+    )
     plant(texts, "zorp", range(0, 400, 15))
     data = labelled(texts)
     data.loc[known:, "label"] = None
