@@ -154,6 +154,7 @@ class Work:
                 f"planted/{kind}", HERE / "planting.py", *sources, f"--out={cases}", *which, *seeds
             )
             seeds = seeds[1:2] if name == "giskard" else seeds  # It takes four minutes for a case.
+            seeds = seeds[:4] if name == "repairs" else seeds
             flags = *arguments, f"--cases={cases}", "--results={}", *which, *seeds
             parts.append(self.once(f"{name}/{kind}.jsonl", HERE / script, *flags, python=python))
         return pd.concat(map(tables.read_lines, parts))
@@ -166,10 +167,20 @@ class Work:
         ]
         return tables.audits(pd.concat(found))
 
-    def on_bag_of_words(self, run: str) -> pd.DataFrame:
+    def on_bag_of_words(self, run: str, audits: int) -> pd.DataFrame:
         sources = f"--ag_news={self.ag_news}", f"--cebab={self.data / 'cebab/train_inclusive.json'}"
         script = HERE / "faultless.py"
-        return tables.read_lines(self.once(f"{run}.jsonl", script, run, *sources, "--results={}"))
+        return tables.read_lines(
+            self.once(
+                f"{run}.jsonl",
+                script,
+                run,
+                *sources,
+                "--results={}",
+                "--seeds",
+                *range(100, 100 + audits),
+            )
+        )
 
     def repairs(self) -> str:
         kinds = ("word", "number", "rare", "pair", "gender")
@@ -266,8 +277,8 @@ TABLES: dict[str, Callable[[Work], str]] = {
     "account": lambda work: tables.account(work.accounts()),
     "account_peers": lambda work: tables.account_peers(work.accounts()),
     "audits": Work.audits,
-    "faultless": lambda work: tables.faultless(work.on_bag_of_words("null")),
-    "power": lambda work: tables.power(work.on_bag_of_words("power")),
+    "faultless": lambda work: tables.faultless(work.on_bag_of_words("null", 20)),
+    "power": lambda work: tables.power(work.on_bag_of_words("power", 10)),
     "repairs": Work.repairs,
     "presets": Work.presets,
     "seeds": lambda work: tables.ranges(work.compare("seeds")),
