@@ -117,4 +117,4 @@ def test_the_examples_of_check_run(tmp_path, monkeypatch, capsys):
     exec(python_examples("check.md")[0], variables)
     variables["test_gender_does_not_matter"]()  # The model knows neither word.
     Path("tests.json").write_text(re.findall(r"```json\n(.*?)```", page, re.DOTALL)[0])
-    assert [test.title for test in hc.edits.load(".")] == ["salary", "swap cheap → overpriced"]
+    assert [test.title for test in hc.edits.load(".")] == ["walnut", "swap cheap → overpriced"]

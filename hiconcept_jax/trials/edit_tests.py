@@ -126,7 +126,7 @@ def run_test(sample: Sample, test: EditTest) -> EditResult:
         + ". Check its words and its field, or give texts that it fits.",
     )
     require(
-        every.skipped <= len(every.rows),
+        len(every.rows) >= min(every.skipped, STANDARDS.fewest_texts),
         f"The test {test.title!r} shows nothing: the model can't score {every.skipped:,} of its "
         f"{every.skipped + len(every.rows):,} edited texts. Change the test, or the model.",
     )

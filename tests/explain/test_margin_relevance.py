@@ -111,8 +111,8 @@ def test_in_a_wrapper_that_does_not_name_its_embeddings(tmp_path):
             super().__init__()
             self.inner, self.config = inner, inner.config
 
-        def forward(self, input_ids, attention_mask=None):
-            return self.inner(input_ids, attention_mask)
+        def forward(self, input_ids, attention_mask=None, token_type_ids=None):
+            return self.inner(input_ids, attention_mask, token_type_ids)
 
     assert_on_the_right_words(Wrapper(with_blank_film(tmp_path, "bert")), tmp_path)
 

@@ -269,8 +269,10 @@ def test_the_page_searches_the_changed_rows_on_a_phone(compared, tmp_path):
         assert page.inner_text("#matches").endswith(f"of {len(compared[0].diff.broken)}")
 
 
-def test_a_test_whose_edits_can_mostly_not_be_scored_does_not_pass():
-    model = classifier(lambda t: np.nan if "zorp" in t and "good" not in t else opinion(t))
+def test_a_test_whose_edits_can_hardly_be_scored_does_not_pass():
+    model = classifier(
+        lambda t: np.nan if "zorp" in t and t.replace("zorp ", "") not in TEXTS[:3] else opinion(t)
+    )
     with pytest.raises(hc.UserError, match="shows nothing"):
         checks(model, hc.edits.insert("zorp"))
 
