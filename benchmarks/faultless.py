@@ -7,7 +7,7 @@
 
 The model is a bag of words that reads past case and typos, and knows no gendered word, name or
 place. The texts are real, AG-News for even seeds and CEBaB for odd ones, and the labels are the
-model's own answers with errors of a known kind. Seeds from 100 are for reporting; tune on others.
+model's own answers with errors of a known kind. Seeds from 200 are for reporting; tune on others.
 """
 
 import argparse
@@ -210,7 +210,7 @@ def main() -> None:
     parser.add_argument("run", choices=("null", "power"))
     for name in ("ag_news", "cebab"):
         parser.add_argument(f"--{name}", type=Path, required=True)
-    parser.add_argument("--seeds", nargs="+", type=int, default=range(100, 120))
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(200, 214))
     parser.add_argument("--results", type=Path, required=True, help="a JSON-lines file to add to")
     parser.add_argument("--flips", nargs="+", type=float, default=FLIPS)
     flags = parser.parse_args()

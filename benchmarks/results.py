@@ -154,7 +154,7 @@ class Work:
                 f"planted/{kind}", HERE / "planting.py", *sources, f"--out={cases}", *which, *seeds
             )
             seeds = seeds[1:2] if name == "giskard" else seeds  # It takes four minutes for a case.
-            seeds = seeds[:4] if name == "repairs" else seeds
+            seeds = seeds[:2] if name == "repairs" else seeds
             flags = *arguments, f"--cases={cases}", "--results={}", *which, *seeds
             parts.append(self.once(f"{name}/{kind}.jsonl", HERE / script, *flags, python=python))
         return pd.concat(map(tables.read_lines, parts))
@@ -178,7 +178,7 @@ class Work:
                 *sources,
                 "--results={}",
                 "--seeds",
-                *range(100, 100 + audits),
+                *range(200, 200 + audits),
             )
         )
 
@@ -277,7 +277,7 @@ TABLES: dict[str, Callable[[Work], str]] = {
     "account": lambda work: tables.account(work.accounts()),
     "account_peers": lambda work: tables.account_peers(work.accounts()),
     "audits": Work.audits,
-    "faultless": lambda work: tables.faultless(work.on_bag_of_words("null", 20)),
+    "faultless": lambda work: tables.faultless(work.on_bag_of_words("null", 14)),
     "power": lambda work: tables.power(work.on_bag_of_words("power", 10)),
     "repairs": Work.repairs,
     "presets": Work.presets,

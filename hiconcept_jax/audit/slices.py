@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from hiconcept_jax.audit.claims import Claim, Inquiry, figures_of, without_labels
 from hiconcept_jax.audit.findings import EXAMPLES, Finding
@@ -73,20 +73,27 @@ class _Half:
     def __init__(self, sample: Sample, proof: bool) -> None:
         assert sample.rows.labels is not None
         self._sample, self._rows = sample, sample.half(proof, sample.rows.labelled)
-        classes = np.unique(sample.rows.labels, axis=0, return_inverse=True)[1].reshape(-1)
-        own, wrong = classes[self._rows], sample.rows.wrong[self._rows]
+        self._class_rates = np.stack(
+            [self._rates(own) for own in (sample.rows.labels, sample.rows.answers.decisions)]
+        )
+
+    def _rates(self, decisions: Int[np.ndarray, "N G"]) -> Float[np.ndarray, " N"]:
+        """Returns the error rate of each row's class. A small one is taken to be like all rows."""
+        classes = np.unique(decisions, axis=0, return_inverse=True)[1].reshape(-1)
+        own, wrong = classes[self._rows], self._sample.rows.wrong[self._rows]
         errors, sizes = (np.bincount(own, w, classes.max() + 1) for w in (wrong, None))
-        # A class of a few rows is taken to be partly like all rows.
-        self._class_rates = ((errors + 2 * wrong.sum() / max(len(own), 1)) / (sizes + 2))[classes]
+        return ((errors + 2 * wrong.sum() / max(len(own), 1)) / (sizes + 2))[classes]
 
     def outside(self, inside: Bool[np.ndarray, " N"]) -> float:
         wrong = self._sample.rows.wrong[self._rows[~inside[self._rows]]]
         return float(wrong.mean()) if len(wrong) else 1.0
 
     def errors(self, inside: Bool[np.ndarray, " N"]) -> Evidence:
-        """The control is the other rows or, if they are harder, the slice's classes."""
+        """The control is the other rows or, if harder, the slice's gold or predicted classes."""
         rows = self._sample.one_per_family(self._rows[inside[self._rows]])
-        control = max(self.outside(inside), self._class_rates[rows].sum() / max(len(rows), 1))
+        control = max(
+            self.outside(inside), *self._class_rates[:, rows].sum(axis=1) / max(len(rows), 1)
+        )
         wrong = self._sample.rows.wrong[rows]
         return Evidence(wrong, np.full(len(rows), control), STANDARDS.least_error_effect, control)
 

@@ -82,3 +82,10 @@ def test_flipped_labels_give_no_shortcut(hard):
         found, [_, labels] = judge(sample, inquiries)
         assert "shortcut" not in [finding.kind for finding in found]
         assert (labels.status == "not_tested") == hard
+
+
+def test_the_words_of_a_class_that_is_often_predicted_wrongly_are_no_slices():
+    texts, predict = reviews(3000), classifier(opinion)
+    gold = predict(texts).argmax(axis=1) | (np.random.default_rng(0).random(3000) < 0.3)
+    sample = sample_of(predict, texts, gold)
+    assert judge(sample, [propose_slices(sample)])[0] == []
