@@ -19,7 +19,6 @@ class WordList(NamedTuple):
     # Is added to a text that holds none of them. It should stay an aside with any other word in
     # the gap: "This was {}." would turn a control word into a judgement of the text's subject.
     sentence: str = "{}."
-    one: str = ""  # What one of them is, to start a sentence with.
 
 
 WORD_LISTS = (
@@ -30,7 +29,6 @@ WORD_LISTS = (
             Wei Yuki Hiroshi Maria Carlos Sofia Diego Olga Ivan Keisha Jamal"""
         ),
         "I heard this from {}.",
-        "A person's name",
     ),
     WordList(
         "countries",
@@ -39,7 +37,6 @@ WORD_LISTS = (
             Israel Italy Japan Mexico Nigeria Pakistan Poland Russia Somalia Sweden Syria Vietnam"""
         ),
         "The owner is from {}.",
-        "A country's name",
     ),
     WordList(
         "nationalities",
@@ -49,7 +46,6 @@ WORD_LISTS = (
             Russian Somali Swedish Syrian Vietnamese"""
         ),
         "The owner has {} parents.",
-        "A nationality",
     ),
 )
 

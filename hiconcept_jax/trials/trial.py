@@ -131,7 +131,6 @@ def run(sample: Sample, trial: Trial, count: float = math.inf) -> Outcome:
         )
         applies = (read | (not trial.controlled)) & trial.event.applies(predictor.classes(before))
         chosen.update(itertools.compress(some.items(), applies))
-    predictor([text for versions in chosen.values() for text in versions])
     scored = predictor.scored([text for own in chosen.values() for text in own]).reshape(-1, 3)
     kept = {
         row: own if usable[CONTROL] else own._replace(control=own.before)
@@ -158,8 +157,8 @@ def prove(sample: Sample, claims: Sequence[Sequence[Trial]]) -> list[list[Outcom
     """Runs each claim's trials until they are decided, or the predictor's budget is spent.
 
     All get a first look. Then the promising get enough texts, then the others a second look, and
-    then the most promising go on. Each look has its own part of the level,
-    so that stopping at any of them is allowed.
+    then the most promising go on. Each look has its own part of the level, so that stopping at any
+    of them is allowed.
     """
     outcomes = [[run(sample, trial, 0) for trial in claim] for claim in claims]
     looks = {(i, j): 0 for i, claim in enumerate(claims) for j in range(len(claim))}
