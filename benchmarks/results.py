@@ -26,7 +26,7 @@ SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 DEBERTA = "cross-encoder/nli-deberta-v3-xsmall"
 SMALL_BERT = "google/bert_uncased_L-2_H-128_A-2"
 PRESETS = (
-    *("imdb", "imdb_transformer", "imdb_t5", "imdb_llama", "imdb_lstm", "imdb_cnn"),
+    *("imdb_full", "imdb_transformer", "imdb_t5", "imdb_llama", "imdb_lstm", "imdb_cnn"),
     *("imdb_small_bert", "ag_news", "ag_news_transformer", "ag_news_t5", "ag_news_llama"),
     *("ag_news_t5_finetuned", "toy"),
 )
@@ -127,7 +127,7 @@ class Work:
                 *(f"--model={SST2}", f"--data={self.data / 'cebab/train_observational.json'}"),
                 *("--set", "data.text_column=description", "data.label_column=none"),
             ],
-            "IMDB": ["--config=imdb", "--calls=100", "--steps=8"],
+            "IMDB": ["--config=imdb_full", "--calls=100", "--steps=8"],
             "AG-News": ["--config=ag_news", f"--model={news}", *self.source("ag_news")],
             "Banking77": [f"--model={self.banking_bert()}", f"--data={self.banking}"],
             "DeBERTa on SNLI": [
@@ -224,7 +224,7 @@ class Work:
         t5 = self.on_cebab("imdb_t5", "cebab_t5", 150)
         deberta = self.on_cebab("custom", "cebab_deberta", 300, f"--model={DEBERTA}")
         cases = {
-            "`imdb`": (self.preset("imdb"), "--texts=24 --rules lrp rollout"),
+            "`imdb_full`": (self.preset("imdb_full"), "--texts=24 --rules lrp rollout"),
             "`ag_news`": (self.preset("ag_news"), "--texts=100"),
             "`imdb_cnn`": (self.preset("imdb_cnn"), "--texts=60 --longest=128"),
             "Flan-T5-small on CEBaB": (t5, "--texts=30 --rules rollout"),

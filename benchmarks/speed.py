@@ -1,9 +1,9 @@
 """Times each stage beside its peer, in one run, on whatever device JAX finds.
 
-    python benchmarks/speed.py [--rows=fit,defaults,impact,float32,bfloat16]
+    python benchmarks/speed.py [--rows=fit,impact,float32,bfloat16]
 
-It uses the main job's store, and extracts it first if need be. PyTorch runs on a GPU if there is
-one, and otherwise on the CPU, also beside a TPU.
+It uses the store of `imdb_full`, and extracts it first if need be. PyTorch runs on a GPU if there
+is one, and otherwise on the CPU, also beside a TPU.
 """
 
 import argparse
@@ -30,6 +30,7 @@ from hiconcept_jax.core import scoring, sharding
 from hiconcept_jax.core.arrays import as_set
 from hiconcept_jax.core.layers import Affine
 from hiconcept_jax.networks import forward
+from hiconcept_jax.networks.batch_sizes import batch_positions
 
 PAPER_ROWS, PAPER_EPOCHS = 37_500, 100
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -51,7 +52,7 @@ def show(row: str, ours: float, peer: float, note: str) -> None:
 
 class Bench:
     def __init__(self, peer_epochs: int, texts: int) -> None:
-        self.settings, self.peer_epochs = load_settings("imdb", {}), peer_epochs
+        self.settings, self.peer_epochs = load_settings("imdb_full", {}), peer_epochs
         rows = extract(open_workload(self.settings), self.settings.cache)
         self.head, self.texts = rows.reading.head, rows.examples.texts[:texts]
         self.torch_head = torch_peer.linear(
@@ -74,9 +75,6 @@ class Bench:
     def fit(self) -> None:
         self._fit("fit", "paper/imdb_bert", steps=PAPER_EPOCHS * (PAPER_ROWS // 128))
 
-    def defaults(self) -> None:
-        self._fit("defaults", "imdb")
-
     def _fit(self, row: str, preset: str, **changes: Any) -> None:
         settings = dataclasses.asdict(load_settings(preset, {}).concepts) | changes
         settings = {k: v for k, v in settings.items() if not k.startswith(("min_", "dead_"))}
@@ -86,9 +84,6 @@ class Bench:
         )
         scores = hc.score(concepts, self.head, self.test)
         quality = f"recovering accuracy {scores.recovering_accuracy:.3f}, CACE {scores.cace:.3f}"
-        if row == "defaults":
-            again, _ = timed(lambda: hc.fit(jax.random.key(1), self.train, self.head, **settings))
-            quality += f"; another seed, once compiled: {again:.1f} s"
         show(row, seconds, self.peer_fit_seconds, f"{settings['steps']} steps; {quality}")
 
     def impact(self) -> None:
@@ -128,7 +123,8 @@ class Bench:
         settings = self.settings.replace({"model.dtype": dtype})
         classifier = open_classifier(settings, settings.cache)
         inputs = classifier.prepare(self.texts)
-        plan = forward.plan(inputs, may_pack=False)
+        plan_of = functools.partial(forward.plan, inputs, rows=np.arange(len(self.texts)))
+        plan = plan_of(False, positions=2 * batch_positions())
         model = AutoModelForSequenceClassification.from_pretrained(settings.model.name, dtype=dtype)
         model.to(DEVICE).eval()
 
@@ -138,7 +134,8 @@ class Bench:
                 ids, mask, _ = inputs.batch(step.rows, inputs.lengths[step.rows].max())
                 model(*(torch.tensor(x, device=DEVICE).long() for x in (ids, mask))).logits.cpu()
 
-        for step in {step.shape: step for step in forward.plan(inputs, may_pack=True)}.values():
+        ours = plan_of(True, positions=batch_positions(), shape_cost=classifier.shape_cost)
+        for step in {step.shape: step for step in ours}.values():
             with scoring.full_precision():  # Compiles each shape.
                 batch = hc.Activations(*classifier.phi(-1)(sharding.split_rows(step.batch())))
             jax.block_until_ready(scoring.classify(self.head, batch))
@@ -153,7 +150,7 @@ class Bench:
 
 def matmul_rate(dtype: str, width: int) -> float:
     x, w = (
-        jnp.ones((forward.batch_positions(), width), dtype),
+        jnp.ones((batch_positions(), width), dtype),
         jnp.ones((width, 4 * width), dtype),
     )
     product = jax.jit(
@@ -165,7 +162,7 @@ def matmul_rate(dtype: str, width: int) -> float:
 def main() -> None:
     keep_freed_memory()  # As the commands do. The peers gain from it too.
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", default="fit,defaults,impact,float32,bfloat16")
+    parser.add_argument("--rows", default="fit,impact,float32,bfloat16")
     parser.add_argument("--peer-epochs", type=int, default=20, help="An even number, up to 100.")
     parser.add_argument("--texts", type=int, default=1100)
     flags = parser.parse_args()

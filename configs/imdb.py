@@ -1,8 +1,8 @@
-"""The main job: the SST-2 DistilBERT on 2,000 IMDB reviews.
+"""The main job: the SST-2 DistilBERT on 1,000 IMDB reviews.
 
 python -m hiconcept_jax.train --config=configs/imdb.py
 
-About 4 to 7 minutes on two cores. Expect a classifier accuracy near 0.87, a recovering accuracy
+About 4 minutes on two cores. Expect a classifier accuracy near 0.87, a recovering accuracy
 near 0.99 and CACE near 0.10.
 """
 
@@ -16,5 +16,6 @@ def get_config() -> ConfigDict:
     config.model.name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     config.model.max_length = 256
     config.data.source = "stanfordnlp/imdb"
-    config.data.max_rows = 2000
+    config.data.max_rows = 1000
+    config.data.test_share = 0.4  # The fit needs few rows, and its figures need 400.
     return config

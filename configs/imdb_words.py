@@ -13,7 +13,7 @@ from hiconcept_jax import preset
 
 
 def get_config() -> ConfigDict:
-    config = preset("imdb")
+    config = preset("imdb_full")
     config.model.max_length = 96
     config.data.max_rows = 500
     config.concepts.update(method="grounded", count=16)

@@ -14,14 +14,14 @@ def _train(call: Call) -> None:
     from hiconcept_jax.app.directory import default_workdir, require_same_before_training
     from hiconcept_jax.app.training import train
     from hiconcept_jax.app.workload import open_workload
-    from hiconcept_jax.report.terminal import print_run
+    from hiconcept_jax.report.terminal import print_account, print_run
 
     given = call.workdir() if call.flags.workdir else None
     if given and not settings.model.name:
         require_same_before_training(given, settings)
     workload = open_workload(settings)
     folder = given or default_workdir(Path(call.config).stem, workload.header(settings, "train"))
-    print_run(train(settings, workload, folder)[1].report)
+    print_run(train(settings, workload, folder, print_account)[1].report)
     say(f"Saved in {folder}. Open {folder / 'report.html'}")
 
 

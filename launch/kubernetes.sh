@@ -22,6 +22,9 @@ if ((hosts > 1)); then
   arguments+=(--config.hosts.join=true --config.hosts.count="$hosts")
   arguments+=(--config.hosts.coordinator="$name-0.$name:8476")
 fi
+# From these two, status 1 is a verdict. From the others it is a crash, which a new pod may not meet.
+final=2
+[[ ! "${arguments[0]}" =~ ^(check|repair)$ ]] || final="1, 2"
 as_json="$("${PYTHON:-python3}" -c 'import json, sys; print(json.dumps(sys.argv[1:]))' "${arguments[@]}")"
 
 manifest() {
@@ -44,7 +47,7 @@ spec:
   backoffLimit: $((6 * hosts))
   podFailurePolicy:
     rules:
-      - {action: FailJob, onExitCodes: {operator: In, values: [2]}}
+      - {action: FailJob, onExitCodes: {operator: In, values: [$final]}}
       - {action: Ignore, onExitCodes: {operator: In, values: [143]}}
   template:
     spec:

@@ -136,3 +136,10 @@ def test_a_pod_gets_shared_memory_the_driver_and_a_token_by_reference():
     assert variables["LD_LIBRARY_PATH"] == {"value": "/usr/local/nvidia/lib64"}
     mounts = {mount["mountPath"]: mount["name"] for mount in pod["containers"][0]["volumeMounts"]}
     assert {"name": mounts["/dev/shm"], "emptyDir": {"medium": "Memory"}} in pod["volumes"]
+
+
+@pytest.mark.parametrize(("name", "final"), [("check", [1, 2]), ("repair", [1, 2]), ("train", [2])])
+def test_kubernetes_does_not_retry_a_verdict(name, final):
+    printed = launch("kubernetes.sh", "--dry-run", name, *FLAGS, IMAGE="i", CLAIM="c")
+    rule = list(yaml.safe_load_all(printed.stdout))[1]["spec"]["podFailurePolicy"]["rules"][0]
+    assert rule["action"] == "FailJob" and rule["onExitCodes"]["values"] == final

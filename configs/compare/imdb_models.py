@@ -12,5 +12,5 @@ from hiconcept_jax import preset
 
 def get_config() -> ConfigDict:
     config = preset("compare/ag_news_models")
-    config.compare.configs = ("imdb_transformer", "imdb", "imdb_t5", "imdb_llama")
+    config.compare.configs = ("imdb_transformer", "imdb_full", "imdb_t5", "imdb_llama")
     return config

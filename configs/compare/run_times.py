@@ -11,7 +11,7 @@ from hiconcept_jax import preset
 
 
 def get_config() -> ConfigDict:
-    config = preset("imdb")
+    config = preset("imdb_full")
     config.compare.methods = preset("compare/ag_news_models").compare.methods
     config.scores.update(shapley_masks=0, coherence=False)
     return config

@@ -11,7 +11,7 @@ from hiconcept_jax import preset
 
 
 def get_config() -> ConfigDict:
-    config = preset("imdb")
+    config = preset("imdb_full")
     config.compare.update(methods=("hiconcept",), seeds=tuple(map(str, range(20))))
     config.scores.update(shapley_masks=0, coherence=False)
     return config

@@ -160,9 +160,17 @@ def check(
 
 
 def check_examples(
-    new: Named, old: Named | None, tests: Sequence[EditTest], examples: Examples, seed: int
+    new: Named,
+    old: Named | None,
+    tests: Sequence[EditTest],
+    examples: Examples,
+    seed: int,
+    answered: Sample | None = None,
 ) -> tuple[CheckRecord, Sample, Sample]:
-    """Returns the record, and the rows as the old and the new model answer them."""
+    """Returns the record, and the rows as the old and the new model answer them.
+
+    `answered` is the rows as the old model answers them, where it has already run.
+    """
     if old and old.title == new.title:  # As with v1/model and v2/model.
         old, new = (
             old._replace(title=f"the old {old.title}"),
@@ -181,9 +189,8 @@ def check_examples(
     require_fitting_labels(examples, sample.rows.answers.decisions)
     results, diff, before = run_tests(sample, tests), None, sample
     if old:
-        before, _ = sample_of(
-            old.classifier, dataclasses.replace(examples, labels=None), seed, middle
-        )
+        unlabelled = dataclasses.replace(examples, labels=None)
+        before = answered or sample_of(old.classifier, unlabelled, seed, middle)[0]
         try:
             old_results = run_tests(before, tests)
         except UserError as error:

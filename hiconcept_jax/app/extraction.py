@@ -10,7 +10,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Array, Float, Int
 
 from hiconcept_jax.app import termination
 from hiconcept_jax.app.progress import announce, progress_bar
@@ -19,9 +19,10 @@ from hiconcept_jax.audit.calibration import calibration_advice
 from hiconcept_jax.base import files
 from hiconcept_jax.base.errors import require
 from hiconcept_jax.base.outputs import Output
-from hiconcept_jax.core.activations import ActivationSet
+from hiconcept_jax.core.activations import Activations, ActivationSet
 from hiconcept_jax.core.batching import padded_length, prefetched
-from hiconcept_jax.core.heads import margin_gradients
+from hiconcept_jax.core.compiling import quick_jit
+from hiconcept_jax.core.heads import Head, margin_gradients
 from hiconcept_jax.core.memory import in_words
 from hiconcept_jax.core.scoring import classify, full_precision, only_words, with_gradients
 from hiconcept_jax.data.class_matching import require_fitting_labels
@@ -236,14 +237,19 @@ def _check_split(stored: ActivationSet, workload: Workload, fix: str) -> float:
     batch = inputs.batch(np.arange(len(rows)), padded_length(int(inputs.lengths.max())))
     with full_precision():
         logits = classifier.logits(batch)
-    from_store, _ = classify(classifier.psi(model.layer), stored.take(rows))
-    gap = float(abs(classifier.output.probabilities(logits) - from_store).max())
+    head = classifier.psi(model.layer)
+    gap = float(_gap(head, stored.take(rows), logits))
     require(
         gap <= max(_TOLERANCE[model.dtype], classifier.rounding),
         f"The stored activations do not reproduce the model: probabilities differ by "
         f"{gap:.2g}, so any explanation would be wrong. {fix}",
     )
     return gap
+
+
+@quick_jit
+def _gap(head: Head, stored: Activations, logits: Float[Array, "B L"]) -> Float[Array, ""]:
+    return abs(head.output.probabilities(logits) - classify(head, stored)[0]).max()
 
 
 def _gradient_batches(

@@ -16,7 +16,7 @@ from hiconcept_jax.app.directory import (
     saved_settings,
 )
 from hiconcept_jax.app.opening import open_given
-from hiconcept_jax.app.settings import Settings
+from hiconcept_jax.app.settings import HostSettings, Settings
 from hiconcept_jax.base.array_files import is_array_file
 from hiconcept_jax.base.errors import require, require_choice
 from hiconcept_jax.base.outputs import Output
@@ -27,6 +27,7 @@ from hiconcept_jax.networks.network import Network
 _CHANGEABLE = (
     *("model.name", "model.revision", "model.trust_remote_code"),
     *("model.batch_tokens", "cache_dir"),
+    *(f"hosts.{name}" for name in vars(HostSettings())),
 )
 
 _READ_TEXTS, _CHECKED_TEXTS = 10_000, 16

@@ -58,7 +58,7 @@ _NEEDS_FILES = (
 _TRAINING = ("epochs", "batch_size", "learning_rate", "seed")
 _RATE_TIMES_WIDTH = 0.04  # 5e-5 for BERT-base. A narrower model bears, and needs, larger steps.
 _MOST_ROWS = 20_000
-_LONG_SHARE = 0.02  # Batches are as long as the longest text, so the very longest are left out.
+_LONG_SHARE = 0.02  # The very longest texts are left out, since they would lengthen every batch.
 
 logger = logging.getLogger(__name__)
 
@@ -241,7 +241,7 @@ def _repair(
             new = open_old(settings, GivenModel(str(copy)), cached=True)
             new.classifier.class_names = classifier.class_names
             old = Named(classifier, "the original")
-            proof, *samples = check_examples(new, old, proving, unseen, settings.seed)
+            proof, *samples = check_examples(new, old, proving, unseen, settings.seed, original)
         finally:
             files.remove(copy)
         repaired, verdict = judged(proof, tests, *samples)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,6 +35,7 @@ from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.descent import LossCurves, Monitor
 from hiconcept_jax.experiments.toy_recovery import concept_recovery
 from hiconcept_jax.experiments.toy_set import TOY
+from hiconcept_jax.explain.account import Account
 from hiconcept_jax.explain.fitted import highlights, report_content
 from hiconcept_jax.explain.fitted.concept_effects import (
     describe_concepts,
@@ -63,9 +65,15 @@ class Fitted(NamedTuple):
 
 
 def train(
-    settings: Settings, workload: Workload, folder: Path | None
+    settings: Settings,
+    workload: Workload,
+    folder: Path | None,
+    listener: Callable[[Account], None] = lambda account: None,
 ) -> tuple[ConceptModel, RunResults]:
-    """Fits and describes the concepts. It saves and resumes only if it is given a folder."""
+    """Fits and describes the concepts. It saves and resumes only if it is given a folder.
+
+    `listener` hears of the account as soon as it is found.
+    """
     settings = workload.settled(settings)
     with contextlib.ExitStack() as stack:
         if folder:
@@ -73,6 +81,8 @@ def train(
             stack.enter_context(claim(folder, owner_of(header)))
         cache = folder and settings.cache
         accounted, ready = account_for(workload, settings.account, cache)
+        if accounted:
+            listener(accounted.account)
         extracted = extract(workload, cache, settings.concepts.needs_gradients, ready)
         warnings = extracted.check_predictions()
         saved = _finished_fit(folder) if folder else None

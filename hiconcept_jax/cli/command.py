@@ -22,7 +22,7 @@ from hiconcept_jax.base.errors import (
     unknown_choice,
 )
 from hiconcept_jax.base.printing import printable
-from hiconcept_jax.cli.process import keep_freed_memory
+from hiconcept_jax.cli.process import collect_seldom, keep_freed_memory
 
 _OVERRIDE = "--config."
 _SHORT_FLAGS = {"model": "model.name", "data": "data.source"}
@@ -59,11 +59,11 @@ class Call(NamedTuple):
         return load_settings(self.config, self.overrides)
 
     def run_settings(self) -> Settings:
-        """Returns the settings of the run in --workdir, with any override of its cache."""
+        """Returns the settings of the run in --workdir, with this job's cache and hosts."""
         from hiconcept_jax.app.directory import saved_settings
 
-        cache = {key: value for key, value in self.overrides.items() if key == "cache_dir"}
-        return saved_settings(self.workdir()).replace(cache)
+        own = {k: v for k, v in self.overrides.items() if k.startswith(("cache_dir", "hosts."))}
+        return saved_settings(self.workdir()).replace(own)
 
 
 class _Pipe:
@@ -111,6 +111,7 @@ class Command:
             return 0
         _log_to_standard_error()
         keep_freed_memory()
+        collect_seldom()
         try:
             with termination.handled():
                 return self._run(self.parse(arguments)) or 0

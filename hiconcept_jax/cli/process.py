@@ -1,6 +1,8 @@
 """Settings of the whole process: the allocator, JAX's hosts and its cache."""
 
+import atexit
 import ctypes
+import gc
 import importlib.metadata
 import importlib.util
 import logging
@@ -12,6 +14,8 @@ from hiconcept_jax.base.errors import local_path, require
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # mallopt's parameters.
 _KEPT_BYTES = 256 << 20
+_FEW_CORES = 4
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 logger = logging.getLogger(__name__)
 
@@ -24,9 +28,17 @@ def keep_freed_memory() -> None:
     """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_ARENA_MAX, 1)
+        # With one arena, one thread's freed memory serves all. Many cores would queue for it.
+        if len(os.sched_getaffinity(0)) <= _FEW_CORES:
+            mallopt(_ARENA_MAX, 1)
         mallopt(_MMAP_THRESHOLD, _KEPT_BYTES)
         mallopt(_TRIM_THRESHOLD, 2 * _KEPT_BYTES)
+
+
+def collect_seldom() -> None:
+    """Spares the garbage collector's walks over the million objects that the imports make."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 def start_jax(settings: Settings) -> None:
@@ -40,6 +52,7 @@ def start_jax(settings: Settings) -> None:
         # JAX would take 75% of the GPU now, before it is known whether the adapter needs it.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jax.config.update("jax_enable_x64", False)  # JAX_ENABLE_X64 is meant for other programs.
+    jax.config.update("jax_traceback_in_locations_limit", 0)  # Only a debugger reads them.
     _warn_of_two_cudas()
     if settings.hosts.join and not jax.distributed.is_initialized():
         _join_hosts(settings.hosts)

@@ -15,7 +15,15 @@ from hiconcept_jax.concepts.settings import ConceptSettings
 from hiconcept_jax.core.activations import Activations, ActivationSet, Moments
 from hiconcept_jax.core.compiling import quick_jit, seed_from
 from hiconcept_jax.core.concept_model import ConceptModel
-from hiconcept_jax.core.descent import Feed, Loss, Monitor, Optimizer, Params, descend
+from hiconcept_jax.core.descent import (
+    Feed,
+    Loss,
+    Monitor,
+    Optimizer,
+    Params,
+    compile_light_descent,
+    descend,
+)
 from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.layers import unit
 
@@ -66,8 +74,9 @@ def run(
     phase: str = "reconstruction",
     steps: int | None = None,
     derive: Callable[[TrainingBatch], TrainingBatch] | None = None,
+    rehearsal: bool = False,
 ) -> Params:
-    """Minimises `loss` over the task's rows, with its settings."""
+    """Minimises `loss` over the task's rows, with its settings. A rehearsal only compiles."""
     train, _, settings, monitor = task
 
     def take(rows: Int[np.ndarray, " n"]) -> TrainingBatch:
@@ -75,17 +84,14 @@ def run(
 
     rows = min(settings.batch_size, max(_FEWEST_ROWS, settings.batch_positions // train.longest))
     steps = settings.steps if steps is None else steps
-    return descend(
-        loss,
-        params,
-        fixed,
-        feed=Feed(take, len(train), rows, derive),
-        optimizer=Optimizer(steps, settings.learning_rate, final_share=settings.final_rate_share),
-        key=key,
-        monitor=monitor,
-        phase=phase,
-        light=train.longest == 1 and steps <= _MOST_LIGHT_STEPS,
-    )
+    optimizer = Optimizer(steps, settings.learning_rate, final_share=settings.final_rate_share)
+    plan: Any = {"feed": Feed(take, len(train), rows, derive), "optimizer": optimizer, "key": key}
+    light = train.longest == 1 and steps <= _MOST_LIGHT_STEPS
+    if not rehearsal:
+        return descend(loss, params, fixed, **plan, monitor=monitor, phase=phase, light=light)
+    if light and steps and jax.device_count() == 1:
+        compile_light_descent(loss, params, fixed, **plan)
+    return params
 
 
 def with_training_head(task: Task) -> Task:

@@ -1,10 +1,12 @@
 """How programs are traced and compiled: in 32 bits, with options that suit a short job."""
 
 import contextlib
+import contextvars
 import functools
 import os
 from collections.abc import Callable, Iterator
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import jax
 from jax.extend import core
@@ -19,6 +21,9 @@ _QUICK_OPTIONS = {
     "xla_llvm_disable_expensive_passes": True,
     "xla_backend_optimization_level": 2,
 }
+_ONLY_COMPILING = contextvars.ContextVar("only_compiling", default=False)
+
+Result = TypeVar("Result")
 
 NEEDS_VALUES = (
     jax.errors.ConcretizationTypeError,
@@ -30,12 +35,16 @@ with jax.core.eval_context():  # A first import may come from inside a traced fu
     _UNTRACED = core.get_opaque_trace_state()
 
 
+class _Reached(Exception):
+    """Carries the program that `first_program` asked for."""
+
+
 def quick_jit(function: Callable[..., Any], **jit_options: Any) -> Callable[..., Any]:
     """Takes the arguments of `jax.jit`."""
     part = jax.jit(function, **jit_options)
 
     @functools.cache
-    def whole() -> Callable[..., Any]:
+    def whole() -> Any:
         return jax.jit(function, compiler_options=_known_options(), **jit_options)
 
     @functools.wraps(function)
@@ -44,9 +53,39 @@ def quick_jit(function: Callable[..., Any], **jit_options: Any) -> Callable[...,
         if is_traced():
             return part(*arguments, **named)
         with jax.enable_x64(False):
+            if _ONLY_COMPILING.get():
+                raise _Reached(whole().lower(*arguments, **named).compile())
             return whole()(*arguments, **named)
 
     return call
+
+
+def first_program(compute: Callable[[], object]) -> jax.stages.Compiled | None:
+    """Compiles the first `quick_jit` program that `compute` calls, and runs none.
+
+    JAX keeps the program, so the real call does not compile it again.
+    """
+    token = _ONLY_COMPILING.set(True)
+    try:
+        compute()
+    except _Reached as reached:
+        return reached.args[0]
+    finally:
+        _ONLY_COMPILING.reset(token)
+    return None
+
+
+def meanwhile(work: Callable[[], Result]) -> Callable[[], Result]:
+    """Starts the work in a thread, since XLA compiles on one core. Returns a way to wait for it.
+
+    Devices must all get their programs in one order, so with several the work is only put off.
+    """
+    if jax.device_count() > 1:
+        return functools.cache(work)
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(work)
+    pool.shutdown(wait=False)
+    return future.result
 
 
 def is_traced() -> bool:

@@ -16,7 +16,7 @@ from hiconcept_jax.base import hosts
 from hiconcept_jax.base.errors import require
 from hiconcept_jax.core import sharding
 from hiconcept_jax.core.batching import prefetched
-from hiconcept_jax.core.compiling import quick_jit, seed_from
+from hiconcept_jax.core.compiling import first_program, quick_jit, seed_from
 
 Params = TypeVar("Params")
 Terms = dict[str, Float[Array, "*fits"]]  # With an axis where several fits run side by side.
@@ -50,15 +50,14 @@ class Feed:
     derive: Callable[[Any], Any] | None = None
     device_bytes: int = _DEVICE_BYTES
 
+    @functools.cached_property
     def batch_shapes(self) -> Any:
         rows = self.take(np.arange(min(self.batch_size, self.row_count)))
         return jax.eval_shape(self.derive or (lambda rows: rows), rows)
 
     def windows(self, seed: int, start: int, stop: int) -> Iterator[Window]:
         """One window if all rows fit on the device; otherwise they stream through it."""
-        size = min(self.batch_size, self.row_count)
-        shapes = jax.tree.leaves(self.batch_shapes())
-        row_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in shapes) // size
+        size, count = min(self.batch_size, self.row_count), self._streamed_steps()
         shuffled = functools.lru_cache(1)(functools.partial(self._shuffled, seed))
         per_epoch = self.row_count // size
 
@@ -66,15 +65,30 @@ class Feed:
             places = (divmod(step, per_epoch) for step in range(first, first + count))
             return np.stack([shuffled(epoch)[i * size : (i + 1) * size] for epoch, i in places])
 
-        if self.row_count * row_bytes <= self.device_bytes:
+        if not count:
             yield self._window(0, self.take(np.arange(self.row_count)), batches(0, stop))
             return
-        count = max(1, self.device_bytes // (8 * size * row_bytes))
         in_order = np.arange(count * size, dtype=np.int32).reshape(count, size)
         firsts = range(start, stop, count)
         pools = prefetched(lambda first: self.take(batches(first, count).ravel()), firsts)
         for first, pool in zip(firsts, pools, strict=True):
             yield self._window(first, pool, in_order)
+
+    def window_shapes(self, steps: int) -> Window:
+        size, count = min(self.batch_size, self.row_count), self._streamed_steps()
+        rows = count * size or self.row_count
+        pool = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype), self.batch_shapes
+        )
+        return Window(0, pool, jax.ShapeDtypeStruct((count or steps, size), np.int32))  # type: ignore[arg-type]
+
+    def _streamed_steps(self) -> int:
+        """Returns the steps of one window, or 0 if all rows fit on the device."""
+        size = min(self.batch_size, self.row_count)
+        shapes = jax.tree.leaves(self.batch_shapes)
+        row_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in shapes) // size
+        fits = self.row_count * row_bytes <= self.device_bytes
+        return 0 if fits else max(1, self.device_bytes // (8 * size * row_bytes))
 
     def _window(self, first_step: int, pool: Any, batches: Int[np.ndarray, "steps B"]) -> Window:
         pool, batches = sharding.replicated((pool, batches))
@@ -161,9 +175,8 @@ def descend(
         return params
     seed, advance = seed_from(key), _advance_lightly if light else _advance_at_full_speed
     params, fixed, key = sharding.replicated((params, fixed, key))
-    shapes = jax.eval_shape(loss, params, fixed, feed.batch_shapes(), key)
-    terms = tuple((name, term.shape) for name, term in shapes.items())
-    state = sharding.replicated(monitor.begin(phase, _start(optimizer, terms, params), steps))
+    start = _start(loss, optimizer, params, fixed, feed.batch_shapes, key)
+    state = sharding.replicated(monitor.begin(phase, start, steps))
     step, stretch = int(state.step), 1
     for window in feed.windows(seed, step, steps) if step < steps else ():
         while step < (end := min(steps, window.first_step + len(window.batches))):
@@ -182,8 +195,25 @@ def descend(
     return state.params
 
 
+def compile_light_descent(
+    loss: Loss, params: Any, fixed: Any, *, feed: Feed, optimizer: Optimizer, key: PRNGKeyArray
+) -> None:
+    """Compiles what `descend` will run on arrays of these shapes, if it is `light`."""
+    params, fixed, key = sharding.replicated((params, fixed, key))
+    state = sharding.replicated(_start(loss, optimizer, params, fixed, feed.batch_shapes, key))
+    window = feed.window_shapes(optimizer.steps)
+    first_program(lambda: _advance_lightly(loss, optimizer, state, fixed, window, key, 0))
+
+
+def _start(
+    loss: Loss, optimizer: Optimizer, params: Any, fixed: Any, batch: Any, key: PRNGKeyArray
+) -> State:
+    shapes = jax.eval_shape(loss, params, fixed, batch, key)
+    return _zeros(optimizer, tuple((name, term.shape) for name, term in shapes.items()), params)
+
+
 @functools.partial(quick_jit, static_argnums=(0, 1))
-def _start(optimizer: Optimizer, terms: tuple[tuple[str, Any], ...], params: Any) -> State:
+def _zeros(optimizer: Optimizer, terms: tuple[tuple[str, Any], ...], params: Any) -> State:
     points = min(_CURVE_POINTS, optimizer.steps)
     curves = {name: jnp.zeros((points, *shape)) for name, shape in terms}
     # The copy keeps the caller's arrays alive when the loop overwrites the state in place.

@@ -99,9 +99,9 @@ def removal_masks(count: int) -> Float[Any, "K+1 1 K"]:
     return 1 - np.eye(count + 1, count, -1, np.float32)[:, None, :]
 
 
-def insertion_masks(order: Int[Array, " K"]) -> Float[Array, "K 1 K"]:
+def insertion_masks(order: Int[np.ndarray, " K"]) -> Float[Any, "K 1 K"]:
     """Mask m keeps the first m + 1 concepts of `order`."""
-    return jnp.cumsum(jax.nn.one_hot(order, len(order)), axis=0)[:, None, :]
+    return np.eye(len(order), dtype=np.float32)[order].cumsum(axis=0)[:, None, :]
 
 
 def map_in_chunks(

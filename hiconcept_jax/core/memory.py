@@ -6,6 +6,8 @@ from pathlib import Path
 
 import jax
 
+from hiconcept_jax.core.compiling import first_program
+
 
 def device_bytes() -> int | None:
     """Returns an accelerator's memory, or the host's within any container limit."""
@@ -26,16 +28,9 @@ def free_bytes() -> int | None:
 
 
 def working_bytes(compute: Callable[[], object]) -> int:
-    """Compiles `compute` without running it, and returns its scratch and results on a device."""
-    from jax.extend import core
-
-    traced = jax.make_jaxpr(compute)()
-
-    # The weights that it closes over become arguments, or XLA would copy them into the program.
-    def program(arrays: list[jax.Array]) -> object:
-        return core.jaxpr_as_fun(core.ClosedJaxpr(traced.jaxpr, arrays))()
-
-    found = jax.jit(program).lower(traced.consts).compile().memory_analysis()
+    """Returns the scratch and the results of the first program of `compute`, without running it."""
+    program = first_program(compute)
+    found = program and program.memory_analysis()
     return found.temp_size_in_bytes + found.output_size_in_bytes if found else 0
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -151,7 +151,7 @@ def summarize(
     reference, intact = decide(rows.probabilities), decide(measured.intact)
     cace = measured.concept_cace
     delta = metrics.delta_accuracy(reference, intact, decide(measured.removed.swapaxes(0, 1)))
-    order = jnp.asarray(np.argsort(-cace, kind="stable"))
+    order = np.argsort(-cace, kind="stable")
     inserted = probabilities_under(concepts, head, rows, insertion_masks(order))
     precision, recall, f1 = metrics.precision_recall_f1(
         reference, intact, multi_label=head.output is Output.MULTI_LABEL
@@ -184,7 +184,8 @@ def summarize(
 
 
 def recovering_accuracy(concepts: ConceptModel, head: Head, rows: ActivationSet) -> float:
-    intact = probabilities_under(concepts, head, rows, jnp.ones((1, 1, concepts.count)))[0]
+    every: Any = np.ones((1, 1, concepts.count), np.float32)
+    intact = probabilities_under(concepts, head, rows, every)[0]
     decide = functools.partial(head.output.decide, threshold=rows.threshold)
     return metrics.accuracy(decide(rows.probabilities), decide(intact))
 

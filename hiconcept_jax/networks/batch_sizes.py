@@ -30,6 +30,8 @@ class Step(NamedTuple):
     places: Int[np.ndarray, " n"]  # Of those rows among the results.
     shape: tuple[int, int]
     batch: Callable[[], Any]
+    slots: int = 1  # The results of each row of the batch. Several, if its texts are packed.
+    starts: Int[np.ndarray, " n"] | None = None  # Each packed text's first token in its row.
 
     @property
     def tokens(self) -> int:
@@ -42,9 +44,15 @@ class Step(NamedTuple):
         return self.shape[0] <= jax.device_count()
 
 
-def batch_positions() -> int:
+class ByToken(NamedTuple):
+    """Marks a result of [B, P, ...]. Each text gets its row of it, from its own first token on."""
+
+    values: Any
+
+
+def batch_positions(device: str = "") -> int:
     """Tokens in a batch: on a CPU few enough to stay in its cache, elsewhere enough to fill it."""
-    return 2048 if jax.default_backend() == "cpu" else 32768
+    return 1024 if (device or jax.default_backend()) == "cpu" else 32768
 
 
 def padded_steps(
@@ -67,12 +75,14 @@ class BatchSizes:
 
     given: int = 0  # model.batch_tokens
     compiled: bool = False  # Whether the model is a JAX program, whose needs XLA can tell.
+    usual: Callable[[], int] = batch_positions  # For the device that the model runs on.
+    release: Callable[[], object] = lambda: None  # Frees what a failed batch left there.
     _lowered: dict[str, int] = dataclasses.field(default_factory=dict)
     _measured: list[tuple[str, int, int]] = dataclasses.field(default_factory=list)
 
     def tokens(self, work: str) -> int:
         """Returns the tokens that a device now gets in each batch of that work."""
-        return self._lowered.get(work) or self.given or batch_positions()
+        return self._lowered.get(work) or self.given or self.usual()
 
     def run(
         self,
@@ -97,7 +107,7 @@ class BatchSizes:
             try:
                 # JAX returns before a batch is done, so the next one runs while this one is used.
                 for results, _ in itertools.pairwise(itertools.chain(launched, [None])):
-                    yield steps[done].rows, _on_host(results, steps[done].places)
+                    yield steps[done].rows, _on_host(results, steps[done])
                     done += 1
                 return
             except Exception as error:
@@ -106,6 +116,7 @@ class BatchSizes:
                 cause = str(error).partition("\n")[0]
             # Outside the handler, since the traceback holds on to the failed batch's arrays.
             self._halve(work, steps[done : done + 2], cause)
+            self.release()
             rows = np.concatenate([step.rows for step in steps[done:]])
 
     def _lowers_to_fit(self, work: str, steps: list[Step], compute: Callable[[Any], Any]) -> bool:
@@ -156,5 +167,12 @@ class BatchSizes:
         self._lowered[work] = half
 
 
-def _on_host(results: Any, places: Int[np.ndarray, " n"]) -> Any:
-    return jax.tree.map(lambda array: sharding.to_host(array)[places], results)
+def _on_host(results: Any, step: Step) -> Any:
+    def of_texts(result: Any) -> Any:
+        if not isinstance(result, ByToken):
+            return sharding.to_host(result)[step.places]
+        values = sharding.to_host(result.values)
+        starts = 0 * step.places if step.starts is None else step.starts
+        return [values[p // step.slots, s:] for p, s in zip(step.places, starts, strict=True)]
+
+    return jax.tree.map(of_texts, results, is_leaf=lambda result: isinstance(result, ByToken))

@@ -18,6 +18,7 @@ from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.networks.linearizing import linearized
 from hiconcept_jax.networks.network import Batch, Network, Objective, Phi, Trace
+from hiconcept_jax.networks.tokenizing.packing import PackedTokens
 from hiconcept_jax.networks.tokenizing.tokens import Tokens
 from hiconcept_jax.networks.transformer_layers import Attend, Mask, States, attend_to
 
@@ -54,7 +55,7 @@ class Body(nnx.Module):
     reads_pads: ClassVar[bool] = False
     # Whether positions enter with the embeddings, so that hidden tokens need not be computed.
     embeds_positions: ClassVar[bool] = False
-    reads_packed: ClassVar[bool] = False  # Whether `pooled` also takes `PackedTokens`.
+    reads_packed: ClassVar[bool] = False  # Whether `pooled` and `traced` take `PackedTokens`.
 
     def embed(self, batch: Batch, change: States | float = 0.0) -> tuple[States, Mask]:
         """Returns layer 0. `change` is added to the word embeddings."""
@@ -78,6 +79,12 @@ class Body(nnx.Module):
 
     def pooled(self, batch: Batch) -> Float[Array, "B H"]:
         return self.pool(*self.embed(batch))
+
+    def traced(self, batch: Batch, change: States | float, layer: int) -> tuple[Array, States]:
+        """Returns `pooled`, with `change` added to the word embeddings, and a layer's states."""
+        states, mask = self.embed(batch, change)
+        states = self.advance(states, mask, 0, layer)
+        return self.pool(states, mask, layer), states
 
     def pooled_in_full(self, batch: Batch) -> Float[Array, "B H"]:
         """Equals `pooled`, without its shortcuts, so that one can check the other."""
@@ -124,7 +131,7 @@ class FlaxClassifier(Network):
     def logits(self, batch: Batch) -> Float[Array, "B L"]:
         return model_logits(self.body, self.head, batch)
 
-    def trace(self, batch: Tokens, layer: int, objective: Objective) -> Trace:
+    def trace(self, batch: Batch, layer: int, objective: Objective) -> Trace:
         return _trace(self.body, batch, objective, layer)
 
     def trainable(self) -> tuple[Any, Any]:
@@ -143,14 +150,13 @@ def model_logits(body: Body, head: Head, batch: Batch) -> Float[Array, "B L"]:
 
 
 @functools.partial(quick_jit, static_argnames="layer")
-def _trace(body: Body, tokens: Tokens, objective: Objective, layer: int) -> Trace:
+def _trace(body: Body, batch: Batch, objective: Objective, layer: int) -> Trace:
+    tokens = batch.tokens if isinstance(batch, PackedTokens) else batch
     words = body.words[tokens.ids].astype(jnp.float32)
 
     def total(growth: Float[Array, "B P"]) -> tuple[Array, tuple[Array, States]]:
         with linearized():
-            states, mask = body.embed(tokens, growth[..., None] * words)
-            states = body.advance(states, mask, 0, layer)
-            vectors = body.pool(states, mask, layer)
+            vectors, states = body.traced(batch, growth[..., None] * words, layer)
         return objective(vectors).sum(), (vectors, states)
 
     # The gradient with respect to a word embedding's size is gradient × input.

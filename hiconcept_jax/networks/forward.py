@@ -16,24 +16,19 @@ from hiconcept_jax.core.compiling import quick_jit
 from hiconcept_jax.core.heads import Head
 from hiconcept_jax.core.scoring import classify, full_precision
 from hiconcept_jax.models.settings import LAST_LAYER
-from hiconcept_jax.networks.batch_sizes import Step, batch_positions, padded_steps
+from hiconcept_jax.networks.batch_sizes import Step, padded_steps
 from hiconcept_jax.networks.network import Batch, Inputs, Network
 from hiconcept_jax.networks.store import WHOLE_TEXT, Shard, activation_set
 from hiconcept_jax.networks.tokenizing import packing
 
 # From this many batches on, the padding that more shapes save outweighs compiling them.
-_BATCHES_FOR_FINE_SHAPES = 100
-_SMALLER_IF_OFTEN = 2
+_BATCHES_FOR_FINE_SHAPES = 50
+_FEW = 2
 
 
-def activations_of(
-    classifier: Network, layer: int, texts: Sequence[str], often: bool = False
-) -> ActivationSet:
-    """Runs the classifier on texts that are in no store, and holds the result in memory.
-
-    `often` says that many such calls will follow, so that one shape for all beats a tight fit.
-    """
-    shards = list(run_batches(classifier, classifier.prepare(texts), layer, often))
+def activations_of(classifier: Network, layer: int, texts: Sequence[str]) -> ActivationSet:
+    """Runs the classifier on texts that are in no store, and holds the result in memory."""
+    shards = list(run_batches(classifier, classifier.prepare(texts), layer))
     return activation_set(shards, classifier.threshold)
 
 
@@ -55,9 +50,7 @@ def _head_outputs(head: Head, vectors: Float[Array, "B H"]) -> tuple[Array, Arra
         return class_logits(head, vectors), classify(head, one_position(vectors))[0]
 
 
-def run_batches(
-    classifier: Network, inputs: Inputs, layer: int, often: bool = False
-) -> Iterator[Shard]:
+def run_batches(classifier: Network, inputs: Inputs, layer: int) -> Iterator[Shard]:
     phi, psi = classifier.phi(layer), classifier.psi(layer)
     may_pack = classifier.reads_packed and layer == LAST_LAYER
 
@@ -69,7 +62,7 @@ def run_batches(
     for rows, (values, mask, probabilities, finite) in classifier.batches.run(
         "the forward pass" if layer == LAST_LAYER else f"the forward pass at layer {layer}",
         np.arange(len(inputs.lengths)),
-        functools.partial(plan, inputs, may_pack, often, shape_cost=classifier.shape_cost),
+        functools.partial(plan, inputs, may_pack, shape_cost=classifier.shape_cost),
         compute,
     ):
         require_finite(finite)
@@ -113,67 +106,54 @@ def shard_of(
 def plan(
     inputs: Inputs,
     may_pack: bool,
-    often: bool = False,
-    rows: Int[np.ndarray, " n"] | None = None,
-    positions: int = 0,
+    rows: Int[np.ndarray, " n"],
+    positions: int,
     shape_cost: int = 0,
 ) -> list[Step]:
-    """Cuts the rows, by default all, into batches of about `positions` tokens for each device."""
-    rows = np.arange(len(inputs.lengths)) if rows is None else rows
-    positions = positions or batch_positions()
-    may_pack = may_pack and positions >= packing.ROW_LENGTH
-    if often:
-        return _plan_of_many(inputs, rows, positions, may_pack, shape_cost)
-    padded = list(_padded(inputs, rows, positions, shape_cost))
-    if not (may_pack and len(padded) > 1):
-        return padded
-    short = inputs.lengths[rows] <= packing.ROW_LENGTH
-    packed = [
-        *_padded(inputs, rows[~short], positions, shape_cost),
-        *_packed(inputs, rows[short], positions),
-    ]
-    # Most jobs compile a padded shape anyway, so packing must pay for one more.
-    return packed if _cost(packed, shape_cost) + shape_cost < _cost(padded, shape_cost) else padded
+    """Cuts the rows into batches of about `positions` tokens for each device.
 
-
-def _plan_of_many(
-    inputs: Inputs, rows: Int[np.ndarray, " n"], positions: int, may_pack: bool, shape_cost: int
-) -> list[Step]:
-    """Plans one of many calls, in shapes that they share."""
-    if not may_pack:
-        return list(_padded(inputs, rows, positions, 0))
+    Short texts are packed, so that all calls of a job share one shape, and so one program.
+    """
     lengths = inputs.lengths[rows]
-    # Small batches leave little of the last one empty.
-    small = max(positions // _SMALLER_IF_OFTEN, packing.ROW_LENGTH)
-    long = list(_padded(inputs, rows[lengths > packing.ROW_LENGTH], positions, 0))
-    packed = list(_packed(inputs, rows[lengths <= packing.ROW_LENGTH], small))
+
+    def padded(chosen: Bool[np.ndarray, " n"], fine: bool) -> list[Step]:
+        own = rows[chosen]
+        return list(padded_steps(inputs.batch, inputs.lengths, own, positions, fine, shape_cost))
+
+    fine = lengths.sum() >= _BATCHES_FOR_FINE_SHAPES * positions * jax.device_count()
+    if not (may_pack and positions >= packing.ROW_LENGTH):
+        return padded(lengths >= 0, fine)
+    short = lengths <= packing.ROW_LENGTH
+    packed = _packed(inputs, rows[short], positions, shape_cost)
     # A text that takes over half a row shares it with none like it, and may waste less if padded.
     halves = lengths <= packing.ROW_LENGTH // 2
-    lone = rows[~halves & (lengths <= packing.ROW_LENGTH)]
-    padded = list(padded_steps(inputs.batch, inputs.lengths, lone, small, True, shape_cost))
-    pairs = list(_packed(inputs, rows[halves], small))
-    pays = _cost(padded, shape_cost) + _cost(pairs, 0) < _cost(packed, 0)
-    return long + (padded + pairs if pays else packed)
+    lone, pairs = (
+        padded(short & ~halves, True),
+        _packed(inputs, rows[halves], positions, shape_cost),
+    )
+    compiling = shape_cost * len({step.shape for step in lone})
+    pays = sum(step.tokens for step in lone + pairs) + compiling < sum(s.tokens for s in packed)
+    return padded(~short, fine) + (lone + pairs if pays else packed)
 
 
-def _cost(steps: list[Step], shape_cost: int) -> int:
-    """Returns a plan's work in tokens, with the compiling of its shapes."""
-    shapes = len({step.shape for step in steps})
-    return sum(step.tokens for step in steps) + shapes * shape_cost
-
-
-def _padded(
-    inputs: Inputs, rows: Int[np.ndarray, " n"], positions: int, shape_cost: int
-) -> Iterator[Step]:
-    fine = inputs.lengths[rows].sum() >= _BATCHES_FOR_FINE_SHAPES * positions * jax.device_count()
-    return padded_steps(inputs.batch, inputs.lengths, rows, positions, fine, shape_cost)
-
-
-def _packed(inputs: Any, rows: Int[np.ndarray, " n"], positions: int) -> Iterator[Step]:
+def _packed(
+    inputs: Any, rows: Int[np.ndarray, " n"], positions: int, shape_cost: int
+) -> list[Step]:
     filled = [rows[texts] for texts in packing.fill_rows(inputs.lengths[rows])]
-    count = max(1, positions // packing.ROW_LENGTH) * jax.device_count()
+    count = max(1, positions // packing.ROW_LENGTH)
+    # A few texts go row by row, unless the model is so small that a whole batch costs nothing.
+    if len(filled) < count // _FEW and shape_cost < _FEW * positions:
+        count = 1
+    count, steps = count * jax.device_count(), []
     for first in range(0, len(filled), count):
         own = filled[first : first + count]
         places = [n * packing.ROW_TEXTS + np.arange(len(texts)) for n, texts in enumerate(own)]
-        batch = functools.partial(packing.pack, inputs, own + [own[-1]] * (count - len(own)))
-        yield Step(np.concatenate(own), np.concatenate(places), (count, packing.ROW_LENGTH), batch)
+        starts = [np.cumsum(inputs.lengths[texts]) - inputs.lengths[texts] for texts in own]
+        steps.append(
+            Step(
+                *(np.concatenate(own), np.concatenate(places), (count, packing.ROW_LENGTH)),
+                functools.partial(packing.pack, inputs, own + [own[-1]] * (count - len(own))),
+                *(packing.ROW_TEXTS, np.concatenate(starts)),
+            )
+        )
+    return steps

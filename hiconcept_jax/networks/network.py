@@ -65,7 +65,7 @@ class Network(Classifier):
     depth: int  # Token-level splits are 0 to depth - 1. Zero: only the last layer is offered.
     max_length = 0  # The tokens that it reads of a text.
     batch_tokens = 0  # model.batch_tokens
-    reads_packed = False  # Whether φ at the last layer also takes `PackedTokens`.
+    reads_packed = False  # Whether φ at the last layer and `trace` take `PackedTokens`.
     abilities = frozenset({Ability.SPLIT})
     opaque = False
     body: Any = None  # A `Body`, where the model runs in Flax.
@@ -125,7 +125,7 @@ class Network(Classifier):
     def predict(self, texts: Sequence[str]) -> Answers:
         from hiconcept_jax.networks.forward import activations_of
 
-        return self._decided(activations_of(self, LAST_LAYER, texts, often=True).probabilities)
+        return self._decided(activations_of(self, LAST_LAYER, texts).probabilities)
 
     def edit_logits(self, texts: Sequence[str]) -> tuple[Float[np.ndarray, "N C"], Answers]:
         """Takes them from the head, since a sure model's probabilities have lost their digits."""

@@ -20,10 +20,10 @@ _KEYWORDS_SHOWN, _WORD_CONCEPTS_SHOWN = 7, 10
 
 
 def print_run(report: RunReport) -> None:
+    """Prints what follows the account."""
     metrics, found = report.metrics, report.concepts
     rows, screen = metrics.test_rows, console()
     if report.account:
-        print_account(report.account)
         screen.print("\nConcepts inside the model:")
     shown = [concept for concept in found.concepts if concept.backed]
     measures = figures(f"Flips of {rows}", "CACE", "Erasure")

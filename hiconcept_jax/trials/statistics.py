@@ -1,7 +1,6 @@
 """Intervals and correlations, which describe what was measured."""
 
 import collections
-import functools
 from collections.abc import Sequence
 from statistics import NormalDist
 
@@ -41,15 +40,17 @@ def normal_quantile(comparisons: int = 1) -> float:
     return NormalDist().inv_cdf(1 - STANDARDS.level / 2 / max(comparisons, 1))
 
 
-@functools.lru_cache(maxsize=4096)  # Many concepts share their counts, and SciPy takes 0.6 ms.
 def share_interval(count: int, total: int) -> tuple[float, float]:
-    """Returns Wilson's 95% interval for a share. It stays sensible at none and at all."""
-    from scipy.stats import binomtest
+    """Returns Wilson's 95% interval for a share. It stays sensible at none and at all.
 
+    SciPy has it too, but importing its statistics takes a twentieth of a small job.
+    """
     if not total:
         return 0.0, 1.0
-    low, high = binomtest(count, total).proportion_ci(method="wilson")
-    return float(low), float(high)
+    z = normal_quantile()
+    centre, half = count + z**2 / 2, z * (count * (total - count) / total + z**2 / 4) ** 0.5
+    low, high = (float(end / (total + z**2)) for end in (centre - half, centre + half))
+    return low if count else 0.0, high if count < total else 1.0
 
 
 def grouped_share_interval(groups: Sequence[Sequence[bool]]) -> tuple[float, float] | None:

@@ -214,3 +214,10 @@ def test_a_model_without_a_flax_port_is_repaired_in_pytorch(faulty, tmp_path):
     assert proof["tests"][0]["rate"] < proof["diff"]["old_tests"][0]["rate"] / 2
     assert len(proof["diff"]["changed"]) < 0.1 * proof["rows"]
     assert read_json(tmp_path / "fixed/config.json")["model_type"] == "ernie"
+
+
+def test_a_launch_script_can_make_a_repair_join_its_hosts(repaired, monkeypatch):
+    joined = []
+    monkeypatch.setattr("hiconcept_jax.cli.process._join_hosts", joined.append)
+    assert repair(repaired, *FLAGS, "--config.hosts.join=true") == 0
+    assert [hosts.join for hosts in joined] == [True]

@@ -183,7 +183,7 @@ def test_the_linearized_rule_finds_a_planted_word(bert, sign):
 def test_a_signed_rule_adds_a_words_tokens_before_it_drops_the_negative(bert):
     _, classifier, concepts = bert
     parts = np.array([[9], [3], [-2], [4], [1], [-2], [9]], np.float32)  # With [CLS] and [SEP].
-    rule = concept_words.LINEARIZED._replace(tokens=lambda *_: parts)
+    rule = concept_words.LINEARIZED._replace(tokens=lambda *_: [parts])
     [found] = concept_words.pooled_relevance(
         classifier, concepts, ["films good plots"], [[0]], rule
     )

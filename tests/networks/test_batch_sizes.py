@@ -6,12 +6,14 @@ import pytest
 
 from hiconcept_jax.base.errors import UserError
 from hiconcept_jax.core import memory
+from hiconcept_jax.core.compiling import quick_jit
 from hiconcept_jax.explain.relevance import word_relevance
 from hiconcept_jax.models.given import GivenModel
 from hiconcept_jax.models.settings import ModelSettings
 from hiconcept_jax.networks import body
 from hiconcept_jax.networks.forward import activations_of
 from hiconcept_jax.networks.loading.dispatch import load_classifier
+from tests.support.compiling import compilations
 from tests.support.models import write_tiny_classifier
 from tests.support.runs import random_texts
 
@@ -22,7 +24,13 @@ EXHAUSTED = jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Failed to allocate 5
 @pytest.fixture(scope="module")
 def load(tmp_path_factory):
     folder = write_tiny_classifier(tmp_path_factory.mktemp("model"))
-    return lambda **settings: load_classifier(ModelSettings(str(folder), **settings), folder)
+
+    def padding(**settings):
+        classifier = load_classifier(ModelSettings(str(folder), **settings), folder)
+        classifier.reads_packed = False
+        return classifier
+
+    return padding
 
 
 def watch(monkeypatch, name, fails=lambda sizes: False, error=EXHAUSTED):
@@ -151,3 +159,33 @@ def test_an_accelerators_recomputed_blocks_give_the_same_relevance(load, monkeyp
     trace = body._trace.__wrapped__  # Through a new function, since JAX has cached the CPU's.
     monkeypatch.setattr(body, "_trace", jax.jit(lambda *given: trace(*given), static_argnums=3))
     np.testing.assert_allclose(scores(load()), expected, atol=1e-5)
+
+
+def test_measuring_a_program_and_running_it_compile_it_once():
+    program = quick_jit(lambda x: x @ x.T + 17)
+    with compilations() as compiled:
+        assert memory.working_bytes(lambda: program(np.ones((64, 3), np.float32))) >= 64 * 64 * 4
+        measured = len(compiled)
+        assert np.asarray(program(np.ones((64, 3), np.float32)))[0, 0] == 20
+    assert measured == len(compiled) > 0
+
+
+def test_pytorch_batches_suit_its_own_device_and_free_it_after_running_out(load, monkeypatch):
+    pytest.importorskip("torch")
+    from hiconcept_jax.networks.pytorch.adapter import AdaptedClassifier
+    from hiconcept_jax.networks.pytorch.module import TorchModel
+
+    freed, run = [], TorchModel.run
+    monkeypatch.setattr(TorchModel, "release_memory", lambda _: freed.append(1))
+    files = load()._files
+    classifier = AdaptedClassifier(files, ModelSettings(files.name), None, "")
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    assert classifier.batches.tokens("any") == 1024
+
+    def once_too_large(model, tokens):
+        if not freed:
+            raise RuntimeError("CUDA out of memory.")
+        return run(model, tokens)
+
+    monkeypatch.setattr(TorchModel, "run", once_too_large)
+    assert classifier.predict(TEXTS).scored.all() and freed == [1]

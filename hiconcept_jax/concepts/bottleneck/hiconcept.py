@@ -1,6 +1,7 @@
 """HI-concept (Zhao et al. 2024): a concept bottleneck whose directions are trained for impact."""
 
 import dataclasses
+import functools
 import operator
 from collections.abc import Sequence
 
@@ -15,7 +16,7 @@ from hiconcept_jax.concepts.settings import ConceptSettings
 from hiconcept_jax.concepts.training import Candidate
 from hiconcept_jax.core import sharding
 from hiconcept_jax.core.activations import Moments
-from hiconcept_jax.core.compiling import split_key
+from hiconcept_jax.core.compiling import meanwhile, split_key
 
 
 def fit(key: PRNGKeyArray, task: training.Task) -> Bottleneck:
@@ -23,7 +24,10 @@ def fit(key: PRNGKeyArray, task: training.Task) -> Bottleneck:
     model = _start(directions_key, decoder_key, task, task.train.moments())
     task = training.with_training_head(task)
     first, second = _phases(task.settings)
-    return second.run(second_key, first.run(first_key, model, task), task)
+    compiled = meanwhile(functools.partial(second.run, second_key, model, task, rehearsal=True))
+    model = first.run(first_key, model, task)
+    compiled()
+    return second.run(second_key, model, task)
 
 
 def fit_candidates(
@@ -36,10 +40,16 @@ def fit_candidates(
     task = training.with_training_head(task)
     # The models are small, and on the host no program is compiled to stack or part them.
     stack = jax.tree.map(lambda *own: np.stack(list(map(sharding.to_host, own))), *models)
-    stack = first.run(first_key, stack, task, [0.0] * starts)
-    stack = jax.tree.map(lambda x: sharding.to_host(x).repeat(len(causal_weights), 0), stack)
     weights = [*causal_weights] * starts
-    stack = jax.tree.map(sharding.to_host, second.run(second_key, stack, task, weights))
+
+    def with_each_weight(stack: Bottleneck, rehearsal: bool = False) -> Bottleneck:
+        stack = jax.tree.map(lambda x: sharding.to_host(x).repeat(len(causal_weights), 0), stack)
+        return second.run(second_key, stack, task, weights, rehearsal)
+
+    compiled = meanwhile(functools.partial(with_each_weight, stack, rehearsal=True))
+    stack = first.run(first_key, stack, task, [0.0] * starts)
+    compiled()
+    stack = jax.tree.map(sharding.to_host, with_each_weight(stack))
     return [
         Candidate(
             jax.device_put(jax.tree.map(operator.itemgetter(i), stack)),

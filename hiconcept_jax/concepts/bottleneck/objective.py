@@ -143,32 +143,37 @@ class Objective:
         similarities = jnp.max(by_position, 1, where=mask[..., None], initial=-1)
         held = model.thresholded(similarities)
 
+        features = model.features(codes)
         if fixed.decoder is None:
-            decoded = model.standardized(model.features(codes))
+            decoded = model.standardized(features)
             error = losses.autoencoding_loss(model.standardize(values), decoded, mask)
         else:
-            error = fixed.decoder.squared_error(model.features(codes), batch)
+            error = fixed.decoder.squared_error(features, batch)
         if self.removal is None:
-            logits = head(decoded * model.deviation + model.mean, mask)[None]
+            logits = head(decoded * model.deviation + model.mean, mask)
         else:
             psi = head.after(model.readout) if fixed.decoder is None else fixed.decoder.psi
             removals = self.removal.masks(key, held, weights.removal_probability)
-            keep = jnp.concatenate([jnp.ones_like(removals[:1]), removals])
-            logits = under_masks(lambda x: psi(model.features(x), mask), codes, keep, values.size)
+            logits = psi(features, mask)
+            without = under_masks(
+                lambda x: psi(model.features(x), mask), codes, removals, values.size
+            )
 
         neighbours = max(1, len(values) // 4)
         terms = {
             "prediction": weights.prediction
-            * _prediction_loss(logits[0], batch.probabilities, head.output, weights.sharpness),
+            * _prediction_loss(logits, batch.probabilities, head.output, weights.sharpness),
             "regularization": losses.regularization_loss(
                 similarities, model.directions, neighbours, weights.closeness, weights.overlap
             ),
             "autoencoding": weights.autoencoding * error,
         }
         if self.removal is not None:
-            probabilities = head.output.probabilities(logits * weights.softness)
-            weighted = probabilities * self.removal.stands_for(held)
-            terms["causal"] = weights.causal * losses.causal_loss(weighted[0], weighted[1:])
+            intact, removed = (
+                head.output.probabilities(own * weights.softness) * self.removal.stands_for(held)
+                for own in (logits, without)
+            )
+            terms["causal"] = weights.causal * losses.causal_loss(intact, removed)
         return terms
 
 
@@ -249,6 +254,7 @@ class Phase(NamedTuple):
         model: Bottleneck,
         task: training.Task,
         causal_weights: Sequence[float] = (),
+        rehearsal: bool = False,
     ) -> Bottleneck:
         """With `causal_weights`, `model` is a stack of as many models, which run side by side."""
         train, head, settings, _ = task
@@ -274,6 +280,14 @@ class Phase(NamedTuple):
             derive = functools.partial(with_targets, model)
         start = {name: getattr(model, name) for name in self.learned}
         learned = training.run(
-            loss, start, fixed, key, task, phase=self.name, steps=self.steps, derive=derive
+            loss,
+            start,
+            fixed,
+            key,
+            task,
+            phase=self.name,
+            steps=self.steps,
+            derive=derive,
+            rehearsal=rehearsal,
         )
         return dataclasses.replace(model, **learned)

@@ -1,31 +1,35 @@
 """Which words of a text make a concept present in it."""
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
-from hiconcept_jax.core import sharding
-from hiconcept_jax.core.batching import padded_length, plan_batches
+from hiconcept_jax.core.activations import Activations
+from hiconcept_jax.core.batching import padded_length
 from hiconcept_jax.core.clustering import directions
+from hiconcept_jax.core.compiling import quick_jit
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.core.layers import inverse_length
 from hiconcept_jax.core.scoring import full_precision, token_codes
+from hiconcept_jax.explain.backward import trace_texts
 from hiconcept_jax.explain.fitted.lrp import transformer_attribution
 from hiconcept_jax.explain.fitted.rollout import rollout, signed_directions
 from hiconcept_jax.explain.queries import pooled_vectors
 from hiconcept_jax.models.abilities import Ability
-from hiconcept_jax.networks.network import Network
+from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.networks.batch_sizes import padded_steps
+from hiconcept_jax.networks.forward import activations_of
+from hiconcept_jax.networks.network import Inputs, Network, word_layer
 from hiconcept_jax.networks.reading import Reading
 from hiconcept_jax.text.edits import replace_words
 from hiconcept_jax.text.words import Word, overlaps, split_words, word_scores
 
-_MOST_AT_ONCE = 4  # Concepts that share a forward pass. Each count is compiled apart.
+_MOST_PASSES = 6  # Of the rules that follow attention.
 MOST_CALLS = 32  # For one text. Where it has more words, neighbours are deleted together.
 _SHORTEST = 32
 
@@ -33,8 +37,8 @@ _SHORTEST = 32
 class Rule(NamedTuple):
     """A way to lead a pooled concept back to words."""
 
-    # From a classifier, a batch of one text, the concepts and their ids. None: occlusion.
-    tokens: Callable[..., Float[np.ndarray, "P k"]] | None
+    # From a classifier, texts, the concepts and each text's ids. None: occlusion.
+    tokens: Callable[..., list[Float[np.ndarray, "P k"]]] | None
     passes: int  # The work for one text and one concept, in forward passes.
     signed: bool = False  # Whether tokens' scores are parts of a sum, so that a word adds its own.
 
@@ -46,35 +50,69 @@ class Rule(NamedTuple):
 def _by_attention(
     rule: Callable[..., Array],
     classifier: Network,
-    tokens: Any,
+    texts: Sequence[str],
     concepts: ConceptModel,
-    ids: Int[np.ndarray, " k"],
-) -> Float[np.ndarray, "P k"]:
-    size = 1 if len(ids) == 1 else _MOST_AT_ONCE
-    groups = np.pad(ids, (0, -len(ids) % size), mode="edge").reshape(-1, size)
-    scores = [np.asarray(rule(classifier.body, tokens, concepts, group)) for group in groups]
-    return np.concatenate(scores)[: len(ids)].T
+    ids: Sequence[Sequence[int]],
+) -> list[Float[np.ndarray, "P k"]]:
+    inputs, flat = classifier.prepare(_for_each_id(texts, ids)), np.concatenate(ids, dtype=np.int32)
+    steps = functools.partial(
+        padded_steps,
+        lambda rows, length: (inputs.batch(rows, length), flat[rows]),
+        inputs.lengths,
+        shape_cost=classifier.shape_cost // _MOST_PASSES,
+    )
+    compute = functools.partial(_for_each_row, rule, classifier.body, concepts)
+    batches = classifier.batches.run("highlights", np.arange(len(flat)), steps, compute)
+    return _by_text(batches, inputs, ids)
+
+
+@functools.partial(quick_jit, static_argnums=0)
+def _for_each_row(
+    rule: Callable[..., Array], body: Any, concepts: ConceptModel, batch: tuple[Any, Array]
+) -> Float[Array, "B P"]:
+    alone = jax.tree.map(lambda array: array[:, None], batch)
+    with full_precision():
+        return jax.vmap(lambda tokens, ids: rule(body, tokens, concepts, ids)[0])(*alone)
 
 
 def _by_trace(
-    classifier: Network, tokens: Any, concepts: ConceptModel, ids: Int[np.ndarray, " k"]
-) -> Float[np.ndarray, "P k"]:
+    classifier: Network, texts: Sequence[str], concepts: ConceptModel, ids: Sequence[Sequence[int]]
+) -> list[Float[np.ndarray, "P k"]]:
     """Shares each concept's cosine among the tokens, in one forward and one backward pass."""
-    traces = (classifier.trace(tokens, 0, Partial(_cosine, concepts, i)) for i in ids[:, None])
-    return np.stack([sharding.to_host(trace.relevance)[0] for trace in traces], axis=1)
+    rows = np.array(_for_each_id(range(len(texts)), ids))
+    vectors = activations_of(classifier, LAST_LAYER, texts).subset(rows)
+    slopes = vectors.map(functools.partial(_cosine_slopes, concepts), np.concatenate(ids))
+    inputs = classifier.prepare(_for_each_id(texts, ids))
+    # At the account's layer, so that its program serves.
+    traced = trace_texts(classifier, inputs, word_layer(max(classifier.depth, 1)), slopes=slopes)
+    return _by_text(((batch.rows, batch.relevance) for batch in traced), inputs, ids)
 
 
-def _cosine(
-    concepts: ConceptModel, ids: Int[Array, " 1"], vectors: Float[Array, "1 D"]
-) -> Float[Array, " 1"]:
-    """Returns a concept's cosine, with its denominator held constant like a norm's."""
-    centred = concepts.stretched(vectors - concepts.mean)
-    direction = signed_directions(concepts, vectors[0], ids)
-    return jnp.sum(centred * jax.lax.stop_gradient(direction * inverse_length(centred)), axis=1)
+def _for_each_id(items: Sequence[Any], ids: Sequence[Sequence[int]]) -> list[Any]:
+    return [item for item, own in zip(items, ids, strict=True) for _ in own]
+
+
+def _by_text(
+    batches: Iterable[tuple[np.ndarray, Any]], inputs: Inputs, ids: Sequence[Sequence[int]]
+) -> list[Float[np.ndarray, "P k"]]:
+    """Gathers the tokens' scores, which came in batches with a row for each text and id."""
+    found = {row: own for rows, scores in batches for row, own in zip(rows, scores, strict=True)}
+    columns = (found[row][:length] for row, length in enumerate(inputs.lengths))
+    return [np.stack(list(itertools.islice(columns, len(own))), axis=1) for own in ids]
+
+
+@quick_jit
+def _cosine_slopes(
+    concepts: ConceptModel, batch: Activations, ids: Int[Array, " B"]
+) -> Float[Array, "B D"]:
+    """Returns the slope of each row's cosine with its concept, with the denominator held."""
+    vectors = batch.values[:, 0]
+    axes = jax.vmap(signed_directions, (None, 0, 0))(concepts, vectors, ids[:, None])[:, 0]
+    return concepts.stretched(axes) * inverse_length(concepts.stretched(vectors - concepts.mean))
 
 
 LINEARIZED = Rule(_by_trace, 2, signed=True)
-LRP = Rule(functools.partial(_by_attention, transformer_attribution), 6)
+LRP = Rule(functools.partial(_by_attention, transformer_attribution), _MOST_PASSES)
 ROLLOUT = Rule(functools.partial(_by_attention, rollout), 3)
 OCCLUSION = Rule(None, MOST_CALLS)
 
@@ -120,20 +158,18 @@ def pooled_relevance(
     ]
     if not (classifier.can(Ability.WORDS) and found):
         return found  # Saved arrays and pooled pictures have no words to lead back to.
+    rows = [row for row, scores in enumerate(found) if scores.size]
+    texts, ids = [texts[row] for row in rows], [ids[row] for row in rows]
     inputs = classifier.prepare(texts)
-    lengths = _in_few_shapes(inputs.lengths, classifier.shape_cost)
-    for row, text in enumerate(texts):
-        if not found[row].size:
-            continue
-        own, offsets = np.array(ids[row], np.int32), inputs.offsets(row)
-        if rule.tokens is None:
-            found[row] = _scaled(occlusion(classifier, concepts, text, offsets)[:, own])
-        else:
-            batch = inputs.batch(np.array([row]), lengths[row])
-            with full_precision():
-                scores = rule.tokens(classifier, batch, concepts, own)
-            by_word = _positive_sums if rule.signed else word_scores
-            found[row] = _scaled(by_word(split_words(text), offsets, scores))
+    by_token = rule.tokens(classifier, texts, concepts, ids) if rule.tokens and rows else []
+    by_word = _positive_sums if rule.signed else word_scores
+    for place, (row, text) in enumerate(zip(rows, texts, strict=True)):
+        offsets = inputs.offsets(place)
+        found[row] = _scaled(
+            by_word(split_words(text), offsets, by_token[place])
+            if by_token
+            else occlusion(classifier, concepts, text, offsets)[:, ids[place]]
+        )
     return found
 
 
@@ -151,12 +187,6 @@ def _positive_sums(
     """Sums each word's tokens, and keeps the positive sums. Words that share a token split it."""
     owners = overlaps(words, offsets).astype(np.float32)
     return np.maximum(owners / np.maximum(owners.sum(axis=0), 1) @ parts[: len(offsets)], 0)
-
-
-def _in_few_shapes(lengths: Int[np.ndarray, " N"], shape_cost: int) -> dict[int, int]:
-    """Returns the length that each row is padded to."""
-    planned = plan_batches(np.array([_padded(int(n)) for n in lengths]), 1, shape_cost=shape_cost)
-    return {row: batch.length for batch in planned for row in batch.rows.tolist()}
 
 
 def _padded(length: int) -> int:

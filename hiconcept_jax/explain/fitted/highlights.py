@@ -10,8 +10,6 @@ from jaxtyping import Float, Int, UInt8
 from hiconcept_jax.core import scoring
 from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.explain.fitted.concept_words import Rule, concept_relevance
-from hiconcept_jax.explain.phrases.hedge import expected_calls, hedge
-from hiconcept_jax.explain.phrases.masking import Concept, MaskedText
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.networks.network import Network
 from hiconcept_jax.networks.reading import Reading
@@ -25,9 +23,6 @@ _LEAST_BUDGET, _SHARE_OF_EXTRACTION = 5e11, 0.01
 _TOKENS_OUTSIDE_FLAX = 100_000
 _MOST_BOOST = 2.0
 _PATCHES_EACH = 8
-_PHRASE_BUDGET = 2e11  # Operations for all concepts' phrases: enough for a small model only.
-_PHRASE_WINDOW = 12  # Words around the most relevant one.
-_NEARLY = 0.8  # A shorter phrase wins if it reaches this share of the best score.
 
 
 class Example(NamedTuple):
@@ -36,7 +31,6 @@ class Example(NamedTuple):
     score: float  # The concept's code in this text.
     words: list[Word]
     relevance: Float[np.ndarray, " W"]  # From 0 to 1.
-    phrase: str = ""  # The part that carries the concept by itself, where HEDGE was affordable.
 
 
 def top_examples(
@@ -64,7 +58,7 @@ def top_examples(
     for (i, row), column in zip(pairs, columns, strict=True):
         text, score = texts[row], float(presence[row, i])
         found[i].append(Example(row, text, score, split_words(text), column[:, 0]))
-    return _with_phrases(reading, concepts, found)
+    return found
 
 
 def top_patches(
@@ -102,38 +96,6 @@ def _boost(examples: Sequence[Example]) -> dict[str, float]:
         for word, values in seen.items()
         if word
     }
-
-
-def _with_phrases(
-    reading: Reading, concepts: ConceptModel, found: dict[int, list[Example]]
-) -> dict[int, list[Example]]:
-    """Gives each concept's strongest example its phrase; all concepts, or none."""
-    classifier, layer = reading.classifier, reading.layer
-    if not classifier.can(Ability.WORDS):
-        return found
-    each = expected_calls(_PHRASE_WINDOW) * classifier.forward_cost(_PHRASE_WINDOW)
-    if each * len(found) > _PHRASE_BUDGET:
-        return found
-    return {
-        i: [e._replace(phrase=_phrase(reading, Concept(concepts, layer, i), e)) for e in own[:1]]
-        + own[1:]
-        for i, own in found.items()
-    }
-
-
-def _phrase(reading: Reading, concept: Concept, example: Example) -> str:
-    if not example.relevance.any():
-        return ""
-    words = example.words[max(0, int(example.relevance.argmax()) - _PHRASE_WINDOW // 2) :]
-    window = example.text[words[0].start : words[:_PHRASE_WINDOW][-1].end]
-    text = MaskedText(reading.classifier, window, concept)
-    spans = hedge(text, text.count).spans if text.code > 0 else []
-    phrases = [span for span in spans[1:] if span.end - span.start > 1 and span.score > 0]
-    if not phrases:
-        return ""
-    least = _NEARLY * max(span.score for span in phrases)
-    start, end, _ = min((s for s in phrases if s.score >= least), key=lambda s: s.end - s.start)
-    return window[text.words[start].start : text.words[end - 1].end]
 
 
 def _candidates(presence: Float[np.ndarray, " N"], lengths: Int[np.ndarray, " N"]) -> list[int]:

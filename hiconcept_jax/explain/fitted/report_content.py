@@ -37,7 +37,6 @@ class Quote:
 class Card:
     id: int
     cloud: list[Keyword]
-    phrase: str
     examples: list[Quote]
     # The word concepts that it rises with, each with Pearson's r.
     made_of: list[tuple[int, float]] = dataclasses.field(default_factory=list)
@@ -91,8 +90,7 @@ def card(
         )
         for e in list(distinct.values())[:_EXAMPLES_EACH]
     ]
-    phrase = readable(examples[0].phrase) if examples else ""
-    return Card(concept, sorted(keywords[:_CLOUD_WORDS]), phrase, quotes, made_of)
+    return Card(concept, sorted(keywords[:_CLOUD_WORDS]), quotes, made_of)
 
 
 def table_rows(

@@ -6,8 +6,8 @@ exactly as in a removal. That is a different and far cheaper game.
 
 import dataclasses
 import math
+from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
@@ -86,7 +86,7 @@ def concept_shapley(
     exact = 2**concepts.count <= budget
     ranks = sampled_ranks(concepts.count, budget, seed=0)
     subsets = all_subsets(concepts.count) if exact else prefix_subsets(ranks)
-    keep = jnp.asarray(subsets[:, None, :], jnp.float32)
+    keep: Any = subsets[:, None, :].astype(np.float32)
     # Completeness is these counts less a constant, and a constant changes no Shapley value.
     counts = np.zeros((len(keep), classes))
     for part in np.array_split(np.arange(len(rows)), -(-len(rows) * counts.size // _MOST_OUTPUTS)):

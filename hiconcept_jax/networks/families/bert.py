@@ -127,14 +127,21 @@ class Blocks(nnx.Module):
     ) -> States:
         return run_blocks(lambda n, x: self.at(n)(x, mask, attend), states, start, stop)
 
-    def first_tokens(self, states: States, packed: PackedTokens) -> Float[Array, "B*S D"]:
-        """Of each text in each row. A token attends to those of its own text alone."""
+    def packed(self, states: States, packed: PackedTokens, start: int, stop: int) -> States:
+        """As a call, where a token attends to those of its own text alone."""
         mask, starts = jnp.asarray(packed.tokens.mask), packed.starts[:, None]
         apart = jnp.where(starts == starts.swapaxes(1, 2), 0, MASKED)[:, None]
+        return self(states, mask, start, stop, lambda *arrays: attend_to(*arrays, apart))  # type: ignore[call-arg]
+
+    def first_tokens(
+        self, states: States, packed: PackedTokens, layer: int
+    ) -> Float[Array, "B*S D"]:
+        """Takes a layer's states to the last state of each text's first token."""
         last, firsts = len(self) - 1, packed.firsts[..., None]
-        states = self(states, mask, 0, last, lambda *arrays: attend_to(*arrays, apart))  # type: ignore[call-arg]
+        states = self.packed(states, packed, layer, last)
         chosen = jnp.take_along_axis(states, firsts, axis=1)
-        return self.at(last).few_tokens(chosen, states, mask[:, None] & (starts == firsts))
+        visible = packed.tokens.mask[:, None] & (packed.starts[:, None] == firsts)
+        return self.at(last).few_tokens(chosen, states, visible)
 
 
 @nnx.dataclass
@@ -173,10 +180,16 @@ class Encoder(Body):
         return self.pooler(self.blocks.at(last).few_tokens(states[:, :1], states, mask[:, None]))
 
     def pooled(self, batch: Tokens | PackedTokens) -> Float[Array, "B D"]:
+        return self.traced(batch, 0.0, 0)[0]
+
+    def traced(
+        self, batch: Tokens | PackedTokens, change: States | float, layer: int
+    ) -> tuple[Array, States]:
         if isinstance(batch, Tokens):
-            return super().pooled(batch)
-        states = self.embeddings(batch.tokens, starts=jnp.asarray(batch.starts))
-        return self.pooler(self.blocks.first_tokens(states, batch))
+            return super().traced(batch, change, layer)
+        states = self.embeddings(batch.tokens, change, jnp.asarray(batch.starts))
+        states = self.blocks.packed(states, batch, 0, layer)
+        return self.pooler(self.blocks.first_tokens(states, batch, layer)), states
 
     def pooled_in_full(self, batch: Tokens) -> Float[Array, "B D"]:
         return self.pooler(self.states(batch, len(self.blocks))[0][:, 0])
@@ -198,8 +211,13 @@ class EncoderNetwork(Encoder):
 
     classifier: Affine = nnx.data()
 
-    def __call__(self, tokens: Tokens, dropout: Callable[[States], States]) -> Float[Array, "B L"]:
-        states, mask = self.embed(tokens)
+    def __call__(
+        self, batch: Tokens | PackedTokens, dropout: Callable[[States], States]
+    ) -> Float[Array, "B L"]:
+        if isinstance(batch, PackedTokens):
+            states = dropout(self.embeddings(batch.tokens, starts=jnp.asarray(batch.starts)))
+            return self.classifier(self.pooler(self.blocks.first_tokens(states, batch, 0)))
+        states, mask = self.embed(batch)
         return self.classifier(self.pool(dropout(states), mask))
 
 

@@ -17,6 +17,7 @@ from hiconcept_jax.base import hashing
 from hiconcept_jax.base.errors import UserError, reason_of, require
 from hiconcept_jax.networks.loading.weights import Checkpoint
 from hiconcept_jax.networks.tokenizing.tokens import TokenizerDescription, describe_tokenizer
+from hiconcept_jax.networks.tokenizing.word_pieces import describe_word_pieces
 
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
@@ -98,6 +99,13 @@ class ModelFiles:
 
     def describe_tokenizer(self, cache_dir: Path | None) -> TokenizerDescription | None:
         """Importing transformers takes seconds, so each tokenizer is built by it only once."""
+        by_name = {path.name: path for path in self.tokenizer}
+        # Whatever is wrong with the files, transformers gives the better message.
+        with contextlib.suppress(Exception):
+            if "tokenizer_class" not in self.config and (
+                plain := describe_word_pieces(self.config.get("model_type", ""), by_name)
+            ):
+                return plain
         versions = [importlib.metadata.version(name) for name in ("transformers", "tokenizers")]
         key = hashing.fingerprint(self.tokenizer, cache_dir, self.config, versions)
         found = hashing.remembered(

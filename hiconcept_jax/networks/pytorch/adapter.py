@@ -23,6 +23,7 @@ from hiconcept_jax.core.activations import one_position
 from hiconcept_jax.core.heads import Head, LinearHead
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.settings import LAST_LAYER, ModelSettings
+from hiconcept_jax.networks.batch_sizes import BatchSizes, batch_positions
 from hiconcept_jax.networks.loading.config import (
     adapter_head,
     position_limit,
@@ -89,6 +90,13 @@ class TorchClassifier(Network):
         module, probe = self._load(), self._probe()
         segmented = "token_type_ids" in self._tokenizer_source.python_tokenizer.model_input_names
         return TorchModel(module, self._settings.name, probe, segmented)
+
+    @functools.cached_property
+    def batches(self) -> BatchSizes:
+        """PyTorch's device need not be JAX's: beside a TPU, it is the CPU."""
+        model = self.model
+        usual = functools.partial(batch_positions, model.device_type)
+        return BatchSizes(self.batch_tokens, usual=usual, release=model.release_memory)
 
     def _probe(self) -> Tokens:
         inputs = self.tokenizer(PROBE_TEXTS)

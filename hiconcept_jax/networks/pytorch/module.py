@@ -76,6 +76,15 @@ class TorchModel:
         if not self._can_pad:
             logger.info("A batch would change the answers of %s, so each text runs alone.", name)
 
+    @property
+    def device_type(self) -> str:
+        return self._weight.device.type
+
+    def release_memory(self) -> None:
+        """Hands back the blocks that PyTorch keeps, since a smaller batch may fit none of them."""
+        if self.device_type != "cpu":
+            torch.get_device_module(self.device_type).empty_cache()
+
     def head(self) -> tuple[Float[np.ndarray, "D L"], Float[np.ndarray, " L"]] | None:
         """Returns the last linear layer, or None if the logits don't come straight from one."""
         if self._last is None:

@@ -1,5 +1,6 @@
 """Trains a model that has no Flax port to imitate given predictions."""
 
+import functools
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -15,6 +16,8 @@ from hiconcept_jax.networks.loading.model_files import CONFIG, ModelFiles, quiet
 from hiconcept_jax.networks.pytorch.module import TorchModel
 from hiconcept_jax.networks.tokenizing.tokens import TokenizedTexts, Tokens
 from hiconcept_jax.networks.training.trainer import TEMPERATURE, optimizer_for
+
+_PARTS = 2
 
 
 def imitate(
@@ -32,22 +35,27 @@ def imitate(
     adam, schedule = torch.optim.Adam(weights), plan.schedule()
     rng, size = np.random.default_rng(options.seed), min(options.batch_size, len(targets))
     order = np.concatenate([rng.permutation(len(targets)) for _ in range(int(options.epochs) + 1)])
+
+    def learn(rows: np.ndarray, places: list[int], batch: Tokens) -> tuple[np.ndarray]:
+        logits = model.forward(batch).float() / TEMPERATURE
+        if output.has_one_logit or output is Output.MULTI_LABEL:
+            logs = torch.nn.functional.logsigmoid(torch.stack([-logits, logits], dim=-1))
+        else:
+            logs = logits.log_softmax(dim=-1)[:, None]
+        losses = -(torch.tensor(targets[rows[places]]).to(logs) * logs).sum(-1).mean(-1)
+        (losses.sum() / size).backward()
+        return (losses.detach().cpu().numpy(),)
+
+    def learn_from(rows: np.ndarray) -> np.ndarray:
+        tokens = inputs.batch(rows, int(inputs.lengths[rows].max()))
+        return model.by_group(tokens, functools.partial(learn, rows))[0]
+
     for step in progress(range(plan.steps)):
         rows = order[step * size : (step + 1) * size]
-        tokens = inputs.batch(rows, int(inputs.lengths[rows].max()))
-
-        def learn(places: list[int], batch: Tokens, rows: np.ndarray = rows) -> tuple[np.ndarray]:
-            logits = model.forward(batch).float() / TEMPERATURE
-            if output.has_one_logit or output is Output.MULTI_LABEL:
-                logs = torch.nn.functional.logsigmoid(torch.stack([-logits, logits], dim=-1))
-            else:
-                logs = logits.log_softmax(dim=-1)[:, None]
-            losses = -(torch.tensor(targets[rows[places]]).to(logs) * logs).sum(-1).mean(-1)
-            (losses.sum() / size).backward()
-            return (losses.detach().cpu().numpy(),)
-
         adam.zero_grad()
-        (losses,) = model.by_group(tokens, learn)
+        # The shorter texts run apart, so that less is padded. The gradients add up.
+        parts = np.array_split(rows[np.argsort(inputs.lengths[rows])], min(_PARTS, len(rows)))
+        losses = np.concatenate([learn_from(part) for part in parts])
         require(np.isfinite(losses).all(), "The loss diverged. Lower finetune.learning_rate.")
         if plan.clip_norm:
             torch.nn.utils.clip_grad_norm_(weights, plan.clip_norm)

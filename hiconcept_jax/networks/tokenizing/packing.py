@@ -1,6 +1,7 @@
 """Several short texts in one row of tokens, so that nothing is spent on padding."""
 
 import bisect
+import heapq
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -39,10 +40,30 @@ def fill_rows(lengths: Int[np.ndarray, " N"]) -> list[list[int]]:
     return rows
 
 
-def pack(inputs: TokenizedTexts, rows: Sequence[Iterable[int]]) -> PackedTokens:
-    ids = np.full((len(rows), ROW_LENGTH), inputs.pad_id, np.int32)
+def deal_rows(lengths: Int[np.ndarray, " N"], slots: int) -> list[list[int]]:
+    """Deals the texts into as few rows of `slots` texts as hold them, and of lengths as even.
+
+    Each text, from the longest on, goes to the shortest row that has a free slot.
+    """
+    rows: list[list[int]] = [[] for _ in range(-(-len(lengths) // slots))]
+    shortest = [(0, number) for number in range(len(rows))]
+    for text in np.argsort(-lengths, kind="stable").tolist():
+        total, number = heapq.heappop(shortest)
+        rows[number].append(text)
+        if len(rows[number]) < slots:
+            heapq.heappush(shortest, (total + int(lengths[text]), number))
+    return rows
+
+
+def pack(
+    inputs: TokenizedTexts,
+    rows: Sequence[Iterable[int]],
+    length: int = ROW_LENGTH,
+    slots: int = ROW_TEXTS,
+) -> PackedTokens:
+    ids = np.full((len(rows), length), inputs.pad_id, np.int32)
     segments, starts, mask = np.zeros_like(ids), np.zeros_like(ids), np.zeros_like(ids, bool)
-    firsts = np.zeros((len(rows), ROW_TEXTS), np.int32)
+    firsts = np.zeros((len(rows), slots), np.int32)
     for number, row in enumerate(rows):
         start = 0
         for slot, text in enumerate(row):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from hiconcept_jax.base.errors import require
 from hiconcept_jax.text.pairs import split_pair
 
 TEXTS_PER_CALL = 256  # The backend's encodings are large, so few are kept at once.
+_RECENT_TEXTS = 4096  # A job asks for a text's cost, for its cut and for its answer in turn.
 _CHARACTERS_PER_TOKEN = 6  # More than prose needs.
 _SPARE_TOKENS = 24  # So far before a cut, no token depends on it.
 
@@ -92,22 +93,30 @@ class Tokenizer:
         self.pad_id: int = description.pad_id
         self._uses_segments: bool = description.uses_segments
         self._max_length = max_length
+        self._recent: dict[str, tuple[Any, ...]] = {}
 
     def __call__(self, texts: Sequence[str]) -> TokenizedTexts:
-        ids, segments, spans, truncated = [], [], [], []
+        rows = []
         for start in range(0, len(texts), TEXTS_PER_CALL):
-            pairs = [split_pair(text) for text in texts[start : start + TEXTS_PER_CALL]]
-            is_pair = any(second is not None for _, second in pairs)
-            require_room(self._max_length, self.backend.num_special_tokens_to_add(is_pair), is_pair)
-            for (first, second), encoding in zip(pairs, self._encode(pairs), strict=True):
-                span = np.array(encoding.offsets, np.int32).reshape(-1, 2)
-                if second is not None:
-                    span[[sentence == 1 for sentence in encoding.sequence_ids]] += len(first) + 1
-                spans.append(span)
-                ids.append(np.array(encoding.ids, np.int32))
-                segments.append(np.array(encoding.type_ids, np.int8) * self._uses_segments)
-                truncated.append(bool(encoding.overflowing))
+            some = texts[start : start + TEXTS_PER_CALL]
+            known = self._recent = {} if len(self._recent) > _RECENT_TEXTS else self._recent
+            new = [text for text in dict.fromkeys(some) if text not in known]
+            known.update(zip(new, self._rows(new), strict=True))
+            rows += [known[text] for text in some]
+        ids, segments, spans, truncated = ([row[part] for row in rows] for part in range(4))
         return TokenizedTexts(ids, segments, spans, np.array(truncated, bool), self.pad_id)
+
+    def _rows(self, texts: Sequence[str]) -> Iterator[tuple[Any, ...]]:
+        """Yields each text's ids, segments and spans, and whether it was cut."""
+        pairs = list(map(split_pair, texts))
+        is_pair = any(second is not None for _, second in pairs)
+        require_room(self._max_length, self.backend.num_special_tokens_to_add(is_pair), is_pair)
+        for (first, second), encoding in zip(pairs, self._encode(pairs), strict=True):
+            span = np.array(encoding.offsets, np.int32).reshape(-1, 2)
+            if second is not None:
+                span[[sentence == 1 for sentence in encoding.sequence_ids]] += len(first) + 1
+            segments = np.array(encoding.type_ids, np.int8) * self._uses_segments
+            yield np.array(encoding.ids, np.int32), segments, span, bool(encoding.overflowing)
 
     def _encode(self, pairs: list[tuple[str, str | None]]) -> list[tokenizers.Encoding]:
         """Of a long text only the start is tokenised, if that holds tokens to spare."""

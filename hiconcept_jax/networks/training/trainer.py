@@ -15,15 +15,19 @@ from hiconcept_jax.core import sharding
 from hiconcept_jax.core.descent import Feed, Monitor, Optimizer, Terms, descend
 from hiconcept_jax.core.metrics import accuracy
 from hiconcept_jax.models.settings import FinetuneSettings
+from hiconcept_jax.networks.families.bert import EncoderNetwork
 from hiconcept_jax.networks.network import Batch, Network
 from hiconcept_jax.networks.scratch.network import dropout
-from hiconcept_jax.networks.training.starts import Start
+from hiconcept_jax.networks.tokenizing import packing
+from hiconcept_jax.networks.training.starts import Start, Trainee
 
 logger = logging.getLogger(__name__)
 
 
 # Softens the predictions that are imitated, so that a confident one's log-odds still count.
 TEMPERATURE = 2.0
+_TEXTS_IN_A_ROW = 2, 4, 8
+_FEWEST_ROWS = 4  # Of a packed batch, so that several devices can share it.
 
 
 def train_classifier(
@@ -40,10 +44,7 @@ def train_classifier(
     """
     for_weights, for_descent = jax.random.split(jax.random.key(options.seed))
     trainee = start.trainee(texts, class_names, for_weights)
-    length = int(trainee.inputs.lengths.max())
-    feed = Feed(
-        lambda n: (trainee.inputs.batch(n, length), labels[n]), len(texts), options.batch_size
-    )
+    feed = _feed(trainee, labels, options.batch_size)
     optimizer = optimizer_for(len(texts), options)
     logger.info("Training a classifier on %d texts for %d steps", len(texts), optimizer.steps)
     network = descend(
@@ -57,6 +58,31 @@ def train_classifier(
         phase="classifier",
     )
     return trainee.export(jax.tree.map(sharding.to_host, network))
+
+
+def _feed(trainee: Trainee, labels: np.ndarray, batch_size: int) -> Feed:
+    """Returns batches of `batch_size` texts. Short and long ones share a row, where that pays."""
+    inputs: Any = trainee.inputs
+    lengths, network = inputs.lengths, trainee.network
+    counts = [n for n in _TEXTS_IN_A_ROW if batch_size % (n * _FEWEST_ROWS) == 0]
+    if not (isinstance(network, EncoderNetwork) and counts and len(lengths) >= batch_size):
+        return Feed(lambda n: (inputs.batch(n, lengths.max()), labels[n]), len(lengths), batch_size)
+    dealt = {slots: packing.deal_rows(lengths, slots) for slots in (1, *counts)}
+    longest = {slots: max(int(lengths[row].sum()) for row in dealt[slots]) for slots in dealt}
+    # A token's attention runs over its whole row, and costs about as much as its products do
+    # where the row is three times as long as the model is wide.
+    width = network.words.shape[1]
+    slots = min(dealt, key=lambda n: longest[n] / n * (1 + longest[n] / (3 * width)))
+    rows = dealt[slots]
+    # An empty slot reads its row's first text, and has no label.
+    unknown = np.full_like(labels[:1], -1 if labels.ndim == 2 else 0)
+    targets = np.concatenate([labels, unknown])[[row + [-1] * (slots - len(row)) for row in rows]]
+
+    def take(numbers: Int[np.ndarray, " n"]) -> tuple[Batch, np.ndarray]:
+        own = [rows[number] for number in numbers]
+        return packing.pack(inputs, own, longest[slots], slots), targets[numbers]
+
+    return Feed(take, len(rows), batch_size // slots)
 
 
 def optimizer_for(rows: int, options: FinetuneSettings) -> Optimizer:
@@ -85,6 +111,8 @@ def _loss(
 ) -> Terms:
     inputs, labels = batch
     logits = network(inputs, functools.partial(dropout, key, dropout_rate))
+    if isinstance(inputs, packing.PackedTokens):
+        labels = labels.reshape(-1, *labels.shape[2:])
     if labels.ndim == 3:
         return {"imitation": -jnp.sum(labels * output.log_options(logits / TEMPERATURE), -1).mean()}
     known = labels >= 0
