@@ -1,231 +1,182 @@
-"""How well the account holds on unseen texts, over seeds, and beside its peers.
+"""How well the account's concepts hold on unseen texts, beside other ways to group its passages.
 
-python benchmarks/account.py --config=imdb
-python benchmarks/account.py --model=M --data=F --set data.max_rows=3000
+    python benchmarks/account.py --config=imdb_full
+    python benchmarks/account.py --model=M --cebab=FOLDER
 
-Every method is judged by deleting words from the same test texts. A concept method deletes the
-words of a text's three leading concepts. A word method deletes its best words, as many as the
-account did. A cost is the time for those texts over the time of one forward pass on them.
+Each method is fitted twice, on disjoint samples of the default size. All get the same relevance,
+passages and vectors, and at most 40 concepts. BERTopic is left out unless it is installed.
 """
 
 import argparse
-import itertools
+import collections
+import importlib.util
 import json
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
+from sklearn.cluster import KMeans
 
-from hiconcept_jax.app.accounting import Accounted, account_for, sample_rows
+import hiconcept_jax as hc
 from hiconcept_jax.app.config_files import load_settings
-from hiconcept_jax.app.extraction import extract
-from hiconcept_jax.app.settings import Settings
-from hiconcept_jax.app.training import fit
-from hiconcept_jax.app.workload import Workload, open_workload, workload_of
-from hiconcept_jax.base.errors import UserError
-from hiconcept_jax.base.files import fields_of
+from hiconcept_jax.app.encoders import encoder_for
+from hiconcept_jax.app.opening import open_classifier
+from hiconcept_jax.app.workload import workload_of
 from hiconcept_jax.cli.process import keep_freed_memory
-from hiconcept_jax.core import scoring
 from hiconcept_jax.core.clustering import directions
-from hiconcept_jax.data.table import select
 from hiconcept_jax.explain import deletions
-from hiconcept_jax.explain.fitted.concept_words import code_relevance
-from hiconcept_jax.explain.fitted.wording import Wording
-from hiconcept_jax.explain.relevance import WordRelevance, margins_of, word_relevance
-from hiconcept_jax.explain.word_concepts import WordConcepts, shares_of
-from hiconcept_jax.networks.forward import activations_of
-from hiconcept_jax.networks.reading import Reading
-from hiconcept_jax.text.keywords import words_of
-from hiconcept_jax.text.pairs import split_pair
-from hiconcept_jax.text.words import fold_word, overlaps, term
+from hiconcept_jax.explain.finder import find_concepts
+from hiconcept_jax.explain.relevance import WordRelevance, word_relevance
+from hiconcept_jax.explain.shares import (
+    NO_CONCEPT,
+    fit_gains,
+    shares_of,
+    toward_classes,
+    with_gains,
+)
+from hiconcept_jax.explain.units import Unit, Units
+from hiconcept_jax.text.words import term, terms
 
-SAME_CONCEPT = 0.7  # The cosine of two concepts' words, weighed by relevance.
-Result = tuple[str, list[np.ndarray], float]  # A method, the words it deletes, and its seconds.
-
-
-def timed(work: Callable[[], Any], warm: bool = True) -> tuple[Any, float]:
-    if warm:
-        work()
-    began = time.perf_counter()
-    return work(), time.perf_counter() - began
+COUNT, LEADING, SAME_CONCEPT = 40, 10, 0.7
+Found = list[WordRelevance]
+Members = Callable[[Found], list[np.ndarray]]  # Each word's concept.
 
 
-def recurrence(runs: list[Accounted], found: list[WordRelevance]) -> list[float]:
-    """For each seed, the share of its ten leading concepts that the other seeds find too."""
+class Methods:
+    """Each method takes the texts to fit on, and returns a way to place the words of others."""
 
-    def marks(concepts: WordConcepts) -> np.ndarray:
-        own = [concepts.calibrated(one) for one in found]
-        members = np.concatenate([concepts.members(one) for one in own])
-        weights = np.sqrt(np.abs(np.concatenate([shares_of(one) for one in own])))
-        return directions((members == np.arange(concepts.count)[:, None]) * weights)
+    def __init__(self, classifier: Any, encoder: Any) -> None:
+        self.classifier, self.encoder = classifier, encoder
+        self.classes = len(classifier.class_names)
 
-    marked, shares = [marks(run.concepts) for run in runs], np.zeros(len(runs))
-    for a, b in itertools.permutations(range(len(runs)), 2):
-        leading = marked[a][[concept.id for concept in runs[a].account.concepts[:10]]]
-        shares[a] += ((leading @ marked[b].T).max(axis=1) >= SAME_CONCEPT).mean() / (len(runs) - 1)
-    return shares.tolist()
+    def ours(self, found: Found, unit: Unit = Unit.PASSAGE, **options: Any) -> Members:
+        concepts = find_concepts(
+            found, self.classifier.output, unit, COUNT, 0, self.encoder, **options
+        )
+        return lambda others: concepts.members(others, self.encoder)
+
+    def its_start(self, found: Found) -> Members:
+        return self.ours(found, refine=lambda meanings, pushes, weights, centres, classes: centres)
+
+    def words(self, found: Found) -> Members:
+        return self.ours(found, Unit.WORD)
+
+    def kmeans(self, found: Found) -> Members:
+        units, points = self._points(found)
+        weights = np.minimum(np.abs(units.densities), 3)
+        fitted = KMeans(COUNT, n_init=10, random_state=0).fit(points(units), sample_weight=weights)
+        return self._by_unit(lambda others: fitted.predict(points(others)))
+
+    def semi_nmf(self, found: Found) -> Members:
+        units, points = self._points(found)
+        head = hc.LinearHead(np.eye(points(units).shape[1])[:, -self.classes :])
+        fitted = hc.fit(jax.random.key(0), points(units), head, "semi_nmf", COUNT)
+        sizes = np.linalg.norm(fitted.directions, axis=1)
+        return self._by_unit(
+            lambda others: np.argmax(fitted.encode(points(others)) * sizes, axis=1)
+        )
+
+    def bertopic(self, found: Found) -> Members:
+        """Its topics know no classes, so each is parted by them, as ours are."""
+        from bertopic import BERTopic
+        from umap import UMAP
+
+        texts = Units.of(found, Unit.PASSAGE, self.classes).texts
+        reducer = UMAP(n_components=5, min_dist=0.0, metric="cosine", random_state=0)
+        model = BERTopic(umap_model=reducer, nr_topics=COUNT // 2 + 1)
+        topics = np.array(model.fit_transform(texts, self.encoder(texts))[0])
+        centres = directions(model.topic_embeddings_[int(topics.min() < 0) :])
+
+        def place(others: Units) -> np.ndarray:
+            topic = (self.encoder(others.texts) @ centres.T).argmax(axis=1)
+            return topic * self.classes + others.pushes.argmax(axis=1)
+
+        return self._by_unit(place)
+
+    def _points(self, found: Found) -> tuple[Units, Callable[[Units], np.ndarray]]:
+        """A point joins a passage's centred meaning and its push."""
+        units = Units.of(found, Unit.PASSAGE, self.classes)
+        mean = self.encoder(units.texts).mean(axis=0)
+        return units, lambda own: directions(
+            np.hstack([directions(self.encoder(own.texts) - mean), own.pushes / 2])
+        ).astype(np.float32)
+
+    def _by_unit(self, place: Callable[[Units], np.ndarray]) -> Members:
+        def members(found: Found) -> list[np.ndarray]:
+            units = Units.of(found, Unit.PASSAGE, self.classes)
+            own = [np.full(len(one.words), NO_CONCEPT) for one in found]
+            for row, words, concept in zip(units.rows, units.places, place(units), strict=True):
+                own[row][words] = concept
+            return own
+
+        return members
 
 
-def by_account(concepts: WordConcepts, found: list[WordRelevance]) -> list[np.ndarray]:
-    gone = []
-    for one in map(concepts.calibrated, found):
-        members = concepts.members(one)
-        support = deletions.contributions_of(one, members, concepts.count)
-        gone.append(deletions.leading_words(support, members))
-    return gone
+def steadiness(found: Found, fits: list[list[np.ndarray]]) -> dict[str, float]:
+    """Of each fit's ten leading concepts: their median reach, and the share that the other finds.
+
+    Two concepts are the same if their words, weighed by relevance, have a cosine of 0.7.
+    """
+    classes, marks, leading, reaches = len(found[0].probabilities), [], [], []
+    pushes = np.concatenate([toward_classes(one, one.scores, classes) for one in found])
+    weights = np.sqrt(np.abs(np.concatenate(list(map(shares_of, found)))))
+    for members in fits:
+        holds = np.concatenate(members) == np.arange(COUNT * classes)[:, None]
+        marks.append(directions(holds * weights))
+        leading.append(np.argsort(-(holds @ pushes).max(axis=1))[:LEADING])
+        reaches += [np.mean([concept in own for own in members]) for concept in leading[-1]]
+    best = np.concatenate([(marks[a][leading[a]] @ marks[1 - a].T).max(axis=1) for a in (0, 1)])
+    return {"reach": np.median(reaches), "recurs": np.mean(best >= SAME_CONCEPT)}
 
 
-def by_concepts(
-    settings: Settings, workload: Workload, found: list[WordRelevance], pushes: dict[str, Any]
-) -> Iterator[Result]:
-    """Fits the settings' method, and marks the words of each text's leading concepts."""
-    classifier, layer, texts = workload.classifier, workload.model.layer, [o.text for o in found]
-    extracted = extract(workload, settings.cache, settings.concepts.needs_gradients)
-    concepts = fit(extracted, settings, None).concepts
+def purity(found: Found, members: list[np.ndarray], edits: list[tuple[str, str]]) -> float:
+    """The share of edits whose new words lie in a concept that is mostly of the edit's kind."""
+    kinds = collections.defaultdict(collections.Counter)
+    for one, own, (original, kind) in zip(found, members, edits, strict=True):
+        old = {"", *terms(original)}
+        if (new := np.array([term(word) not in old for word in one.words])).any():
+            votes = np.bincount(own[new] + 1, np.abs(one.scores[new]) + 1e-9)
+            kinds[votes.argmax() - 1][kind] += 1
+    pure = sum(max(seen.values()) for concept, seen in kinds.items() if concept != NO_CONCEPT)
+    return pure / sum(seen.total() for seen in kinds.values())
 
-    def removals() -> tuple[Any, np.ndarray]:
-        rows = activations_of(classifier, layer, texts)
-        return rows, scoring.removals(concepts, classifier.psi(layer), rows)
 
-    (rows, masked), seconds = timed(removals)
-    odds = classifier.output.log_odds(masked)[
-        :, np.arange(len(found)), [o.classes[0] for o in found]
+def agreement(classifier: Any, found: Found, members: list[np.ndarray]) -> float:
+    """Pearson's r of each text's three largest contributions with their real deletions."""
+    cases = [
+        (one, own == concept, sums[concept])
+        for one, own in zip(found, members, strict=True)
+        for sums in [deletions.contributions_of(one, own, COUNT)]
+        for concept in np.argsort(-np.abs(sums))[:3]
+        if sums[concept]
     ]
-    falls = (odds[0] - odds[1:]).T
-    leading = [[i for i in np.argsort(-own)[: deletions.LEADING] if own[i] > 0] for own in falls]
-    reading: Reading = extracted.split("train")
-    if reading.token_level:
-        inputs, codes = classifier.prepare(texts), scoring.token_codes(concepts, rows)
-        gone = [
-            code_relevance(texts[row], inputs.offsets(row), codes[row])[:, ids].any(axis=1)
-            for row, ids in enumerate(leading)
-        ]
-        yield settings.concepts.method, gone, seconds
-        return
-    for name, weights in (("keywords", {}), ("keywords, weighed by relevance", pushes)):
-        keywords = Wording(reading).keywords(concepts, pushes=weights)
-        lists = [{fold_word(w) for i in ids for w in words_of(keywords[i])} for ids in leading]
-        gone = [
-            np.array([term(word) in own for word in one.words]) & one.read
-            for one, own in zip(found, lists, strict=True)
-        ]
-        yield f"HI-concept's {name}", gone, seconds
+    texts, gone, estimates = zip(*cases, strict=True)
+    after, _ = deletions.after_deleting(classifier, texts, gone)
+    return np.corrcoef(estimates, [one.margin for one in texts] - after)[0, 1]
 
 
-def by_shap(workload: Workload, one: WordRelevance, calls: int) -> np.ndarray:
-    """SHAP's partition explainer, with its own tree of the words and the same margin."""
-    import shap
-
-    read = np.flatnonzero(one.read)
-    spans = [(one.words[i].start, one.words[i].end) for i in read]
-
-    def tokenise(text: str, **_: Any) -> dict[str, Any]:
-        own = spans if text else []
-        return {"input_ids": [text[start:end] for start, end in own], "offset_mapping": own}
-
-    clustering = shap.maskers.Text(tokenise).clustering(one.text)
-
-    class KeptWords(shap.maskers.Masker):
-        def __call__(self, mask: np.ndarray, row: np.ndarray) -> tuple[np.ndarray]:
-            return (np.asarray(mask, float)[None],)
-
-    def margins(masks: np.ndarray) -> np.ndarray:
-        texts = [one.without(np.isin(np.arange(len(one.words)), read[m == 0])) for m in masks]
-        return margins_of(workload.classifier, texts, np.tile(one.classes, (len(texts), 1)))[0]
-
-    masker = KeptWords()
-    masker.clustering, masker.shape = clustering, (1, len(read))
-    explainer = shap.PartitionExplainer(margins, masker)
-    scores = np.zeros(len(one.words))
-    scores[read] = explainer(
-        np.ones((1, len(read))), max_evals=calls, batch_size=50, silent=True
-    ).values[0]
-    return scores
-
-
-def by_captum(
-    model: Any, tokenizer: Any, one: WordRelevance, length: int, steps: int
-) -> np.ndarray:
-    """Captum's integrated gradients of the same margin, from padding tokens."""
-    import torch
-    from captum.attr import LayerIntegratedGradients
-
-    first, second = split_pair(one.text)
-    encoded = tokenizer(
-        first, second, truncation=True, max_length=length, return_offsets_mapping=True
+def cebab(folder: Path, rng: np.random.Generator) -> tuple[list[list[str]], list[Any]]:
+    """Returns two halves that share no review and the test texts, and what each of those edits."""
+    train, dev = (
+        json.loads((folder / f"{n}.json").read_bytes()) for n in ("train_inclusive", "dev")
     )
-    offsets, sentences = np.array(encoded.pop("offset_mapping")), encoded.sequence_ids()
-    offsets[[sentence == 1 for sentence in sentences]] += len(first) + 1
-    ids, rest = torch.tensor([encoded.pop("input_ids")]), dict(encoded)
-
-    def margin(ids: Any) -> Any:
-        logits = model(ids, **{k: torch.tensor([v] * len(ids)) for k, v in rest.items()}).logits
-        return logits[:, one.classes[0]] - logits[:, one.classes[1]]
-
-    baseline = ids.where(torch.tensor([s is None for s in sentences]), tokenizer.pad_token_id)
-    peer = LayerIntegratedGradients(margin, model.get_input_embeddings())
-    scores = peer.attribute(ids, baseline, n_steps=steps)[0].sum(-1).detach().numpy()
-    return overlaps(one.words, offsets) @ scores
-
-
-def best_words(one: WordRelevance, scores: np.ndarray, count: int) -> np.ndarray:
-    order = [i for i in np.argsort(-scores) if term(one.words[i]) and one.read[i] and scores[i] > 0]
-    return np.isin(np.arange(len(scores)), order[:count])
-
-
-PeerResult = tuple[str, dict[str, float]]
-
-
-def peers(
-    settings: Settings, workload: Workload, run: Accounted, options: argparse.Namespace
-) -> Iterator[PeerResult]:
-    from transformers import AutoModelForSequenceClassification, AutoTokenizer
-
-    classifier, concepts = workload.classifier, run.concepts
-    texts = select(workload.examples.texts, workload.examples.rows_of("test")[: options.texts])
-    forward = timed(lambda: activations_of(classifier, -1, texts))[1]
-    found, seconds = timed(lambda: word_relevance(classifier, texts, concepts.layer))
-    own = by_account(concepts, found)
-
-    def line(name: str, gone: list[np.ndarray], seconds: float) -> PeerResult:
-        rng = np.random.default_rng(0)
-        control = [
-            deletions.random_words(o, g.sum(), rng) for o, g in zip(found, gone, strict=True)
-        ]
-        flips = deletions.after_deleting(classifier, found * 2, gone + control)[1].reshape(2, -1)
-        deleted = sum(g.sum() for g in gone) / sum(one.read.sum() for one in found)
-        figures = map(float, (*flips.mean(axis=1), deleted, seconds / forward))
-        return name, dict(zip(("flips", "control", "deleted", "cost"), figures, strict=True))
-
-    def by_words(name: str, work: Callable[[WordRelevance], np.ndarray]) -> PeerResult:
-        work(found[0])
-        scores, seconds = timed(lambda: [work(one) for one in found], warm=False)
-        return line(name, list(map(best_words, found, scores, [g.sum() for g in own])), seconds)
-
-    yield line("The account", own, seconds)
-    best = [best_words(one, one.scores, gone.sum()) for one, gone in zip(found, own, strict=True)]
-    yield line("Its relevance, word by word", best, seconds)
-    yield from itertools.starmap(line, by_concepts(settings, workload, found, concepts.pushes))
-    # Token states and their gradients are costly, so `grounded` gets the account's own sample.
-    sample = select(workload.examples.texts, np.array(run.rows[: run.account.fitted_texts]))
-    grounded = Settings(model=settings.model, cache_dir=settings.cache_dir).replace(
-        {"concepts.method": "grounded", "concepts.count": concepts.count}
-    )
-    try:
-        on_sample = workload_of(grounded, classifier, data=sample)
-        yield from itertools.starmap(line, by_concepts(grounded, on_sample, found, {}))
-    except UserError as error:
-        print(f"grounded does not apply: {error}")
-    yield by_words("SHAP's partition explainer", lambda o: by_shap(workload, o, options.calls))
-    model = AutoModelForSequenceClassification.from_pretrained(workload.location).eval()
-    tokenizer = AutoTokenizer.from_pretrained(workload.location)
-    length = int(classifier.prepare(texts).lengths.max())
-    yield by_words(
-        "Captum's integrated gradients",
-        lambda one: by_captum(model.requires_grad_(False), tokenizer, one, length, options.steps),
-    )
+    sides = {row["original_id"]: rng.integers(2) for row in train}
+    halves = [[r["description"] for r in train if sides[r["original_id"]] == n] for n in (0, 1)]
+    originals = {row["original_id"]: row["description"] for row in dev if row["is_original"]}
+    edited = [
+        row
+        for row in dev
+        if row["edit_goal"] in ("Positive", "Negative")
+        and row[f"{row['edit_type']}_aspect_majority"] == row["edit_goal"]
+        and row["original_id"] in originals
+    ]
+    edits = [(originals[row["original_id"]], row["edit_type"] + row["edit_goal"]) for row in edited]
+    return [
+        *(rng.permutation(own).tolist() for own in halves),
+        [r["description"] for r in edited],
+    ], edits
 
 
 def main() -> None:
@@ -233,46 +184,66 @@ def main() -> None:
     parser.add_argument("--config", default="custom")
     parser.add_argument("--model")
     parser.add_argument("--data")
+    parser.add_argument("--cebab", type=Path, help="In place of --data. It adds the purity.")
     parser.add_argument("--set", nargs="*", default=[], metavar="KEY=VALUE")
-    parser.add_argument("--seeds", type=int, default=3, help="How many. The peers get the first.")
-    parser.add_argument("--texts", type=int, default=30, help="For the peers. 0 leaves them out.")
-    parser.add_argument("--calls", type=int, default=300, help="SHAP's, for each text.")
-    parser.add_argument("--steps", type=int, default=20, help="Captum's, for each text.")
     parser.add_argument("--results", type=Path, help="A JSON file to write the figures to.")
     options = parser.parse_args()
-    results: dict[str, Any] = {"seeds": [], "peers": {}}
     keep_freed_memory()
     named = {"model.name": options.model, "data.source": options.data}
     changes = {key: value for key, value in named.items() if value}
     settings = load_settings(options.config, changes | dict(x.split("=", 1) for x in options.set))
-    workload, runs = open_workload(settings), []
-    for seed in range(options.seeds):
-        # New splits too: in a small file, every sample would be the whole training split.
-        own = settings.replace({"account.seed": seed, "data.split_seed": seed})
-        rows = workload_of(own, workload.classifier)
-        run, _ = account_for(rows, own.account, settings.cache)
-        assert run
-        runs.append(run)
-    if len(runs) > 1:
-        texts = select(workload.examples.texts, sample_rows(workload, "test", 16_000, 0))
-        recurs = recurrence(
-            runs, word_relevance(workload.classifier, texts, runs[0].concepts.layer)
+    classifier, tokens, edits = (
+        open_classifier(settings, settings.cache),
+        settings.account.tokens,
+        [],
+    )
+    if options.cebab:
+        samples, edits = cebab(options.cebab, np.random.default_rng(settings.seed))
+    else:
+        rows = workload_of(settings, classifier).examples
+        train, test = (
+            [rows.texts[row] for row in rows.rows_of(name)] for name in ("train", "test")
         )
-        for seed, run, share in zip(range(len(runs)), runs, recurs, strict=True):
-            print(
-                f"Seed {seed}: {run.concepts.count} concepts, {share:.0%} recur, "
-                f"{run.account.account}"
-            )
-            own = {"concepts": run.concepts.count, "recurs": float(share)}
-            results["seeds"].append(fields_of(run.account.account) | own)
-    for concept in runs[0].account.concepts[:10]:
-        print(
-            f"{concept.share:.1%} {concept.pushes_toward or '-'}: {', '.join(concept.keywords[:7])}"
+        samples = [train[::2], train[1::2], test]
+
+    def relevance(texts: list[str], most: float) -> Found:
+        return word_relevance(
+            classifier, texts[: np.searchsorted(classifier.cost(texts).cumsum(), most)]
         )
-    if options.texts:
-        for name, figures in peers(settings, workload, runs[0], options):
-            print(name, *(f"{key} {value:.2f}" for key, value in figures.items()), sep=", ")
-            results["peers"][name] = figures
+
+    halves = [relevance(own, tokens) for own in samples[:2]]
+    gains = fit_gains(halves[0], classifier.output, len(classifier.class_names))
+    unseen = [
+        with_gains(one, gains) for one in relevance(samples[2], np.inf if edits else tokens * 3 / 8)
+    ]
+    methods = Methods(classifier, encoder_for(settings.account.encoder, samples[0], settings.cache))
+    named_methods = {
+        "The account": methods.ours,
+        "Its start, before HI-concept": methods.its_start,
+        "Words in place of passages": methods.words,
+        "k-means": methods.kmeans,
+        "Semi-NMF": methods.semi_nmf,
+    } | ({"BERTopic": methods.bertopic} if importlib.util.find_spec("bertopic") else {})
+    deleting = {unit: deletions.Deletions(classifier, unseen, unit, 0.0, 0) for unit in Unit}
+    results = {}
+    for name, method in named_methods.items():
+        # Our finder applies the gains itself, and finds them close to one.
+        fits = [method([with_gains(one, gains) for one in half])(unseen) for half in halves]
+        figures = steadiness(unseen, fits)
+        gone = [
+            deletions.leading_words(deletions.contributions_of(one, own, 4 * COUNT), own, 1)
+            for one, own in zip(unseen, fits[0], strict=True)
+        ]
+        flips = deleting[Unit.WORD if method == methods.words else Unit.PASSAGE].of_leading(gone)
+        figures |= {"flips": flips.evidence.rate, "control": flips.evidence.control_rate}
+        if edits:
+            figures["purity"] = min(purity(unseen, own, edits) for own in fits)
+        if method == methods.ours:
+            figures["r"] = agreement(classifier, unseen, fits[0])
+        results[name] = {key: float(value) for key, value in figures.items()} | {
+            "texts": len(unseen)
+        }
+        print(name, *(f"{key} {value:.3g}" for key, value in results[name].items()), flush=True)
     if options.results:
         options.results.write_text(json.dumps(results))
 

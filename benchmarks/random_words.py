@@ -17,8 +17,8 @@ from hiconcept_jax.app.extraction import extract
 from hiconcept_jax.app.library import load_run
 from hiconcept_jax.app.verifying import text_tests
 from hiconcept_jax.app.workload import workload_of
-from hiconcept_jax.audit.concept_tests import CONFIRMED
 from hiconcept_jax.explain.fitted.wording import Wording
+from hiconcept_jax.trials.effects import CONFIRMED
 
 
 def main() -> None:

@@ -129,33 +129,21 @@ def phrases(cells: pd.DataFrame) -> str:
 
 
 def account(results: Mapping[str, Path]) -> str:
-    """The mean over seeds and the worst, from account.py's --results."""
-    seeds = [pd.DataFrame(json.loads(path.read_bytes())["seeds"]) for path in results.values()]
-    figures = {
-        "Concepts": ("concepts", "min", ".0f"),
-        "Test texts": ("texts", "min", ",.0f"),
-        "Share of relevance in concepts": ("covered", "min", ".2f"),
-        "Share of words in concepts": ("words", "max", ".0%"),
-        "Deleting the top three concepts flips": ("flip_rate", "min", ".0%"),
-        "That rate over random words'": ("flip_rate / control_flip_rate", "min", ".1f"),
-        "The sum has the prediction's sign": ("sign_agreement", "min", ".0%"),
-        "The ten leading concepts recur": ("recurs", "min", ".0%"),
+    """From the --results of account.py."""
+    forms = {
+        "purity": ("Purity", ".2f"),
+        "reach": ("Median reach", ".0%"),
+        "recurs": ("Recur", ".0%"),
+        "flips": ("Flips", ".0%"),
+        "control": ("Random flips", ".0%"),
+        "r": ("r", ".2f"),
     }
-    rows = []
-    for title, (formula, worst, form) in figures.items():
-        values = [own.eval(formula) for own in seeds]
-        rows.append([title, *(f"{v.mean():{form}} ({v.agg(worst):{form}})" for v in values)])
-    return markdown(["", *results], rows)
-
-
-def account_peers(results: Mapping[str, Path]) -> str:
-    peers = [json.loads(path.read_bytes())["peers"] for path in results.values()]
-    form = "**{flips:.0%}**, {control:.0%}, {deleted:.0%}, {cost:.1f}×"
     return markdown(
-        ["Method", *results],
+        ["Data", "Method", *(title for title, _ in forms.values())],
         (
-            [name, *(form.format(**own[name]) if name in own else "–" for own in peers)]
-            for name in dict.fromkeys(name for own in peers for name in own)
+            [data, name, *(format(own[k], f) if k in own else "–" for k, (_, f) in forms.items())]
+            for data, path in results.items()
+            for name, own in json.loads(path.read_bytes()).items()
         ),
     )
 

@@ -123,18 +123,9 @@ class Work:
     def accounts(self) -> dict[str, Path]:
         news = self.command("finetune", "ag_news", "ag_news_bert", *self.source("ag_news"))
         cases = {
-            "CEBaB": [
-                *(f"--model={SST2}", f"--data={self.data / 'cebab/train_observational.json'}"),
-                *("--set", "data.text_column=description", "data.label_column=none"),
-            ],
-            "IMDB": ["--config=imdb_full", "--calls=100", "--steps=8"],
+            "CEBaB": [f"--model={SST2}", f"--cebab={self.data / 'cebab'}"],
+            "IMDB": ["--config=imdb_full"],
             "AG-News": ["--config=ag_news", f"--model={news}", *self.source("ag_news")],
-            "Banking77": [f"--model={self.banking_bert()}", f"--data={self.banking}"],
-            "DeBERTa on SNLI": [
-                *(f"--model={DEBERTA}", "--calls=60", "--steps=10"),
-                *(f"--data={self.data / 'counterfactual_snli/train_dev.csv'}", "--set"),
-                *("data.text_column=premise", "data.pair_column=hypothesis", "data.max_rows=1000"),
-            ],
         }
         return {
             name: self.once(f"account/{name}.json", HERE / "account.py", "--results={}", *flags)
@@ -275,7 +266,6 @@ def _overrides(settings: str) -> list[str]:
 _WITH_COHERENCE = (*tables.IMPACT, "c_npmi", "c_v")
 TABLES: dict[str, Callable[[Work], str]] = {
     "account": lambda work: tables.account(work.accounts()),
-    "account_peers": lambda work: tables.account_peers(work.accounts()),
     "audits": Work.audits,
     "faultless": lambda work: tables.faultless(work.on_bag_of_words("null", 14)),
     "power": lambda work: tables.power(work.on_bag_of_words("power", 10)),

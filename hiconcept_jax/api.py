@@ -12,10 +12,12 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from hiconcept_jax.base.errors import require, require_choice
 from hiconcept_jax.base.outputs import Output
-from hiconcept_jax.concepts.methods import fit_concepts
+from hiconcept_jax.concepts.methods import METHODS, fit_concepts
+from hiconcept_jax.concepts.own import as_concepts
 from hiconcept_jax.concepts.settings import PAPER_COUNT, ConceptSettings
 from hiconcept_jax.concepts.training import Task
 from hiconcept_jax.core import scoring
+from hiconcept_jax.core.activations import Activations
 from hiconcept_jax.core.arrays import ArrayActivations, as_batch, as_head, as_set
 from hiconcept_jax.core.compiling import on_host
 from hiconcept_jax.core.concept_model import ConceptModel
@@ -32,11 +34,12 @@ def fit(
     key: PRNGKeyArray,
     activations: ArrayActivations,
     head: Callable[..., Array],
-    method: str = ConceptSettings.method,
+    method: str | Callable[..., Any] = ConceptSettings.method,
     count: int = PAPER_COUNT,
     *,
     output: str | None = None,
     word_mask: Bool[ArrayLike, "N P"] | None = None,
+    extra_loss: Callable[[ConceptModel, Any], Array] | None = None,
     **settings: Any,
 ) -> ConceptModel:
     """Finds `count` concepts in `activations`.
@@ -46,11 +49,13 @@ def fit(
         activations: [N, D], [N, P, D], or `Activations(values, mask)` for padded rows.
         head: A `LinearHead`, or any JAX function from a batch of such activations to logits.
             With `Activations` it is called as `head(values, mask)`.
-        method: A value of the setting `concepts.method`.
+        method: A value of the setting `concepts.method`, or your own function. That is called
+            as `method(key, activations, head, count, **settings)`, and returns the concepts.
         count: The number of concepts, HI-concept's context concept included.
         output: What a function's logits mean, as for `LinearHead`.
         word_mask: For "grounded", true at the positions that belong to a word. Arrays don't tell
             those from special tokens and punctuation, which `train` leaves out.
+        extra_loss: `extra_loss(concepts, activations)` is added to the loss of each batch.
         **settings: Other settings under `concepts.`, such as `causal_weight=3.0`.
     """
     require(
@@ -58,6 +63,12 @@ def fit(
         or np.shape(key) == (2,),
         "The first argument must be a JAX random key, such as jax.random.key(0).",
     )
+    with_loss = [name for name, own in METHODS.items() if own.learns_from_head]
+    require(extra_loss is None or method in with_loss, f"extra_loss is for {', '.join(with_loss)}.")
+    if callable(method):
+        own = method(key, activations, head, count, **settings)
+        as_concepts(own, lambda: _mean(as_batch(activations)))  # Refuses what breaks the contract.
+        return own
     for name in settings:
         require_choice("setting", name, (f.name for f in dataclasses.fields(ConceptSettings)))
         require(
@@ -75,7 +86,17 @@ def fit(
         rows = scoring.with_gradients(rows, psi, np.asarray(word_mask, bool))
     elif chosen.needs_gradients and rows.longest > 1:
         logger.warning("Without a word_mask, special tokens and punctuation can become concepts.")
-    return fit_concepts(key, Task(rows, psi, chosen, Monitor()))
+
+    pooled = not isinstance(activations, Activations) and np.ndim(activations) == 2
+
+    def extra(concepts: ConceptModel, batch: Activations) -> Array:
+        assert extra_loss
+        plain = batch.values[:, 0] if pooled else batch.values
+        term = extra_loss(concepts, batch if isinstance(activations, Activations) else plain)
+        require(jnp.shape(term) == (), f"extra_loss must return one number, not {jnp.shape(term)}.")
+        return jnp.asarray(term, jnp.float32)
+
+    return fit_concepts(key, Task(rows, psi, chosen, Monitor(), extra_loss and extra))
 
 
 @on_host("score")
@@ -94,6 +115,7 @@ def score(
     """
     psi = as_head(head, activations, output)
     rows = as_set(activations, psi)
+    concepts = as_concepts(concepts, lambda: rows.moments().mean)
     _require_width(concepts, rows.width)
     gold = None if labels is None else _gold_options(labels, psi.output, rows.probabilities.shape)
     return scoring.summarize(concepts, psi, rows, scoring.measure(concepts, psi, rows), gold)
@@ -112,12 +134,17 @@ def removal_effects(
     A row with a NaN or an infinity gets NaN.
     """
     batch = as_batch(activations)
+    concepts = as_concepts(concepts, lambda: _mean(batch)).with_fixed_statistics()
     _require_width(concepts, batch.values.shape[-1])
     psi = as_head(head, activations, output)
     with scoring.full_precision():
         probabilities = removal_probabilities(concepts, psi, batch)
     finite = jnp.isfinite(batch.values).all(axis=-1).all(axis=-1, where=batch.mask)
     return jnp.where(finite[:, None], probabilities[1:] - probabilities[0], jnp.nan)
+
+
+def _mean(batch: Activations) -> Float[Array, " D"]:
+    return jnp.mean(batch.values, axis=(0, 1), where=batch.mask[..., None])
 
 
 def _require_width(concepts: ConceptModel, width: int) -> None:

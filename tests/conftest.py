@@ -28,6 +28,7 @@ def pytest_configure(config):
     """Compiling is most of the tests' time, so all processes of a run share their programs."""
     os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # The models are tiny.
     os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")  # pytest's stacks are deep.
+    os.environ["HICONCEPT_ENCODER"] = "none"  # Only the tests of the encoder download one.
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # Waiting threads spin, on another worker's core.
     if importlib.metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on a dropped flag.
         os.environ.setdefault("XLA_FLAGS", QUICK_COMPILING)

@@ -1,10 +1,12 @@
 import subprocess
 import sys
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.special import expit
 
 import hiconcept_jax as hc
 from tests.support.arrays import clustered, random_bottleneck
@@ -109,3 +111,73 @@ print(logging.root.handlers, logging.root.level)
 """
     call = [sys.executable, "-c", program, str(tmp_path / "saved")]
     assert subprocess.check_output(call, text=True).strip() == "[] 30"
+
+
+class Axes(NamedTuple):
+    """A researcher's own concepts: coordinates, whose codes start from any origin."""
+
+    directions: jax.Array
+    origin: jax.Array
+
+    @property
+    def count(self):
+        return len(self.directions)
+
+    def encode(self, values):
+        return values @ self.directions.T - self.origin
+
+    def decode(self, codes):
+        return (codes + self.origin) @ self.directions
+
+
+def own_method(key, activations, head, count, origin=0.0):
+    return Axes(jax.numpy.eye(count, activations.shape[1]), jax.numpy.full(count, origin))
+
+
+def test_a_researchers_own_method_is_fitted_scored_and_removed():
+    values, weight = np.random.default_rng(0).normal(size=(50, 3)), np.array([[2.0], [-1], [0]])
+    head, sigmoid = hc.LinearHead(weight), expit
+    concepts = hc.fit(jax.random.key(0), values, head, own_method, 3)
+    whole = sigmoid(values @ weight)
+    expected = (sigmoid(values @ weight - values * weight.T) - whole).T
+    for effects in (hc.removal_effects, jax.jit(hc.removal_effects)):
+        np.testing.assert_allclose(effects(concepts, head, values)[..., 1], expected, atol=1e-5)
+    scores = hc.score(concepts, head, values)
+    assert scores.recovering_accuracy == 1 and scores.explained_variance == pytest.approx(1)
+    assert scores.cace == pytest.approx(abs(expected).mean(), abs=1e-5)
+
+    moved = hc.score(
+        hc.fit(jax.random.key(0), values, head, own_method, 3, origin=3.0), head, values
+    )
+    ablated = sigmoid(values @ weight - (values - values.mean(0)) * weight.T)
+    assert moved.cace > 2 * scores.cace
+    assert [moved.mean_ablation, scores.mean_ablation] == pytest.approx(
+        [abs(ablated - whole).mean()] * 2, abs=1e-5
+    )
+    with pytest.raises(hc.UserError, match="lacks encode, decode, directions"):
+        hc.score((), head, values)
+
+
+@pytest.mark.parametrize("head_share", [0.0, 0.95])
+def test_an_extra_loss_moves_the_fit_and_a_users_loop_leaves_the_statistics(head_share):
+    values = 2 + np.random.default_rng(0).exponential(size=(200, 8)) ** 2
+    head = hc.LinearHead(np.eye(8, 2))
+
+    def first_is_silent(concepts, batch):
+        return 50 * concepts.encode(batch)[:, 0].mean()
+
+    plain, taught = (
+        hc.fit(jax.random.key(0), values, head, count=4, steps=400, head_share=head_share, **more)
+        for more in ({}, {"extra_loss": lambda *given: first_is_silent(*given)})
+    )
+    assert first_is_silent(taught, values) < 0.8 * first_is_silent(plain, values)
+
+    def loss(concepts):
+        error = concepts.decode(concepts.encode(values)) - values
+        return (error**2).mean() + abs(hc.removal_effects(concepts, head, values)).mean()
+
+    slopes = jax.tree.leaves_with_path(jax.grad(loss)(plain))
+    moving = {path[-1].name for path, slope in slopes if slope.any()}
+    assert moving == {"directions", "weight", "bias"}
+    with pytest.raises(hc.UserError, match="extra_loss is for hiconcept"):
+        hc.fit(jax.random.key(0), values, head, "pca", extra_loss=first_is_silent)

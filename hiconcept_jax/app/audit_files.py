@@ -16,6 +16,7 @@ from hiconcept_jax.app.directory import (
     WORD_CONCEPTS,
     RunHeader,
     owner_of,
+    read_concepts,
     read_header,
     require_finished,
 )
@@ -24,6 +25,7 @@ from hiconcept_jax.audit.audit_record import AuditRecord
 from hiconcept_jax.audit.findings import tests_of
 from hiconcept_jax.base import files
 from hiconcept_jax.base.errors import require
+from hiconcept_jax.explain.finder import Concepts
 from hiconcept_jax.explain.word_concepts import WordConcepts
 
 _FILES = (PREDICTIONS, WORD_CONCEPTS, TESTS, PAGE, AUDIT)  # Those of every audit.
@@ -35,7 +37,7 @@ class AuditResults:
 
     header: Callable[[], RunHeader]  # Hashing a model takes time, and only saving needs it.
     record: AuditRecord
-    word_concepts: WordConcepts
+    word_concepts: Concepts
     page: bytes
     lines: Callable[[Sequence[int] | None], Iterator[bytes]]  # As `prediction_lines`.
 
@@ -56,7 +58,7 @@ class SavedAudit(NamedTuple):
     """A finished audit's directory. It can be used as `AuditResults` is."""
 
     record: AuditRecord
-    word_concepts: WordConcepts
+    word_concepts: Concepts | WordConcepts
     folder: Path
 
     @property
@@ -88,4 +90,4 @@ def read_audit(folder: Path) -> SavedAudit:
     )
     require_finished(folder)
     record = files.read_record(folder / AUDIT, AuditRecord, migrated_audit)
-    return SavedAudit(record, files.read_record(folder / WORD_CONCEPTS, WordConcepts), folder)
+    return SavedAudit(record, read_concepts(folder), folder)

@@ -11,16 +11,19 @@ from hiconcept_jax.app.audit_files import AuditResults, SavedAudit, read_audit, 
 from hiconcept_jax.app.auditing import audit, open_audit
 from hiconcept_jax.app.config_files import load_settings
 from hiconcept_jax.app.directory import saved_settings
+from hiconcept_jax.app.encoders import encoder_when_needed
 from hiconcept_jax.app.library import texts_to_explain
 from hiconcept_jax.app.opening import open_given, with_data
 from hiconcept_jax.app.reopening import reopen
 from hiconcept_jax.app.settings import Settings
-from hiconcept_jax.audit.audit_record import AuditedConcept, AuditRecord
+from hiconcept_jax.audit.audit_record import AuditRecord
 from hiconcept_jax.audit.findings import Finding
 from hiconcept_jax.base.errors import local_path, require
 from hiconcept_jax.base.printing import printable
+from hiconcept_jax.explain.account import Concept
 from hiconcept_jax.explain.relevance import word_relevance
 from hiconcept_jax.explain.text_account import account_for_texts, margin_classes
+from hiconcept_jax.explain.units import Encode
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.given import GivenModel
 from hiconcept_jax.report.explanation import AccountView
@@ -37,6 +40,7 @@ class Audit:
     settings: Settings
     _results: AuditResults | SavedAudit
     _classifier: Callable[[], Classifier]
+    _encoder: Callable[[], Encode | None]
 
     @property
     def record(self) -> AuditRecord:
@@ -47,7 +51,7 @@ class Audit:
         return self.record.findings
 
     @property
-    def concepts(self) -> list[AuditedConcept]:
+    def concepts(self) -> list[Concept]:
         return self.record.concepts
 
     def explain(
@@ -76,7 +80,7 @@ class Audit:
             )
             found = word_relevance(classifier, some, concepts.layer, classes)
             for one in account_for_texts(
-                classifier, concepts, record.keywords, found, record.middle
+                classifier, concepts, record.names, found, record.middle, self._encoder()
             ):
                 yield AccountView(**vars(one))
 
@@ -128,7 +132,8 @@ def run_audit(
     settings, classifier, location = open_given(settings, given, folder and settings.cache)
     workload = open_audit(settings, classifier, location, data)
     results = audit(settings, workload, folder)
-    return Audit(folder, workload.settled(settings), results, lambda: workload.classifier)
+    encoder = encoder_when_needed(results.word_concepts, None, folder and settings.cache)
+    return Audit(folder, workload.settled(settings), results, lambda: workload.classifier, encoder)
 
 
 def load_audit(
@@ -145,4 +150,5 @@ def load_audit(
     source = Path(folder).expanduser()
     saved = read_audit(source)
     classifier = functools.cache(lambda: reopen(source, overrides, model, tokenizer).classifier)
-    return Audit(source, saved_settings(source), saved, classifier)
+    encoder = encoder_when_needed(saved.word_concepts, overrides, None)
+    return Audit(source, saved_settings(source), saved, classifier, encoder)

@@ -1,4 +1,4 @@
-"""`audit`: account, predict, look for each kind of finding, prove the concepts, write."""
+"""`audit`: account, predict, look for each kind of finding, write."""
 
 import contextlib
 import dataclasses
@@ -6,11 +6,10 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from hiconcept_jax.app.accounting import Accounted, account_for
+from hiconcept_jax.app.accounting import Accounted, account_for, open_encoder
 from hiconcept_jax.app.audit_files import AuditResults, SavedAudit, holds_whole_audit, read_audit
 from hiconcept_jax.app.directory import RunHeader, owner_of, prediction_lines
 from hiconcept_jax.app.extraction import doubts_about, extract
@@ -22,12 +21,10 @@ from hiconcept_jax.app.sources import open_rows
 from hiconcept_jax.app.workload import Workload
 from hiconcept_jax.audit.audit_record import (
     AccountedRow,
-    AuditedConcept,
     AuditRecord,
     densities_of,
 )
 from hiconcept_jax.audit.claims import NO_BUDGET, Inquiry, judge
-from hiconcept_jax.audit.concept_tests import judge_word_concepts
 from hiconcept_jax.audit.confusions import propose_confusions
 from hiconcept_jax.audit.findings import Finding
 from hiconcept_jax.audit.label_errors import propose_label_errors, with_other_causes
@@ -43,20 +40,25 @@ from hiconcept_jax.explain.account import Account
 from hiconcept_jax.explain.fitted import mistakes
 from hiconcept_jax.explain.relevance import relevance_costs, word_relevance
 from hiconcept_jax.explain.text_account import account_for_texts
+from hiconcept_jax.explain.units import Unit
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Answers, Classifier
 from hiconcept_jax.models.predictor import OverBudget, Predictor
 from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.networks.sentence_encoder import SentenceEncoder
 from hiconcept_jax.networks.store import Shard
 from hiconcept_jax.report.audit_page import render_audit
 from hiconcept_jax.text.english import WordList
 from hiconcept_jax.text.excerpts import counted
-from hiconcept_jax.trials.sample import Rows, Sample
+from hiconcept_jax.text.pairs import PAIR_SEPARATOR
+from hiconcept_jax.text.passages import split_passages
+from hiconcept_jax.trials.sample import Group, Rows, Sample
 
-_BUDGET_TEXTS = 8000
+_BUDGET_TEXTS = 7000
 _FULL_SIZE, _MOST_MORE = 6 * 768**2, 3  # A model below DistilBERT's size gets more tokens.
 # Shares of the budget. The proofs get the rest.
-_CONCEPT_SHARE, _SWAP_SHARE, _WORD_SHARE, _CONFUSION_SHARE = 0.12, 0.06, 0.32, 0.05
+_SWAP_SHARE, _WORD_SHARE, _CONFUSION_SHARE = 0.07, 0.36, 0.06
+_PLACED_AT_ONCE = 1000
 _TABLE_TOKENS = 12_000  # For the accounts of wrong rows that the account's own sample lacks.
 
 
@@ -130,11 +132,13 @@ def _audit(
         # Its account is most of its calls, and no cache holds it. So those answers are kept too.
         classifier = deleting = open_predictor("deletions")
         deleting.remember(examples.texts, workload.answers)
+    encoder = open_encoder(workload, settings.account, cache)
     accounted, ready = account_for(
         dataclasses.replace(workload, classifier=classifier),
         settings.account,
         cache,
         each_text=True,
+        encoder=encoder,
     )
     assert accounted
     listener(accounted.account)
@@ -142,23 +146,21 @@ def _audit(
     warnings = doubts_about(classifier, examples, answers, fitting=False)
     rows = Rows(examples.texts, answers, examples.source_rows, examples.labels)
     predictor = open_predictor("edits", middle)
-    sample = _sample(classifier, predictor, rows, examples, accounted, settings)
+    sample = _sample(classifier, predictor, rows, examples, accounted, encoder, settings)
     predictor.budget = budget = settings.audit.budget or _usual_budget(sample)
     with progress_bar("Editing texts", budget, "token") as bar:
         predictor.watch = bar.update
-        concepts = _with_verdicts(sample, accounted, _CONCEPT_SHARE * budget)
         words, inquiries = _proposals(sample, rows, lists)
         confusable = any(one.claims for one in inquiries if one.kind == "confusion")
         findings, checks = judge(sample, inquiries, _CONFUSION_SHARE * budget * confusable)
     wrong, labels = rows.wrong, examples.labels
-    table = _table(classifier, examples, rows, accounted, findings)
+    table = _table(classifier, examples, rows, accounted, encoder, findings)
     if skipped := predictor.skipped + (deleting.skipped if deleting else 0):
         warnings += announce(
             [f"Skipped {counted(skipped, 'edited text')} that the model can't score."]
         )
-    account: dict[str, Any] = vars(accounted.account) | {"concepts": concepts}
     record = AuditRecord(
-        **account,
+        **vars(accounted.account),
         findings=[with_other_causes(finding, findings) for finding in findings],
         checks=checks,
         deciding=[
@@ -226,6 +228,7 @@ def _sample(
     rows: Rows,
     examples: Examples,
     accounted: Accounted,
+    encoder: SentenceEncoder | None,
     settings: Settings,
 ) -> Sample:
     """Takes the account's rows, and then the first others. A copy of a text is no new evidence."""
@@ -250,25 +253,37 @@ def _sample(
         ),
         examples.fields,
         {places[row]: densities_of(account) for row, account in accounts if row in places},
-        {
-            ", ".join(c.keywords[:3]): accounted.concepts.keys(c.id)
-            for c in accounted.account.concepts
-        },
+        _groups(accounted, texts, encoder) if rows.labelled.any() else [],
         truncated,
         {name: select(cells, chosen) for name, cells in examples.columns.items()},
         settings.seed,
     )
 
 
-def _with_verdicts(sample: Sample, accounted: Accounted, tokens: float) -> list[AuditedConcept]:
-    concepts = accounted.account.concepts
-    claims = [(set(accounted.concepts.keys(c.id)), c.pushes_toward) for c in concepts]
-    return [
-        AuditedConcept(**vars(concept), verdict=verdict, removal=effect)
-        for concept, (verdict, effect) in zip(
-            concepts, judge_word_concepts(sample, claims, tokens), strict=True
-        )
-    ]
+def _groups(
+    accounted: Accounted, texts: Sequence[str], encoder: SentenceEncoder | None
+) -> list[Group]:
+    """Returns the rows of each concept. Passages are placed by their meaning alone.
+
+    Their relevance follows the prediction, and so would tie any concept to the model's errors.
+    """
+    concepts, shown = accounted.concepts, accounted.account.concepts
+    if concepts.unit is Unit.WORD:
+        return [Group(concept.title, concepts.keys(concept.id)) for concept in shown]
+    if not (encoder and shown):
+        return []
+    held = np.zeros((len(texts), len(concepts.centres) + 1), bool)
+    for first in range(0, len(texts), _PLACED_AT_ONCE):
+        passages = [
+            (row, field, passage)
+            for row in range(first, min(first + _PLACED_AT_ONCE, len(texts)))
+            for field, side in enumerate(texts[row].split(PAIR_SEPARATOR))
+            for passage in split_passages(side)
+        ]
+        if passages:
+            rows, fields, own = zip(*passages, strict=True)
+            held[rows, concepts.nearest(*concepts.read(encoder(own)), np.array(fields))[0]] = True
+    return [Group(concept.title, rows=held[:, concept.id]) for concept in shown]
 
 
 def _table(
@@ -276,6 +291,7 @@ def _table(
     examples: Examples,
     rows: Rows,
     accounted: Accounted,
+    encoder: SentenceEncoder | None,
     findings: Sequence[Finding],
 ) -> list[AccountedRow]:
     """Returns the rows that have an account: some of each finding, then the wrong, then others."""
@@ -302,9 +318,10 @@ def _table(
         more = account_for_texts(
             classifier,
             concepts,
-            accounted.account.keywords,
+            accounted.account.names,
             found,
             accounted.account.middle,
+            encoder,
             deleting=False,
         )
         accounts.update(zip(missing.tolist(), more, strict=True))

@@ -28,6 +28,8 @@ from hiconcept_jax.app.workload import chooses_layer, open_workload
 from hiconcept_jax.audit.pair_changes import explain_pairs
 from hiconcept_jax.base import files
 from hiconcept_jax.base.errors import UserError, require
+from hiconcept_jax.concepts.methods import is_own
+from hiconcept_jax.concepts.own import source_of
 from hiconcept_jax.data.load import read_pairs
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.explain.fitted.concept_effects import live_concepts
@@ -119,7 +121,8 @@ class _Runner:
         phrases = identity(settings, PHRASES) if settings.phrases.method else {}
         # Without the empty values, a new setting that is off by default renames no cell.
         parts = ({k: v for k, v in p.items() if v} for p in (identity(settings), edits, phrases))
-        path = self._folder / f"{files.digest(*parts, fingerprint)[:24]}.json"
+        code = [source_of(method)] if is_own(method := settings.concepts.method) else []
+        path = self._folder / f"{files.digest(*parts, fingerprint, *code)[:24]}.json"
         for name in former_cell_names(settings, fingerprint, pairs, self._earlier):
             if (former := self._folder / f"{name[:24]}.json").exists() and not path.exists():
                 files.once(functools.partial(former.rename, path))

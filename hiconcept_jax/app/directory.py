@@ -22,7 +22,7 @@ from hiconcept_jax.app.identity import (
     require_unchanged,
     stored_settings,
 )
-from hiconcept_jax.app.migrations import migrated
+from hiconcept_jax.app.migrations import migrated, migrated_account
 from hiconcept_jax.app.settings import HostSettings, Settings
 from hiconcept_jax.audit.verification import Verification
 from hiconcept_jax.base import files
@@ -36,6 +36,7 @@ from hiconcept_jax.data.examples import SPLITS, Examples
 from hiconcept_jax.data.readers.local import read_table
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.explain.account import Account
+from hiconcept_jax.explain.finder import Concepts
 from hiconcept_jax.explain.fitted.concept_effects import ConceptRecords
 from hiconcept_jax.explain.fitted.evaluation import RunMetrics
 from hiconcept_jax.explain.fitted.mistakes import Fix
@@ -103,6 +104,7 @@ def saved_settings(folder: Path) -> Settings:
     header = read_header(folder)
     changes = {"model.revision": header.model_commit, "model.batch_tokens": 0}
     settings = stored_settings(header.settings).replace(changes)
+    settings.concepts.require_stored_method()  # A run may be a stranger's, and must run no code.
     return dataclasses.replace(settings, hosts=HostSettings())
 
 
@@ -153,7 +155,7 @@ class RunResults:
     report: RunReport
     measured: Measurements
     fixes: list[Fix]
-    word_concepts: WordConcepts | None
+    word_concepts: Concepts | WordConcepts | None
 
 
 def heading_of(settings: Settings, class_names: Sequence[str], output: Output) -> Heading:
@@ -215,7 +217,15 @@ def read_report(folder: Path, verification: Verification | None = None) -> RunRe
 
 
 def read_account(folder: Path) -> Account | None:
-    return files.read_record(folder / ACCOUNT, Account) if (folder / ACCOUNT).exists() else None
+    path = folder / ACCOUNT
+    return files.read_record(path, Account, migrated_account) if path.exists() else None
+
+
+def read_concepts(folder: Path) -> Concepts | WordConcepts:
+    path = folder / WORD_CONCEPTS
+    if "unit" in files.read_json(path):
+        return files.read_record(path, Concepts)
+    return files.read_record(path, WordConcepts)
 
 
 def read_predictions(folder: Path, count: int) -> tuple[list[str], Float[np.ndarray, "n C"]]:

@@ -12,11 +12,12 @@ from hiconcept_jax.app.config_files import load_settings
 from hiconcept_jax.app.directory import (
     CONCEPTS,
     FITTED,
-    WORD_CONCEPTS,
     read_account,
+    read_concepts,
     read_header,
     read_report,
 )
+from hiconcept_jax.app.encoders import encoder_when_needed
 from hiconcept_jax.app.opening import open_classifier, open_given, with_data
 from hiconcept_jax.app.reopening import reopen
 from hiconcept_jax.app.settings import Settings
@@ -30,6 +31,7 @@ from hiconcept_jax.core.concept_model import ConceptModel
 from hiconcept_jax.data.load import texts_in
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.explain.account import Account
+from hiconcept_jax.explain.finder import Concepts
 from hiconcept_jax.explain.fitted.concept_effects import ConceptRecord, ConceptRecords
 from hiconcept_jax.explain.fitted.concept_words import rule_for
 from hiconcept_jax.explain.fitted.explaining import explain_texts
@@ -38,6 +40,7 @@ from hiconcept_jax.explain.phrases.masking import Concept, MaskedText
 from hiconcept_jax.explain.phrases.methods import require_applicable
 from hiconcept_jax.explain.relevance import word_relevance
 from hiconcept_jax.explain.text_account import TextAccount, account_for_texts, margin_classes
+from hiconcept_jax.explain.units import Encode
 from hiconcept_jax.explain.word_concepts import WordConcepts
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Classifier
@@ -62,8 +65,9 @@ class Run:
     concepts: ConceptModel
     live: list[ConceptRecord]
     report: Callable[[], RunReport]
-    account: Account | None = None  # That of the data set, by word concepts.
-    word_concepts: WordConcepts | None = None
+    account: Account | None = None  # That of the data set.
+    word_concepts: Concepts | WordConcepts | None = None
+    encoder: Callable[[], Encode | None] = lambda: None
 
     def explain(self, text: str, between: Sequence[str] | None = None) -> ExplanationView:
         require(isinstance(text, str), "explain takes one text. For several, use explain_all.")
@@ -96,8 +100,9 @@ class Run:
         if not (self.account and self.word_concepts):
             return [None] * len(texts)
         found = word_relevance(self.classifier, texts, self.word_concepts.layer, classes)
+        names, middle = self.account.names, self.account.middle
         return account_for_texts(
-            self.classifier, self.word_concepts, self.account.keywords, found, self.account.middle
+            self.classifier, self.word_concepts, names, found, middle, self.encoder()
         )
 
     def __repr__(self) -> str:
@@ -157,6 +162,7 @@ def run_concepts(
         lambda: report,
         report.account,
         results.word_concepts,
+        encoder_when_needed(results.word_concepts, None, folder and settings.cache),
     )
 
 
@@ -182,8 +188,9 @@ def load_run(
     concepts = checkpoints.load_module(folder / FITTED, stored_classes())
     live = files.read_record(folder / CONCEPTS, ConceptRecords).concepts
     report, account = functools.partial(read_report, folder), read_account(folder)
-    word_concepts = files.read_record(folder / WORD_CONCEPTS, WordConcepts) if account else None
-    return Run(folder, settings, network, concepts, live, report, account, word_concepts)
+    word_concepts = read_concepts(folder) if account else None
+    encoder = encoder_when_needed(word_concepts, overrides, settings.cache)
+    return Run(folder, settings, network, concepts, live, report, account, word_concepts, encoder)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

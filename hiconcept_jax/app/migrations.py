@@ -5,6 +5,7 @@ from typing import Any
 from hiconcept_jax.app.identity import PHRASES, TEXT_EDITS, identity
 from hiconcept_jax.app.settings import Settings, flatten, nest
 from hiconcept_jax.base import files
+from hiconcept_jax.trials.effects import VERDICTS
 
 # The settings that a file of format 1 may lack, with the values that it then ran with.
 _IMPLIED: dict[str, Any] = {
@@ -25,6 +26,8 @@ _IMPLIED: dict[str, Any] = {
     "account.count": 0,
     "account.layer": -1,
     "account.seed": 0,
+    "account.unit": "",
+    "account.encoder": "",
     "audit.budget": 0,
     "audit.rows": 10_000,
     "audit.word_lists": "",
@@ -42,8 +45,30 @@ def migrated(document: dict[str, Any]) -> dict[str, Any]:
     return document | {"format_version": 2, "settings": nest(kept)}
 
 
+def migrated_account(document: dict[str, Any]) -> dict[str, Any]:
+    """Gives each word concept a title, and the status of its verdict if it has one."""
+    by_verdict = {verdict: status for status, verdict in VERDICTS.items()}
+
+    def titled(concept: dict[str, Any]) -> dict[str, Any]:
+        return {"title": ", ".join(concept.get("keywords", ())[:3])} | concept
+
+    def completed(concept: dict[str, Any]) -> dict[str, Any]:
+        tested = concept.get("removal", {}).get("texts")
+        status = by_verdict.get(concept.get("verdict", ""), "undecided" if tested else "not_tested")
+        return {"status": status} | titled(concept)
+
+    def with_titles(text: dict[str, Any]) -> dict[str, Any]:
+        return text | {"concepts": list(map(titled, text.get("concepts", ())))}
+
+    return document | {
+        "concepts": list(map(completed, document.get("concepts", ()))),
+        "examples": list(map(with_titles, document.get("examples", ()))),
+    }
+
+
 def migrated_audit(document: dict[str, Any]) -> dict[str, Any]:
     """Gives each check a status. Format 1 ruled nothing out, so what it missed is undecided."""
+    document = migrated_account(document)
     if document["format_version"] > 1:
         return document
     findings = document.get("findings", ())

@@ -26,7 +26,7 @@ from hiconcept_jax.networks.network import Network
 
 _CHANGEABLE = (
     *("model.name", "model.revision", "model.trust_remote_code"),
-    *("model.batch_tokens", "cache_dir"),
+    *("model.batch_tokens", "cache_dir", "account.encoder"),
     *(f"hosts.{name}" for name in vars(HostSettings())),
 )
 

@@ -17,16 +17,20 @@ from hiconcept_jax.app.directory import (
     RunResults,
     heading_of,
     owner_of,
+    read_concepts,
+    read_header,
     read_report,
     write_results,
 )
 from hiconcept_jax.app.extraction import Extracted, extract, training_gradients
 from hiconcept_jax.app.folders import CHECKPOINTS, claim
+from hiconcept_jax.app.identity import stored_settings
 from hiconcept_jax.app.monitors import CheckpointMonitor, ProgressMonitor
 from hiconcept_jax.app.opening import model_title, without_folders
 from hiconcept_jax.app.progress import announce
 from hiconcept_jax.app.settings import Settings
 from hiconcept_jax.app.workload import Workload
+from hiconcept_jax.base.errors import UserError
 from hiconcept_jax.concepts.methods import stored_classes
 from hiconcept_jax.concepts.training import Task
 from hiconcept_jax.concepts.tuning import BELOW_FLOORS, tuned_fit
@@ -36,6 +40,7 @@ from hiconcept_jax.core.descent import LossCurves, Monitor
 from hiconcept_jax.experiments.toy_recovery import concept_recovery
 from hiconcept_jax.experiments.toy_set import TOY
 from hiconcept_jax.explain.account import Account
+from hiconcept_jax.explain.finder import Concepts
 from hiconcept_jax.explain.fitted import highlights, report_content
 from hiconcept_jax.explain.fitted.concept_effects import (
     describe_concepts,
@@ -48,8 +53,10 @@ from hiconcept_jax.explain.fitted.mistakes import analyse_errors
 from hiconcept_jax.explain.fitted.naming import name_concepts
 from hiconcept_jax.explain.fitted.report_content import MOST_CARDS, ReportContent
 from hiconcept_jax.explain.fitted.wording import Wording
+from hiconcept_jax.explain.word_concepts import WordConcepts
 from hiconcept_jax.networks import checkpoints
 from hiconcept_jax.networks.checkpoints import DamagedCheckpoint
+from hiconcept_jax.networks.store import Shard
 from hiconcept_jax.report.run_page import RunReport, patches_png
 from hiconcept_jax.text.keywords import Keyword, words_of
 
@@ -64,6 +71,14 @@ class Fitted(NamedTuple):
     seconds: float
 
 
+class _Kept(NamedTuple):
+    """A finished run's own account, with what its fitted concepts are made of."""
+
+    account: Account
+    concepts: Concepts | WordConcepts
+    made_of: dict[int, list[tuple[int, float]]]
+
+
 def train(
     settings: Settings,
     workload: Workload,
@@ -75,12 +90,16 @@ def train(
     `listener` hears of the account as soon as it is found.
     """
     settings = workload.settled(settings)
+    settings.concepts.require_stored_method()
     with contextlib.ExitStack() as stack:
         if folder:
             header = workload.header(settings, "train")
             stack.enter_context(claim(folder, owner_of(header)))
         cache = folder and settings.cache
-        accounted, ready = account_for(workload, settings.account, cache)
+        accounted: Accounted | _Kept | None
+        accounted, ready = _finished_account(folder, settings), list[Shard]()
+        if not accounted:
+            accounted, ready = account_for(workload, settings.account, cache)
         if accounted:
             listener(accounted.account)
         extracted = extract(workload, cache, settings.concepts.needs_gradients, ready)
@@ -138,7 +157,7 @@ def score(
 def describe(
     extracted: Extracted,
     fitted: Fitted,
-    accounted: Accounted | None,
+    accounted: Accounted | _Kept | None,
     settings: Settings,
     warnings: list[str],
 ) -> RunResults:
@@ -198,13 +217,27 @@ def describe(
 
 
 def _made_of(
-    extracted: Extracted, concepts: ConceptModel, accounted: Accounted | None
+    extracted: Extracted, concepts: ConceptModel, accounted: Accounted | _Kept | None
 ) -> list[list[tuple[int, float]]]:
     if not accounted:
         return [[]] * concepts.count
+    if isinstance(accounted, _Kept):
+        return [accounted.made_of.get(i, []) for i in range(concepts.count)]
     rows = extracted.reading.activations.subset(np.array(accounted.rows))
     shares = np.array(accounted.shares)
     return [report_content.parts_of(own, shares) for own in scoring.presence(concepts, rows).T]
+
+
+def _finished_account(folder: Path | None, settings: Settings) -> _Kept | None:
+    """Returns a finished run's account, which stays even if its method has changed."""
+    if not folder or stored_settings(read_header(folder).settings).account != settings.account:
+        return None
+    try:
+        report, concepts = read_report(folder), read_concepts(folder)
+    except (FileNotFoundError, UserError):
+        return None
+    made_of = {card.id: card.made_of for card in report.content.cards}
+    return _Kept(report.account, concepts, made_of) if report.account else None
 
 
 def _finished_fit(folder: Path) -> Fitted | None:

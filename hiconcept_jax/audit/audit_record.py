@@ -4,10 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from hiconcept_jax.audit.concept_tests import Effect
 from hiconcept_jax.audit.findings import Check, Finding, WordEffect
 from hiconcept_jax.base.outputs import Output
-from hiconcept_jax.explain.account import Account, WordConcept
+from hiconcept_jax.explain.account import Account
 from hiconcept_jax.explain.fitted.mistakes import Confusion
 from hiconcept_jax.explain.text_account import TextAccount
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
@@ -16,16 +15,9 @@ from hiconcept_jax.trials.sample import keyed
 
 
 @dataclasses.dataclass(frozen=True)
-class AuditedConcept(WordConcept):
-    verdict: str
-    removal: Effect
-
-
-@dataclasses.dataclass(frozen=True)
 class AuditRecord(Account):
     """What `audit.json` holds."""
 
-    concepts: list[AuditedConcept]  # type: ignore[assignment]
     findings: list[Finding]  # The most important first.
     checks: list[Check]
     deciding: list[WordEffect]  # Words that flip texts, with no reason to doubt that they should.

@@ -3,10 +3,9 @@
 The event is a push: a change in log-odds that stands out from what the control words do.
 """
 
-import collections
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,31 +13,23 @@ import numpy as np
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.text.edits import insert_phrase, replace_words
-from hiconcept_jax.text.words import Word, split_words, term, terms
+from hiconcept_jax.text.words import Word, split_words, term
 from hiconcept_jax.trials.changes import other_places
+from hiconcept_jax.trials.effects import (
+    CONFIRMED,
+    CORRELATIONAL,
+    OWN_PREDICTION,
+    UNDECIDED,
+    Effect,
+    effect_of,
+)
 from hiconcept_jax.trials.evidence import Evidence, Status, statuses
-from hiconcept_jax.trials.sample import SEARCH_WORDS, Sample, in_turns, keyed_words
+from hiconcept_jax.trials.sample import Sample, in_turns
 from hiconcept_jax.trials.standards import STANDARDS
-from hiconcept_jax.trials.statistics import mean_interval
-from hiconcept_jax.trials.trial import AFTER, CONTROL, Event, Outcome, Trial, Versions, run
+from hiconcept_jax.trials.trial import AFTER, CONTROL, Event, Outcome, Trial, Versions
 
-CONFIRMED, CORRELATIONAL, UNDECIDED = "confirmed", "correlational", "not enough data"
-OTHER_DIRECTION, OWN_PREDICTION = "other direction", "the text's own prediction"
+OTHER_DIRECTION = "other direction"
 _CARRIER_WORDS = 10  # In a long text that is sure of its class, no single word shows.
-_TEXTS = 16, 40  # The fewest and the most for one of an audit's concepts.
-
-
-@dataclasses.dataclass(frozen=True)
-class Effect:
-    """Changes in probability from editing a concept's words, and from editing control words."""
-
-    texts: int
-    effect: float | None = None
-    interval: tuple[float, float] | None = None
-    control: float | None = None
-    excess_interval: tuple[float, float] | None = None  # Of effect - control.
-    p_value: float = 1.0  # Of its pushes, before any correction for other concepts.
-    toward: str | None = None  # The class whose probability it is, if the changes have a sign.
 
 
 class Push(NamedTuple):
@@ -122,21 +113,7 @@ def push_of(sample: Sample, outcome: Outcome, adds: bool, toward: str | None) ->
     size = max(STANDARDS.concept_times_control * usual, STANDARDS.least_concept_push * sample.unit)
     pushed = turned(name, size)
     evidence = dataclasses.replace(pushed.evidence, weight=1 if toward else 1 / len(ways))
-    # Each text has other control words, so each counts in its own direction.
-    own, control = (
-        moves(pushed, pushed.probabilities, AFTER),
-        np.abs(moves(pushed, pushed.probabilities, CONTROL)),
-    )
-    effect = Effect(
-        texts=len(own),
-        effect=float(own.mean()),
-        interval=mean_interval(own),
-        control=float(control.mean()),
-        excess_interval=mean_interval(own - control),
-        p_value=evidence.p_value,
-        toward=name,
-    )
-    return Push(evidence, effect)
+    return Push(evidence, effect_of(pushed, evidence.p_value, name))
 
 
 def verdicts(concepts: Sequence[Sequence[Push]]) -> list[Verdict]:
@@ -167,54 +144,3 @@ def concept_verdict(toward: str | None, directed: Verdict, free: Verdict) -> Ver
     if free.name == CONFIRMED and free.toward != toward:
         return Verdict(OTHER_DIRECTION, free.toward)
     return Verdict(CORRELATIONAL if directed.name == free.name == CORRELATIONAL else UNDECIDED)
-
-
-def judge_word_concepts(
-    sample: Sample, concepts: Sequence[tuple[Collection[str], str | None]], tokens: float
-) -> list[tuple[str, Effect]]:
-    """Returns a verdict and an effect for each concept's keys and class.
-
-    Most texts give several reasons for their class, so that the loss of one changes nothing. So a
-    concept is tested where the account gives it most weight. If tokens are short, the last are not.
-    """
-    affordable = tokens / (2.5 * sample.cost(SEARCH_WORDS))  # Some texts are cut, and so are new.
-    each = int(np.clip(affordable / max(len(concepts), 1), *_TEXTS))
-    pushes, weights = [], _weights(sample)
-    for place, (keys, toward) in enumerate(concepts):
-        places = functools.partial(_fair_places, sample, keys)
-        rows = np.flatnonzero(sample.table.holding(keys)).tolist()
-        trial = removal(sample, sorted(rows, key=lambda row: -_share(weights[row], keys)), places)
-        outcome = run(sample, trial, each if (place + 1) * each <= affordable else 0)
-        pushes.append(push_of(sample, outcome, False, toward or OWN_PREDICTION))
-    judged = zip(verdicts([[push] for push in pushes]), pushes, strict=True)
-    return [(verdict.name, push.effect) for verdict, push in judged]
-
-
-def _fair_places(sample: Sample, keys: Collection[str], row: int) -> tuple[str, list[Word]]:
-    """Returns a cut text, and those words in it if it has as many others for a control."""
-    text = sample.cut(row)
-    own = [word for word, key in keyed_words(text) if key in keys]
-    return text, own if 2 * len(own) <= len(terms(text)) else []
-
-
-def _weights(sample: Sample) -> list[dict[str, float]]:
-    """Returns the relevance of each row's words, as a mean over the other rows that have it.
-
-    A text's own would choose it for the very effect that is then measured.
-    """
-    totals, counts = collections.defaultdict[str, float](float), collections.Counter[str]()
-    for key, density in (pair for own in sample.densities.values() for pair in own.items()):
-        totals[key] += abs(density)
-        counts[key] += 1
-    return [
-        {
-            key: (totals[key] - abs(own.get(key, 0))) / (counts[key] + (key not in own))
-            for key in keys
-        }
-        for row, keys in enumerate(sample.documents)
-        for own in [sample.densities.get(row, {})]
-    ]
-
-
-def _share(weights: Mapping[str, float], keys: Collection[str]) -> float:
-    return sum(own for key, own in weights.items() if key in keys) / (sum(weights.values()) or 1)

@@ -106,9 +106,14 @@ def _slices(sample: Sample) -> Iterator[_Slice]:
         yield _Slice("length", f"texts of {bound} words", inside)
     for name, cells in sample.columns.items():
         yield from _column_slices(clip(name), list(cells))
-    for title, keys in sample.concepts.items():
-        subject = f"texts with a word of the concept {quoted([title])}"
-        yield _Slice("concept", subject, sample.table.holding(keys), tuple(title.split(", ")), keys)
+    for title, keys, rows in sample.concepts:
+        if rows is None:
+            subject = f"texts with a word of the concept {quoted([title])}"
+            yield _Slice(
+                "concept", subject, sample.table.holding(keys), (*title.split(", "),), keys
+            )
+        else:
+            yield _Slice("concept", f"texts that say something like “{clip(title, 80)}”", rows)
     for place in np.flatnonzero(sample.table.counts >= _FEWEST_ROWS):
         word, field = unkeyed(key := sample.table.words[place])
         written = sample.lexicon.written(word)

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from hiconcept_jax.audit import concept_tests
-from hiconcept_jax.audit.concept_tests import CONFIRMED, OTHER_DIRECTION, Effect, Push, Verdict
+from hiconcept_jax.audit.concept_tests import OTHER_DIRECTION, Push, Verdict
 from hiconcept_jax.audit.pair_changes import PairChanges
 from hiconcept_jax.audit.settings import VerifySettings
 from hiconcept_jax.audit.strong_words import Shortcut, strong_words
@@ -25,6 +25,7 @@ from hiconcept_jax.networks.reading import Reading
 from hiconcept_jax.text.edits import find_phrases
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.text.words import Word, split_words, term, terms, word_scores
+from hiconcept_jax.trials.effects import CONFIRMED, Effect
 from hiconcept_jax.trials.sample import Rows, Sample
 from hiconcept_jax.trials.statistics import correlation, correlation_interval
 from hiconcept_jax.trials.trial import AFTER, BEFORE, Outcome, run

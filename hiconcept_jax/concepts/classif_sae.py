@@ -79,7 +79,7 @@ class _Objective:
 
 
 def fit(key: PRNGKeyArray, task: training.Task) -> ClassifSAE:
-    train, head, settings, _ = task
+    train, head, settings = task[:3]
     concepts_key, others_key, classifier_key, *descent_keys = split_key(key, 5)
     count, moments = settings.count, train.moments()
     latents = max(_LATENTS_PER_DIMENSION * train.width, 2 * count)

@@ -6,6 +6,7 @@ with a head that undoes the stretch, so that the classifier is the same.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from hiconcept_jax.base.outputs import Output
-from hiconcept_jax.concepts.training import Task, with_training_head
+from hiconcept_jax.concepts.training import ExtraLoss, Task, with_training_head
 from hiconcept_jax.core import sharding
 from hiconcept_jax.core.activations import Activations, ActivationSet
 from hiconcept_jax.core.compiling import quick_jit, seed_from, split_key
@@ -129,7 +130,10 @@ def as_head_sees(
     stretch = jax.device_put(on_host := Stretch(*(array.astype(np.float32) for array in arrays)))
     shards: Any = [_StretchedShard(shard, on_host) for shard in rows.shards]
     rows, head = dataclasses.replace(rows, shards=shards), _AfterStretch(head, stretch, head.output)
-    return task._replace(train=rows, head=head), lambda concepts: Stretched(concepts, stretch)
+    extra = task.extra_loss and functools.partial(_on_real_activations, task.extra_loss, stretch)
+    return task._replace(train=rows, head=head, extra_loss=extra), lambda concepts: Stretched(
+        concepts, stretch
+    )
 
 
 def head_view(key: PRNGKeyArray, rows: ActivationSet, head: Head) -> HeadView | None:
@@ -192,6 +196,14 @@ def with_blends(
         np.append(real.starts, used),
         np.append(real.lengths, np.ones_like(used)),
         np.concatenate([real.probabilities, answers[used]]),
+    )
+
+
+def _on_real_activations(
+    loss: ExtraLoss, stretch: Stretch, concepts: ConceptModel, batch: Activations
+) -> Float[Array, ""]:
+    return loss(
+        Stretched(concepts, stretch), batch._replace(values=stretch.points(batch.values, -1))
     )
 
 

@@ -50,6 +50,15 @@ METHODS = {
 }
 
 
+def is_own(name: str) -> bool:
+    """Whether the name is that of a user's function, such as "methods.py:fit"."""
+    return ":" in name
+
+
+def method_named(name: str) -> Method:
+    return Method("own", "") if is_own(name) else METHODS[name]
+
+
 def stored_classes() -> list[type]:
     """Returns the only classes that a checkpoint may name."""
     from hiconcept_jax.concepts.likeness import Stretch, Stretched
@@ -62,7 +71,7 @@ def stored_classes() -> list[type]:
 def fit_concepts(key: "PRNGKeyArray", task: "Task") -> "ConceptModel":
     """Fits the method that the settings name, once."""
     task, back = prepare(key, task)
-    return back(METHODS[task.settings.method].load("fit")(key, task))
+    return back(method_named(task.settings.method).load("fit")(key, task))
 
 
 def prepare(key: "PRNGKeyArray", task: "Task") -> tuple["Task", Callable[[Any], "ConceptModel"]]:
@@ -83,5 +92,5 @@ def prepare(key: "PRNGKeyArray", task: "Task") -> tuple["Task", Callable[[Any], 
         "The training activations are all the same, so there are no concepts to find. "
         "Check that the rows differ and that the right text column is read.",
     )
-    blend_share = settings.blend_share * METHODS[settings.method].learns_from_head
+    blend_share = settings.blend_share * method_named(settings.method).learns_from_head
     return as_head_sees(key, task._replace(settings=settings), settings.head_share, blend_share)

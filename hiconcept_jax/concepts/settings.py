@@ -7,7 +7,7 @@ import numbers
 from typing import Any
 
 from hiconcept_jax.base.errors import require, require_between, require_choice
-from hiconcept_jax.concepts.methods import METHODS
+from hiconcept_jax.concepts.methods import METHODS, is_own, method_named
 
 REMOVALS = ("held", "each", "random", "nearest", "sampled")
 MOST_CONCEPTS = 4096
@@ -63,7 +63,8 @@ class ConceptSettings:
     random_causal_weight: float = 0.0  # Above 0, the control's decoder learns to fake impact.
 
     def __post_init__(self) -> None:
-        require_choice("concepts.method", self.method, METHODS)
+        if not is_own(self.method):
+            require_choice("concepts.method", self.method, METHODS)
         require_choice("concepts.removal", self.removal, REMOVALS)
         for name in (field.name for field in dataclasses.fields(self) if field.type is int):
             value = getattr(self, name)
@@ -101,7 +102,7 @@ class ConceptSettings:
             # The causal loss is a mean over classes, so its weight must grow with their number.
             # Over labels the prediction loss is a mean too, and the two stay in balance.
             "causal_weight": _USUAL_CAUSAL_WEIGHT * (1 if multi_label else max(1, class_count / 4)),
-            "head_share": METHODS[self.method].head_share,
+            "head_share": method_named(self.method).head_share,
             # Adam moves each coordinate alike, so at one rate a wider direction would turn faster.
             "direction_rate": min(1.0, 4 / math.sqrt(width)),
         }
@@ -112,9 +113,16 @@ class ConceptSettings:
             missing["head_share"] = 0.0
         return dataclasses.replace(self, **missing)
 
+    def require_stored_method(self) -> None:
+        require(
+            not is_own(self.method),
+            f"A run can't store the concepts of your own method, {self.method}. Give it to compare "
+            "or to hc.fit.",
+        )
+
     @property
     def needs_gradients(self) -> bool:
-        return METHODS[self.method].needs_gradients
+        return method_named(self.method).needs_gradients
 
     @property
     def has_floors(self) -> bool:

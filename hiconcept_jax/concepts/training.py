@@ -33,6 +33,9 @@ _MOST_LIGHT_STEPS = 4000
 _START_SAMPLE = 2048
 _SAMPLE_VECTORS, _SAMPLE_ELEMENTS = 40_000, 1 << 25
 
+# A researcher's own term, from the concepts and a batch.
+ExtraLoss = Callable[[ConceptModel, Activations], Float[Array, ""]]
+
 
 class Task(NamedTuple):
     """What every method's `fit` is given."""
@@ -41,6 +44,7 @@ class Task(NamedTuple):
     head: Head
     settings: ConceptSettings
     monitor: Monitor
+    extra_loss: ExtraLoss | None = None
 
     def chosen_settings(self) -> ConceptSettings:
         """Returns the settings with a value for each one that was left to be chosen."""
@@ -77,7 +81,7 @@ def run(
     rehearsal: bool = False,
 ) -> Params:
     """Minimises `loss` over the task's rows, with its settings. A rehearsal only compiles."""
-    train, _, settings, monitor = task
+    train, settings, monitor = task.train, task.settings, task.monitor
 
     def take(rows: Int[np.ndarray, " n"]) -> TrainingBatch:
         return TrainingBatch(train.take(rows), train.probabilities[rows])

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from hiconcept_jax.concepts.methods import METHODS, fit_concepts, prepare
+from hiconcept_jax.concepts.methods import fit_concepts, method_named, prepare
 from hiconcept_jax.concepts.settings import AUTO, ConceptSettings
 from hiconcept_jax.concepts.training import Candidate, Task, with_training_head
 from hiconcept_jax.core import metrics, scoring
@@ -56,7 +56,7 @@ def tuned_fit(
 ) -> Fit:
     """`monitor_for` takes the name of an attempt, which is empty where there can be only one."""
     settings = task.settings
-    has_causal_loss = METHODS[settings.method].has_causal_loss
+    has_causal_loss = method_named(settings.method).has_causal_loss
     weights = [task.chosen_settings().causal_weight]
 
     def falls_short(concepts: ConceptModel) -> str:
@@ -106,7 +106,7 @@ def _best_of_many(key: PRNGKeyArray, task: Task, validation: ActivationSet) -> C
     weights = [prepared.settings.causal_weight * factor for factor in _WEIGHT_FACTORS]
     candidates = [
         candidate._replace(concepts=back(candidate.concepts))
-        for candidate in METHODS[task.settings.method].load("fit_candidates")(
+        for candidate in method_named(task.settings.method).load("fit_candidates")(
             key, prepared, _STARTS, weights
         )
     ]

@@ -1,7 +1,9 @@
-"""The concept finder: groups weighted directions, with no random start."""
+"""Groups weighted directions, with no random start."""
 
 import numpy as np
 from jaxtyping import Float
+
+_UNRELATED = 0.15  # A cosine that unrelated meanings reach.
 
 
 def directions(vectors: Float[np.ndarray, "*rows D"]) -> Float[np.ndarray, "*rows D"]:
@@ -27,6 +29,33 @@ def find_centres(
     for _ in range(rounds):
         members = np.eye(len(centres), dtype=np.float32)[(points @ centres.T).argmax(axis=1)]
         centres = directions(members.T @ weighted + 1e-9 * centres)
+    return centres
+
+
+def anchored_centres(
+    points: Float[np.ndarray, "N D"],
+    weights: Float[np.ndarray, " N"],
+    anchors: Float[np.ndarray, "A D"],
+    count: int,
+    least_cosine: float,
+) -> Float[np.ndarray, "K D"]:
+    """Returns at most `count` centres: the anchors that cover most, after two rounds of k-means.
+
+    More rounds would fit the sample better, and lead two samples to different groups.
+    """
+    cosines, covered = points @ anchors.T, np.full(len(points), _UNRELATED)
+    chosen: list[int] = []
+    while len(chosen) < min(count, len(anchors)):
+        gains = weights @ np.maximum(cosines - covered[:, None], 0)
+        if gains.max() <= 1e-6 * weights.sum():
+            break
+        chosen.append(int(gains.argmax()))
+        covered = np.maximum(covered, cosines[:, chosen[-1]])
+    centres = anchors[np.array(chosen, int)]
+    for _ in range(2 * bool(chosen)):
+        cosines = points @ centres.T
+        members = np.eye(len(centres))[cosines.argmax(axis=1)].T * (cosines.max(1) > least_cosine)
+        centres = directions(members * weights @ points + 1e-9 * centres)
     return centres
 
 

@@ -1,13 +1,16 @@
 """What every method's `fit` returns."""
 
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from hiconcept_jax.core.layers import Affine, unit
+
+_STATISTICS = ("mean", "deviation", "threshold", "stretch")  # By their fields' names.
 
 
 class ConceptModel(nnx.Module):
@@ -37,7 +40,17 @@ class ConceptModel(nnx.Module):
 
     def encode(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
         """Returns each row's codes. A row with a NaN or an infinity gets NaN, and not "absent"."""
-        return jnp.where(jnp.isfinite(values).all(-1, keepdims=True), self.codes(values), jnp.nan)
+        codes = self.with_fixed_statistics().codes(values)
+        return jnp.where(jnp.isfinite(values).all(-1, keepdims=True), codes, jnp.nan)
+
+    def with_fixed_statistics(self) -> Self:
+        """Returns the same concepts, with no gradient to what was measured and not learned."""
+
+        def fixed(path: tuple[Any, ...], array: Array) -> Array:
+            measured = any(getattr(step, "name", "") in _STATISTICS for step in path)
+            return jax.lax.stop_gradient(array) if measured else array
+
+        return jax.tree.map_with_path(fixed, self)
 
     def codes(self, values: Float[Array, "*rows D"]) -> Float[Array, "*rows K"]:
         """The method's own encoder, for values that are known to be finite."""
@@ -54,4 +67,5 @@ class ConceptModel(nnx.Module):
         return lambda gone: self.features(codes * (jnp.arange(self.count) != gone))
 
     def decode(self, codes: Float[Array, "*rows K"]) -> Float[Array, "*rows D"]:
-        return self.readout(self.features(codes))
+        fixed = self.with_fixed_statistics()
+        return fixed.readout(fixed.features(codes))

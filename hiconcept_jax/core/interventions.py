@@ -21,19 +21,27 @@ _CHUNK_ELEMENTS = 1 << 22
 
 
 def masked_probabilities(
-    concepts: ConceptModel, head: Head, batch: Activations, keep: Float[Array, "M #B K"]
+    concepts: ConceptModel,
+    head: Head,
+    batch: Activations,
+    keep: Float[Array, "M #B K"],
+    absent: Float[Array, " K"] | float = 0.0,
 ) -> Float[Array, "M B C"]:
-    """ψ's probabilities under each of M masks. A mask is 1 for the concepts that stay."""
+    """ψ's probabilities under each of M masks. A mask is 1 for the concepts that stay.
+
+    The others get the code `absent`.
+    """
     codes = concepts.codes(batch.values)
     psi = head.after(concepts.readout)
 
     def logits(masked: Float[Array, "B P K"]) -> Float[Array, "B L"]:
+        masked += absent
         if concepts.keeps_residual:
             change = concepts.decode(masked) - concepts.decode(codes)
             return head(batch.values + change, batch.mask)
         return psi(concepts.features(masked), batch.mask)
 
-    return head.output.probabilities(under_masks(logits, codes, keep, batch.values.size))
+    return head.output.probabilities(under_masks(logits, codes - absent, keep, batch.values.size))
 
 
 def under_masks(
@@ -58,6 +66,14 @@ def removal_probabilities(
     ids = jnp.arange(-1, concepts.count)
     logits = map_in_chunks(lambda gone: psi(features(gone), batch.mask), ids, chunk)
     return head.output.probabilities(logits)
+
+
+def mean_ablated_probabilities(
+    concepts: ConceptModel, head: Head, batch: Activations, means: Float[Array, " K"]
+) -> Float[Array, "K B C"]:
+    """ψ's probabilities with each concept's code in turn set to its mean, and not to zero."""
+    keep = jnp.asarray(removal_masks(concepts.count)[1:])
+    return masked_probabilities(concepts, head, batch, keep, means)
 
 
 def erased_probabilities(

@@ -20,6 +20,7 @@ from hiconcept_jax.core.interventions import (
     erased_probabilities,
     insertion_masks,
     masked_probabilities,
+    mean_ablated_probabilities,
     removal_masks,
     removal_probabilities,
 )
@@ -61,6 +62,9 @@ class Scores:
     concept_cace: list[float]  # By concept id.
     concept_delta_accuracy: list[float]
     concept_erasure: list[float]
+    # As `cace`, but a code is set to its mean, so that no choice of origin can move it. It is left
+    # out where each concept would cost another pass through the model.
+    mean_ablation: float | None = None
 
 
 def measure(concepts: ConceptModel, head: Head, rows: ActivationSet) -> Measurements:
@@ -180,7 +184,21 @@ def summarize(
         concept_cace=cace.tolist(),
         concept_delta_accuracy=delta.tolist(),
         concept_erasure=erasure.tolist(),
+        mean_ablation=_mean_ablation(concepts, head, rows, measured),
     )
+
+
+def _mean_ablation(
+    concepts: ConceptModel, head: Head, rows: ActivationSet, measured: Measurements
+) -> float | None:
+    if rows.longest > 1 and not isinstance(head, LinearHead):
+        return None
+    sums = (
+        measured.presence if rows.longest == 1 else rows.map(lambda b: _codes(concepts, b).sum(1))
+    )
+    means = np.float32(sums.sum(axis=0) / rows.lengths.sum())
+    ablated = rows.map(functools.partial(_mean_ablated, concepts, head, means))
+    return float(metrics.cace(measured.intact, ablated.swapaxes(0, 1)).mean())
 
 
 def recovering_accuracy(concepts: ConceptModel, head: Head, rows: ActivationSet) -> float:
@@ -246,6 +264,14 @@ def _probabilities(
 def _removals(concepts: ConceptModel, head: Head, batch: Activations) -> Float[Array, "B K+1 C"]:
     with full_precision():
         return removal_probabilities(concepts, head, batch).swapaxes(0, 1)
+
+
+@quick_jit
+def _mean_ablated(
+    concepts: ConceptModel, head: Head, means: Float[Array, " K"], batch: Activations
+) -> Float[Array, "B K C"]:
+    with full_precision():
+        return mean_ablated_probabilities(concepts, head, batch, means).swapaxes(0, 1)
 
 
 @quick_jit

@@ -1,8 +1,8 @@
-"""The account of a data set: what each word concept holds, and how well deleting bears it out."""
+"""The account of a data set: what each concept holds, and what deleting it really does."""
 
 import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,22 +10,30 @@ from jaxtyping import Float, Int
 
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.explain import deletions
+from hiconcept_jax.explain.finder import Concepts
 from hiconcept_jax.explain.fitted.report_content import Quote
 from hiconcept_jax.explain.relevance import WordRelevance
-from hiconcept_jax.explain.text_account import TextAccount, account_for_texts
-from hiconcept_jax.explain.word_concepts import (
+from hiconcept_jax.explain.shares import (
     MOST_DENSITY,
     NO_CONCEPT,
-    WordConcepts,
     shares_of,
     toward_classes,
+    with_gains,
 )
+from hiconcept_jax.explain.text_account import Name, TextAccount, account_for_texts
+from hiconcept_jax.explain.titles import passage_keywords, titles
+from hiconcept_jax.explain.units import Encode, Unit, Units
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.text.excerpts import excerpt
 from hiconcept_jax.text.spellings import Spellings
 from hiconcept_jax.text.words import term
+from hiconcept_jax.trials.effects import UNDECIDED, VERDICTS, Effect
+from hiconcept_jax.trials.evidence import Status
+from hiconcept_jax.trials.standards import STANDARDS
 from hiconcept_jax.trials.statistics import share_interval
 
+_MOST_TESTS = 40  # The texts that one concept is deleted from.
+_TITLE_WORDS = 3
 _KEYWORDS, _EXAMPLES, _RANKED_WORDS = 12, 3, 60
 _CONCEPTS_OF_A_CLASS, _WORDS_OF_A_CLASS, _CLASSES_OF_A_CONCEPT = 4, 8, 3
 _LEAST_KEYWORD, _LEAST_SERVED = 0.02, 0.05  # Beside the first keyword, and all of its relevance.
@@ -34,8 +42,9 @@ _WORKED_TEXTS, _WORKED_LENGTH, _LONGEST_WORKED = 2, 40, 1500  # In texts, words 
 
 
 @dataclasses.dataclass(frozen=True)
-class WordConcept:
+class Concept:
     id: int
+    title: str  # One of its passages, or its leading words.
     keywords: list[str]
     share: float  # Of all relevance, with every text counting alike.
     pushes_toward: str | None
@@ -44,6 +53,13 @@ class WordConcept:
     reach: float  # The share of texts that hold it.
     field: int  # 1 for the second sentence of a pair.
     examples: list[Quote]
+    # What deleting it from unseen texts does, as `deletions.Measured` has it.
+    status: Status = Status.NOT_TESTED
+    shift: float | None = None
+    shift_interval: tuple[float, float] | None = None
+    control_shift: float | None = None
+    removal: Effect = Effect(0)
+    verdict: str = UNDECIDED  # The status, as `verify` words it.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,11 +90,11 @@ class Proof:
     covered: float  # The relevance that lies in concepts.
     words: float  # The words that do.
     sign_agreement: float  # Texts where the contributions' sum has the prediction's sign.
-    flip_rate: float  # Texts that flip without the words of their three leading concepts.
+    flip_rate: float  # Texts that flip without their leading concepts.
     flip_interval: tuple[float, float]
-    control_flip_rate: float  # Texts that flip without as many random words.
+    control_flip_rate: float  # Texts that flip without as many random units.
     deleted: float  # The words that each of the two deletes.
-    borne_out: bool  # Whether the leading concepts flip clearly more than random words do.
+    borne_out: bool  # Whether the leading concepts flip clearly more than random units do.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,14 +105,15 @@ class Account:
     paired: bool
     middle: float  # A regression's median. A prediction flips when it crosses it.
     account: Proof
-    concepts: list[WordConcept]  # By falling share.
+    concepts: list[Concept]  # By falling shift times reach.
     classes: list[ClassAccount]
     words: list[RankedWord]
     examples: list[TextAccount]
+    unit: Unit = dataclasses.field(default=Unit.WORD, kw_only=True)
 
     @property
-    def keywords(self) -> dict[int, list[str]]:
-        return {concept.id: concept.keywords for concept in self.concepts}
+    def names(self) -> dict[int, Name]:
+        return {concept.id: Name(concept.title, concept.keywords) for concept in self.concepts}
 
 
 class _Text(NamedTuple):
@@ -108,69 +125,118 @@ class _Text(NamedTuple):
 
 def account_for_data(
     classifier: Classifier,
-    concepts: WordConcepts,
+    concepts: Concepts,
     fitted: Sequence[WordRelevance],
     unseen: Sequence[WordRelevance],
     source_rows: Int[np.ndarray, " N"],
-    seed: int,
+    encode: Encode | None = None,
+    tests: int = 600,
+    seed: int = 0,
+    listener: Callable[[list[Concept]], None] = lambda concepts: None,
 ) -> tuple[Account, Float[np.ndarray, "N K"]]:
     """Describes the concepts by all texts, and measures them on the unseen ones alone.
 
     It also returns each concept's share of each text. N counts the fitted texts, then the others.
+    The concepts share about so many `tests`, each of one text. `listener` hears of them before.
     """
-    middle = 0.0
+    middle, count, first = 0.0, len(concepts.centres), len(fitted)
     if classifier.output is Output.REGRESSION:
         middle = float(np.median([one.margin for one in fitted]))
+    found = [with_gains(one, np.array(concepts.gains)) for one in (*fitted, *unseen)]
     texts = [
-        _Text(one, concepts.members(one), shares_of(one), deletions.side_of(one, middle))
-        for one in map(concepts.calibrated, [*fitted, *unseen])
+        _Text(one, members, shares_of(one), deletions.side_of(one, middle))
+        for one, members in zip(found, concepts.members(found, encode), strict=True)
     ]
-    held = np.array([np.bincount(t.members + 1, abs(t.shares), concepts.count + 1) for t in texts])
-    held, shown = held[:, 1:], Spellings(text.relevance.text for text in texts).shown
+    held = np.array([np.bincount(t.members + 1, abs(t.shares), count + 1)[1:] for t in texts])
+    shown = Spellings(one.text for one in found).shown
     described = [
         _concept(classifier, texts, i, float(share), concepts.fields[i], shown, source_rows)
-        for i, share in enumerate(held[len(fitted) :].mean(axis=0))
+        for i, share in enumerate(held[first:].mean(axis=0))
     ]
-    described.sort(key=lambda concept: -concept.share)
-    keywords = {concept.id: concept.keywords for concept in described}
+    if concepts.unit is Unit.PASSAGE:
+        described = _titled(described, concepts, found, encode, shown)
+    listener(sorted(described, key=lambda concept: -concept.share))
+
+    deleting = deletions.Deletions(classifier, found[first:], concepts.unit, middle, seed)
+    shares = held[:first].mean(axis=0)
+    sizes = np.clip(tests * shares / (shares.sum() or 1), STANDARDS.fewest_texts, _MOST_TESTS)
+    labels = [
+        label if c.pushes_toward else None
+        for c, label in zip(described, concepts.classes, strict=True)
+    ]
+    members = [text.members for text in texts[first:]]
+    measured = deleting.of_concepts(members, concepts.classes, labels, sizes.astype(int))
+    described = [
+        dataclasses.replace(concept, **own._asdict(), verdict=VERDICTS.get(own.status, UNDECIDED))
+        for concept, own in zip(described, measured, strict=True)
+        if concept.reach
+    ]
+    described.sort(
+        key=lambda c: (c.status is Status.NOT_TESTED, -max(c.shift or 0, 0) * c.reach, -c.share)
+    )
     account = Account(
-        fitted_texts=len(fitted),
+        fitted_texts=first,
         paired=1 in concepts.fields,
         middle=middle,
-        account=_prove(classifier, texts[len(fitted) :], concepts.count, middle, seed),
+        account=_prove(classifier, deleting, texts[first:], concepts),
         concepts=described,
-        classes=_by_class(classifier, texts, concepts.count, shown),
+        classes=_by_class(classifier, texts, count, shown),
         words=_ranked_words(classifier, texts, shown),
-        examples=account_for_texts(classifier, concepts, keywords, _worked(unseen, middle), middle),
+        examples=[],
+        unit=concepts.unit,
     )
-    return account, held
+    worked = _worked(unseen, middle)
+    examples = account_for_texts(classifier, concepts, account.names, worked, middle, encode)
+    return dataclasses.replace(account, examples=examples), held
+
+
+def _titled(
+    described: Sequence[Concept],
+    concepts: Concepts,
+    found: Sequence[WordRelevance],
+    encode: Encode | None,
+    shown: dict[str, str],
+) -> list[Concept]:
+    """Names each concept by a passage, and by the words that set its passages apart."""
+    units, count = Units.of(found, concepts.unit, len(concepts.gains) - 1), len(described)
+    members, typical = concepts.place(units, found, encode)
+    named = titles(units, members, typical, count), passage_keywords(found, units, members, count)
+    return [
+        dataclasses.replace(
+            one, title=title, keywords=[shown.get(k, k) for k in keys] or one.keywords
+        )
+        for one, title, keys in zip(described, *named, strict=True)
+    ]
 
 
 def _prove(
-    classifier: Classifier, texts: Sequence[_Text], count: int, middle: float, seed: int
+    classifier: Classifier,
+    deleting: deletions.Deletions,
+    texts: Sequence[_Text],
+    concepts: Concepts,
 ) -> Proof:
-    found, rng = [text.relevance for text in texts], np.random.default_rng(seed)
+    count, most = len(concepts.centres), deletions.LEADING[concepts.unit]
     support = [t.side * deletions.contributions_of(t.relevance, t.members, count) for t in texts]
-    leading = [deletions.leading_words(s, t.members) for s, t in zip(support, texts, strict=True)]
-    control = [deletions.random_words(o, g.sum(), rng) for o, g in zip(found, leading, strict=True)]
-    margins, flips = deletions.after_deleting(classifier, found * 2, leading + control, middle)
-    scored = np.isfinite(margins).reshape(2, -1).all(axis=0)
-    own, chance = flips.reshape(2, -1)[:, scored].sum(axis=1).tolist()
-    tested = max(int(scored.sum()), 1)
-    interval, words = share_interval(own, tested), sum(o.read.sum() for o in found) or 1
+    gone = [
+        deletions.leading_words(s, t.members, most) for s, t in zip(support, texts, strict=True)
+    ]
+    outcome = deleting.of_leading(gone)
+    # A text without a supporting concept has nothing to delete, and counts as not flipped.
+    tested, flips = max(len(texts) - outcome.skipped, 1), outcome.evidence
+    words = sum(text.relevance.read.sum() for text in texts) or 1
     sums = np.array([text.side * s.sum() for text, s in zip(texts, support, strict=True)])
     if classifier.output is Output.REGRESSION:  # A value is high or low only beside others.
         sums -= np.median(sums)
     return Proof(
-        texts=int(scored.sum()),
+        texts=len(texts) - outcome.skipped,
         covered=float(np.mean([abs(t.shares[t.members != NO_CONCEPT]).sum() for t in texts])),
         words=float(sum((text.members != NO_CONCEPT).sum() for text in texts) / words),
         sign_agreement=float(np.mean(sums * [text.side for text in texts] > 0)),
-        flip_rate=own / tested,
-        flip_interval=interval,
-        control_flip_rate=chance / tested,
-        deleted=float(sum(gone.sum() for gone in leading) / words),
-        borne_out=interval[0] > share_interval(chance, tested)[1],
+        flip_rate=float(flips.own.sum() / tested),
+        flip_interval=share_interval(int(flips.own.sum()), tested),
+        control_flip_rate=float(flips.control.sum() / tested),
+        deleted=float(sum(own.sum() for own in gone) / words),
+        borne_out=flips.p_value <= STANDARDS.level / 2,
     )
 
 
@@ -195,7 +261,7 @@ def _concept(
     field: int,
     shown: dict[str, str],
     source_rows: Int[np.ndarray, " N"],
-) -> WordConcept:
+) -> Concept:
     weights: dict[str, float] = collections.defaultdict(float)
     net, total, strengths = np.zeros(len(classifier.class_names)), 0.0, {}
     for row, (one, members, shares, _) in enumerate(texts):
@@ -206,7 +272,8 @@ def _concept(
             total += abs(shares[places]).sum()
             stressed = _stressed(shares)
             for place in places:
-                weights[shown[term(one.words[place])]] += abs(stressed[place])
+                if key := term(one.words[place]):
+                    weights[shown[key]] += abs(stressed[place])
     best = {texts[row].relevance.text: row for row in sorted(strengths, key=strengths.__getitem__)}
     quotes = []
     for row in sorted(best.values(), key=lambda row: -strengths[row])[:_EXAMPLES]:
@@ -216,9 +283,11 @@ def _concept(
         quotes.append(Quote(int(source_rows[row]), predicted, marked))
     ranked = sorted(weights, key=lambda word: -weights[word])[:_KEYWORDS]
     served = [i for i in np.argsort(-net)[:_CLASSES_OF_A_CONCEPT] if net[i] > _LEAST_SERVED * total]
-    return WordConcept(
+    keywords = [word for word in ranked if weights[word] >= _LEAST_KEYWORD * weights[ranked[0]]]
+    return Concept(
         concept,
-        [word for word in ranked if weights[word] >= _LEAST_KEYWORD * weights[ranked[0]]],
+        ", ".join(keywords[:_TITLE_WORDS]),
+        keywords,
         share,
         *_direction(classifier, net, total),
         serves=[classifier.class_names[i] for i in served],

@@ -16,6 +16,7 @@ from hiconcept_jax.base.outputs import AnyArray, Output
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Answers, Classifier
 from hiconcept_jax.text.edits import replace_words
+from hiconcept_jax.text.passages import passage_numbers
 from hiconcept_jax.text.words import Word, split_words
 
 if TYPE_CHECKING:
@@ -129,12 +130,28 @@ def relevance_costs(classifier: Classifier, texts: Sequence[str]) -> Int[np.ndar
 
 
 def _by_deleting(classifier: Classifier, one: WordRelevance, most_calls: int) -> WordRelevance:
-    """Deletes each word or, beyond the budget, runs of neighbours that share their effect."""
+    """Deletes each word or, beyond the budget, runs within a passage that share their effect."""
     read, scores = np.flatnonzero(one.read), np.zeros(len(one.words))
     if len(read):
-        groups = np.array_split(read, min(len(read), max(most_calls - 1, 1)))
+        groups = _runs(read, passage_numbers(one.text, one.words)[read], max(most_calls - 1, 1))
         edited = [one.without(np.isin(np.arange(len(scores)), group)) for group in groups]
         after, _ = margins_of(classifier, edited, np.tile(one.classes, (len(groups), 1)))
         for group, margin in zip(groups, after, strict=True):
             scores[group] = (one.margin - margin) / len(group)
     return one._replace(scores=np.nan_to_num(scores))  # A deletion that is skipped shows nothing.
+
+
+def _runs(
+    places: Int[np.ndarray, " n"], passages: Int[np.ndarray, " n"], count: int
+) -> list[Int[np.ndarray, " m"]]:
+    """Cuts the places into at most `count` runs, which keep within the passages if they can."""
+    whole = np.split(places, np.flatnonzero(np.diff(passages)) + 1)
+    if len(whole) > count:
+        return [
+            np.concatenate([whole[i] for i in own])
+            for own in np.array_split(range(len(whole)), count)
+        ]
+    cuts = np.ones(len(whole), int)
+    for _ in range(min(count, len(places)) - len(whole)):
+        cuts[np.argmax([len(own) for own in whole] / cuts)] += 1
+    return [run for own, n in zip(whole, cuts, strict=True) for run in np.array_split(own, n)]

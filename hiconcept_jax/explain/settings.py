@@ -3,14 +3,19 @@
 import dataclasses
 import math
 
-from hiconcept_jax.base.errors import require, require_between
+from hiconcept_jax.base.errors import require, require_between, require_choice
 
 
 @dataclasses.dataclass(frozen=True)
 class AccountSettings:
-    tokens: int = 56_000  # The size of the sample in which word concepts are found. 0: no account.
-    count: int = 0  # The most word concepts. 0: 32, or one for each class, up to 128.
-    layer: int = -1  # That of the words' states. -1: a third of the way up.
+    tokens: int = 56_000  # The size of the sample in which concepts are found. 0: no account.
+    # The most concepts. 0: 40 of passages; of words 32, or one for each class, up to 128.
+    count: int = 0
+    unit: str = ""  # "passage" or "word". Empty: words where the texts are one clause long.
+    # The sentence encoder: a Hub id, a folder, or "none" for the classifier's own states.
+    # Empty: $HICONCEPT_ENCODER, or else one that suits the texts' language.
+    encoder: str = ""
+    layer: int = -1  # That of those states. -1: a third of the way up.
     seed: int = 0  # Draws the sample. The run's own seed doesn't, so that runs share an account.
 
     def __post_init__(self) -> None:
@@ -18,6 +23,8 @@ class AccountSettings:
         require(0 <= self.count <= 256, "account.count must be from 0 to 256.")
         require(self.layer >= -1, "account.layer must be -1 or a block's number.")
         require(self.seed >= 0, "account.seed must be 0 or more.")
+        if self.unit:
+            require_choice("account.unit", self.unit, ("passage", "word"))
 
 
 @dataclasses.dataclass(frozen=True)

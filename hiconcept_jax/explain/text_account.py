@@ -2,20 +2,32 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from hiconcept_jax.base.errors import require, require_choice
 from hiconcept_jax.base.outputs import Output
-from hiconcept_jax.explain.deletions import LEADING, after_deleting, contributions_of
+from hiconcept_jax.explain.deletions import after_deleting, contributions_of
+from hiconcept_jax.explain.finder import Concepts
 from hiconcept_jax.explain.relevance import NO_CLASS, WordRelevance
-from hiconcept_jax.explain.word_concepts import NO_CONCEPT, WordConcepts
+from hiconcept_jax.explain.shares import NO_CONCEPT, with_gains
+from hiconcept_jax.explain.units import Encode
+from hiconcept_jax.explain.word_concepts import WordConcepts
 from hiconcept_jax.models.classifier import Classifier
+
+_MEASURED = 3  # The concepts of a text that are really deleted.
+
+
+class Name(NamedTuple):
+    title: str
+    keywords: list[str]
 
 
 @dataclasses.dataclass(frozen=True)
 class Contribution:
     id: int
+    title: str
     keywords: list[str]
     contribution: float  # An estimate: the sum of its words' scores.
     words: list[int]
@@ -42,20 +54,26 @@ class TextAccount:
 
 def account_for_texts(
     classifier: Classifier,
-    concepts: WordConcepts,
-    keywords: Mapping[int, list[str]],
+    concepts: Concepts | WordConcepts,
+    names: Mapping[int, Name],
     found: Sequence[WordRelevance],
     middle: float = 0.0,
+    encode: Encode | None = None,
     deleting: bool = True,
 ) -> list[TextAccount]:
     """Groups each text's raw relevance by concept, and deletes the leading concepts' words."""
-    found = [concepts.calibrated(one) for one in found]
-    members = [concepts.members(one) for one in found]
-    sums = [contributions_of(o, m, concepts.count) for o, m in zip(found, members, strict=True)]
+    found, count = (
+        [with_gains(one, np.array(concepts.gains)) for one in found],
+        len(concepts.centres),
+    )
+    members = [
+        np.where(np.isin(m, list(names)), m, NO_CONCEPT) for m in concepts.members(found, encode)
+    ]
+    sums = [contributions_of(o, m, count) for o, m in zip(found, members, strict=True)]
     tested = [
         (row, concept)
         for row, own in enumerate(sums)
-        for concept in np.argsort(-np.abs(own), kind="stable")[:LEADING].tolist()
+        for concept in np.argsort(-np.abs(own), kind="stable")[:_MEASURED].tolist()
         if own[concept] and deleting
     ]
     margins, flips = after_deleting(
@@ -72,7 +90,8 @@ def account_for_texts(
         parts = [
             Contribution(
                 concept,
-                keywords[concept],
+                names[concept].title,
+                names[concept].keywords,
                 float(sums[row][concept]),
                 np.flatnonzero(own == concept).tolist(),
                 *effects.get((row, concept), (None, None)),

@@ -124,21 +124,22 @@ def plan(
     if not (may_pack and positions >= packing.ROW_LENGTH):
         return padded(lengths >= 0, fine)
     short = lengths <= packing.ROW_LENGTH
-    packed = _packed(inputs, rows[short], positions, shape_cost)
+    packed = packed_steps(inputs, rows[short], positions, shape_cost)
     # A text that takes over half a row shares it with none like it, and may waste less if padded.
     halves = lengths <= packing.ROW_LENGTH // 2
     lone, pairs = (
         padded(short & ~halves, True),
-        _packed(inputs, rows[halves], positions, shape_cost),
+        packed_steps(inputs, rows[halves], positions, shape_cost),
     )
     compiling = shape_cost * len({step.shape for step in lone})
     pays = sum(step.tokens for step in lone + pairs) + compiling < sum(s.tokens for s in packed)
     return padded(~short, fine) + (lone + pairs if pays else packed)
 
 
-def _packed(
-    inputs: Any, rows: Int[np.ndarray, " n"], positions: int, shape_cost: int
+def packed_steps(
+    inputs: Any, rows: Int[np.ndarray, " n"], positions: int, shape_cost: int = 0
 ) -> list[Step]:
+    """Plans texts that each fit into a row of `packing.ROW_LENGTH` tokens."""
     filled = [rows[texts] for texts in packing.fill_rows(inputs.lengths[rows])]
     count = max(1, positions // packing.ROW_LENGTH)
     # A few texts go row by row, unless the model is so small that a whole batch costs nothing.

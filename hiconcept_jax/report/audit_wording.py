@@ -1,8 +1,9 @@
-"""The names and the form of a rate that an audit's page and its terminal output share."""
+"""The names and the form of a rate that the pages and the terminal share."""
 
 from typing import NamedTuple
 
 from hiconcept_jax.text.excerpts import rate
+from hiconcept_jax.trials.evidence import Status
 
 
 class Kind(NamedTuple):
@@ -24,6 +25,18 @@ KINDS = {
         "Likely label errors", "label errors", "rows where the data may be wrong, not the model"
     ),
 }
+
+
+CONCEPT_STATUSES = {
+    Status.FOUND: "proven",
+    Status.UNDECIDED: "undecided",
+    Status.RULED_OUT: "like the rest",
+    Status.NOT_TESTED: "too rare",
+}
+
+
+def leading_concepts(unit: str) -> str:
+    return "leading concept" if unit == "passage" else "three leading concepts"
 
 
 def span(interval: tuple[float, float]) -> str:

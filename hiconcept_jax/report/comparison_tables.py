@@ -18,6 +18,7 @@ HEADINGS = {
     "completeness": "Completeness",
     "explained_variance": "R²",
     "cace": "CACE",
+    "mean_ablation": "Mean ablation",
     "erasure": "Erasure",
     "delta_accuracy": "ΔAcc",
     "recovery": "Recovery",

@@ -3,7 +3,7 @@
 import base64
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from hiconcept_jax.report import waterfall
+from hiconcept_jax.report.audit_wording import CONCEPT_STATUSES, leading_concepts
 from hiconcept_jax.text.excerpts import clip, readable
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -32,6 +33,13 @@ def render_page(page: str, shared: Sequence[str] = (), /, **values: Any) -> byte
 def render_fragment(name: str, **values: Any) -> str:
     """Renders a template that brings its own styles, and so can stand in a notebook."""
     return _environment().get_template(name).render(values)
+
+
+def _shift_axis(concepts: Sequence[Any]) -> Callable[[float], float]:
+    """Returns the place, from 0 to 100, of a shift in a picture of all those concepts'."""
+    shifts = [0, *(x for c in concepts if c.shift is not None for x in (c.shift, c.control_shift))]
+    low, span = min(shifts), 1.25 * (max(shifts) - min(shifts)) or 1
+    return lambda shift: round(100 * min(max((shift - low) / span, 0), 1), 1)
 
 
 def _percent(share: float) -> str:
@@ -56,6 +64,8 @@ def _environment() -> jinja2.Environment:
         "decimal": "{:.3f}".format,
     }
     environment.globals |= {"shaded": waterfall.shaded, "steps": waterfall.steps}
+    environment.globals |= {"statuses": CONCEPT_STATUSES, "leading_concepts": leading_concepts}
+    environment.globals["shift_axis"] = _shift_axis
     return environment
 
 

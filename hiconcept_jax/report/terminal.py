@@ -4,19 +4,22 @@ from collections.abc import Sequence
 
 from rich.table import Column
 
-from hiconcept_jax.audit.concept_tests import Effect
 from hiconcept_jax.audit.tcav import TcavRecord
 from hiconcept_jax.audit.verification import Verification, WordTest
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.experiments.simulation import StudyResults
-from hiconcept_jax.explain.account import Account, WordConcept
+from hiconcept_jax.explain.account import Account, Concept
 from hiconcept_jax.explain.fitted.concept_effects import ConceptRecord
 from hiconcept_jax.explain.fitted.evaluation import RunMetrics
-from hiconcept_jax.report.audit_wording import rate, span
-from hiconcept_jax.report.console import console, figures, plain_table
+from hiconcept_jax.explain.units import Unit
+from hiconcept_jax.report.audit_wording import CONCEPT_STATUSES, leading_concepts, rate, span
+from hiconcept_jax.report.console import console, figures, plain_table, styled
 from hiconcept_jax.report.run_page import RunReport
+from hiconcept_jax.text.excerpts import clip
+from hiconcept_jax.trials.effects import Effect
+from hiconcept_jax.trials.evidence import Status
 
-_KEYWORDS_SHOWN, _WORD_CONCEPTS_SHOWN = 7, 10
+_KEYWORDS_SHOWN, _CONCEPTS_SHOWN = 6, 10
 
 
 def print_run(report: RunReport) -> None:
@@ -53,27 +56,38 @@ def print_account(account: Account) -> None:
     if not account.concepts:
         screen.print("No word has any measurable part in this model's predictions.")
         return
-    table = plain_table("Word concept", "Pushes toward", *figures("Share", "In texts"))
-    for concept in account.concepts[:_WORD_CONCEPTS_SHOWN]:
+    table = plain_table("Concept", "Toward", *figures("Texts", "Shift"), "Status")
+    table.columns[0].overflow = "fold"
+    for concept in account.concepts[:_CONCEPTS_SHOWN]:
         sentence = ("1st: ", "2nd: ")[concept.field] * account.paired
+        keywords = ", ".join(concept.keywords[:_KEYWORDS_SHOWN])
+        is_passage = account.unit is Unit.PASSAGE
+        name = [(f"“{clip(concept.title, 100)}”\n", ""), (keywords, "dim")] if is_passage else []
+        low, high = concept.shift_interval or (0, 0)
+        shift = [(f"{concept.shift or 0:.2f}\n", ""), (f"{low:.2f} to {high:.2f}", "dim")]
         table.add_row(
-            sentence + ", ".join(concept.keywords[:_KEYWORDS_SHOWN]),
+            styled((sentence, ""), *(name or [(keywords, "")])),
             concept.pushes_toward or _several(concept, len(account.classes)),
-            f"{concept.share:.1%}",
             f"{concept.reach:.0%}",
+            "-" if concept.shift is None else styled(*shift),
+            CONCEPT_STATUSES[concept.status],
         )
     screen.print(table)
+    proven = sum(concept.status is Status.FOUND for concept in account.concepts)
+    units, leading = f"{account.unit}s", leading_concepts(account.unit)
     screen.print(
-        f"{len(account.concepts)} word concepts hold {proof.covered:.0%} of the relevance, in "
-        f"{proof.words:.0%} of the words.\nDeleting a text's three leading concepts flips "
-        f"{proof.flip_rate:.0%} of {proof.texts} unseen texts; as many random words flip "
-        f"{proof.control_flip_rate:.0%}."
+        f"A shift is what the concept's {units} add to that class's log-odds, or to a value. It is "
+        f"measured by deleting them from unseen texts, and has a 95% interval. {proven} of "
+        f"{len(account.concepts)} concepts are proven to do more than as many other {units}.\n"
+        f"Deleting a text's {leading} flips "
+        f"{rate(proof.flip_rate)} of {proof.texts} unseen texts; as many random {units} flip "
+        f"{rate(proof.control_flip_rate)}."
     )
     if not proof.borne_out:
         screen.print("That is no clear lead, so read these concepts as a guess.", style="yellow")
 
 
-def _several(concept: WordConcept, class_count: int) -> str:
+def _several(concept: Concept, class_count: int) -> str:
     return f"{concept.serves[0]}, …" if class_count > 2 and concept.serves else "depends"
 
 

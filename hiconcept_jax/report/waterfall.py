@@ -9,7 +9,7 @@ import numpy as np
 from hiconcept_jax.explain.text_account import Contribution, TextAccount
 from hiconcept_jax.text.excerpts import clip, readable
 
-_CONCEPTS_SHOWN, _WORDS_SHOWN, _KEYWORDS_SHOWN, _LEVELS = 6, 4, 3, 3
+_CONCEPTS_SHOWN, _WORDS_SHOWN, _LEVELS = 6, 4, 3
 _DECIMALS = 2, 6
 
 
@@ -30,7 +30,11 @@ def steps(account: TextAccount) -> list[Step]:
     others = [part.contribution for part in account.concepts if part not in largest]
     parts: list[tuple[str, float, Contribution | None]] = [("Baseline", account.baseline, None)]
     parts += [
-        (clip(", ".join(part.keywords[:_KEYWORDS_SHOWN]), 40), part.contribution, part)
+        (
+            clip(part.title, 60),
+            part.contribution,
+            part,
+        )
         for part in account.concepts
         if part in largest
     ]

@@ -1,5 +1,6 @@
 """English word lists for the audit's swaps, and the grammar that a swap must keep."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import regex
@@ -129,6 +130,13 @@ _VOWEL_SOUND = regex.compile(
 _ONLY_ENGLISH = _NO_NOUNS.union(map(str.lower, WORD_LISTS[2].words)) - set(
     _words("a an me no he as do on in so am was also u")
 )
+_SURELY_ENGLISH = _ONLY_ENGLISH & FUNCTION_WORDS
+_ENGLISH_SHARE = 0.1  # English prose has about 0.35, and headlines 0.15.
+
+
+def is_english(keys: Sequence[str]) -> bool:
+    """Says so by the share of function words among those terms."""
+    return sum(key in _SURELY_ENGLISH for key in keys) >= _ENGLISH_SHARE * len(keys)
 
 
 def long_names(text: str) -> list[tuple[int, int]]:

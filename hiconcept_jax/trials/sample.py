@@ -6,7 +6,7 @@ import functools
 import itertools
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -29,7 +29,6 @@ SEARCH_WORDS = 64  # Searches cut texts to this length. Proofs take them whole.
 _TRIED_WORDS, _TRIED_IN, _TRIED_LENGTH, _NEUTRAL_SHARE = (20, 160), 4, 8, 0.04
 _COMMON_SHARE = 0.25  # Two words that more texts hold are a template's, and make no near-copy.
 _COMPARED_AT_ONCE = 256
-_ENGLISH_SHARE = 0.12  # Of function words. English prose has about 0.4, and headlines 0.2.
 
 
 def keyed(word: Word, field: int) -> str:
@@ -124,6 +123,14 @@ class Rows:
         )
 
 
+class Group(NamedTuple):
+    """The rows that hold a concept: those that are marked, or those with one of its keys."""
+
+    title: str
+    keys: Sequence[str] = ()
+    rows: Bool[np.ndarray, " N"] | None = None
+
+
 @dataclasses.dataclass(frozen=True)
 class Sample:
     """Different texts, as the classifier read them, with all that is known about them."""
@@ -134,7 +141,7 @@ class Sample:
     fields: Sequence[str] = ("",)  # The names of the one or two text columns.
     # For some rows: each key's relevance to the prediction, beside the mean word's size.
     densities: Mapping[int, Mapping[str, float]] = dataclasses.field(default_factory=dict)
-    concepts: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)  # Their keys.
+    concepts: Sequence[Group] = ()
     truncated: Bool[np.ndarray, " N"] | None = None
     columns: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
     seed: int = 0
@@ -218,8 +225,7 @@ class Sample:
 
     @functools.cached_property
     def is_english(self) -> bool:
-        counts = self.lexicon.counts
-        return sum(counts[w] for w in english.FUNCTION_WORDS) >= _ENGLISH_SHARE * counts.total()
+        return english.is_english(list(self.lexicon.counts.elements()))
 
     @functools.cached_property
     def neutral(self) -> Lexicon:

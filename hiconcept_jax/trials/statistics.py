@@ -80,7 +80,8 @@ def grouped_share_interval(groups: Sequence[Sequence[bool]]) -> tuple[float, flo
 
 def mean_interval(values: Float[np.ndarray, " N"]) -> tuple[float, float]:
     """Returns Student's 95% interval for a mean. A single value is its own interval."""
-    from scipy.stats import sem, t
+    from scipy.special import stdtrit
 
-    half = t.ppf(0.975, len(values) - 1) * sem(values) if len(values) > 1 else 0.0
+    count = len(values)
+    half = stdtrit(count - 1, 0.975) * values.std(ddof=1) / count**0.5 if count > 1 else 0.0
     return float(values.mean() - half), float(values.mean() + half)

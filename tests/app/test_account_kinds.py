@@ -130,6 +130,7 @@ def test_a_damaged_account_is_computed_again_and_another_length_gets_its_own(tmp
     whole, account = read_json(path), read_json(first)
     for damaged in (path.read_text()[:100], "[]", json.dumps(whole | {"rows": None})):
         path.write_text(damaged)
+        first.unlink()
         assert project.train(concepts__steps=20) == 0
         assert read_json(path) == whole and read_json(first) == account
     assert project.train("short", concepts__steps=20, model__max_length=6) == 0

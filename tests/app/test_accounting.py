@@ -31,8 +31,9 @@ def test_the_page_opens_with_the_account_and_offers_no_unbacked_cause(trained):
     run = trained.folder / "run"
     account, page = read_json(run / "account.json"), (run / "report.html").read_text()
     assert page.index('id="account"') < page.index('id="summary"')
-    shares = [concept["share"] for concept in account["concepts"]]
-    assert shares and shares == sorted(shares, reverse=True)
+    tested = [c for c in account["concepts"] if c["status"] != "not_tested"]
+    ranks = [max(concept["shift"], 0) * concept["reach"] for concept in tested]
+    assert ranks and ranks == sorted(ranks, reverse=True)
     splits = [row["split"] for row in read_csv(run / "predictions.csv")]
     assert account["fitted_texts"] == splits.count("train")
     assert account["account"]["texts"] == splits.count("test")

@@ -143,7 +143,7 @@ def test_a_tiny_budget_is_kept_and_the_terminal_says_what_was_not_tested(project
     unpaid = {check["kind"] for check in record["checks"] if "audit.budget" in check["outcome"]}
     assert unpaid == {"shortcut", "sensitivity"}
     assert "shortcuts" in printed and "audit.budget was spent" in printed
-    assert {concept["verdict"] for concept in record["concepts"]} == {"not enough data"}
+    assert any(concept["status"] == "found" for concept in record["concepts"])
 
 
 def test_rows_past_the_sample_are_predicted_and_their_labels_doubted(project):

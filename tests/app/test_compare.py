@@ -79,3 +79,30 @@ def test_a_workdir_may_start_with_a_tilde(project, tmp_path, monkeypatch, name):
     flags = project.flags(compare__methods="pca", compare__seeds="0")
     assert command(name, "--workdir=~/out", *flags) == 0
     assert (tmp_path / "out").is_dir() and not (tmp_path / "~").exists()
+
+
+OWN_METHOD = """
+import jax.numpy as jnp
+
+class Coordinates:
+    def __init__(self, count, width):
+        self.count, self.directions = count, jnp.eye(count, width)
+    def encode(self, values):
+        return values @ self.directions.T
+    def decode(self, codes):
+        return codes @ self.directions
+
+def fit(key, activations, head, count):
+    return Coordinates(COUNT, activations.shape[1])
+"""
+
+
+def test_an_own_method_is_compared_and_fitted_anew_when_it_changes(project, tmp_path, capsys):
+    method, explained = f"{tmp_path / 'mine.py'}:fit", []
+    for count in ("count", "activations.shape[1]"):
+        (tmp_path / "mine.py").write_text(OWN_METHOD.replace("COUNT", count))
+        assert compare(project, tmp_path / "out", compare__methods=method, compare__seeds="0") == 0
+        explained.append(float(read_csv(tmp_path / "out/cells.csv")[0]["explained_variance"]))
+    assert explained[0] < 0.9 and explained[1] == pytest.approx(1)
+    assert project.train("own", concepts__method=method) == 2
+    assert "Give it to compare" in capsys.readouterr().err

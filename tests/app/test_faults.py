@@ -110,7 +110,7 @@ def test_a_run_is_unfinished_while_it_is_written_again_and_keeps_its_fit(project
         hc.load_run(run)
     monkeypatch.delattr(training, "fit")
     assert project.train("again", account__count=3) == 0
-    assert hc.load_run(run).word_concepts.count == 3
+    assert len(hc.load_run(run).account.concepts) == 3
 
 
 def test_kill_9_while_saving_a_classifier(project, capsys):

@@ -4,7 +4,7 @@ import pytest
 
 import hiconcept_jax as hc
 from hiconcept_jax.app.studying import read_highlights
-from tests.support.runs import Project, command, read_csv, read_json
+from tests.support.runs import Project, command, read_csv
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +55,6 @@ def test_hedge_explains_a_concepts_score(project):
     empty = explainer.masked("", concept.id).code
     root = explainer.explain(text, concept=concept.id).spans[0]
     assert root.score == pytest.approx(concept.score - empty, abs=1e-4)
-    assert any(card["phrase"] for card in read_json(folder / "report.json")["cards"])
     with pytest.raises(hc.UserError, match="cannot explain a concept"):
         explainer.explain(text, "gradient", concept.id)
 

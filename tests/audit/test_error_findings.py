@@ -10,6 +10,7 @@ from hiconcept_jax.audit.confusions import propose_confusions
 from hiconcept_jax.audit.label_errors import propose_label_errors, with_other_causes
 from hiconcept_jax.audit.slices import propose_slices
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
+from hiconcept_jax.trials.sample import Group
 from tests.support.planted import classifier, opinion, plant, reviews, sample_of
 
 COUNT = 1000
@@ -85,7 +86,7 @@ def test_a_concepts_slice_counts_errors_by_word_and_quotes_the_commonest(rare, p
     added[:rare], wrong[:rare] = others, True
     joint, place = (PAIR_SEPARATOR, " in the reply") if paired else ("", "")
     texts = [f"{text} {joint}{word}" for text, word in zip(reviews(COUNT), added, strict=True)]
-    concepts = {"yak, gnu": [joint + word for word in ("absent", *animals, *others)]}
+    concepts = [Group("yak, gnu", [joint + word for word in ("absent", *animals, *others)])]
     fields = ("text", "reply") if paired else ("",)
     [found] = slices(with_errors(texts, wrong, concepts=concepts, fields=fields))
     expected = ", ".join(

@@ -1,4 +1,4 @@
-"""Word concepts and the accounts, on models whose true reasons are known."""
+"""Concepts and the accounts, on models whose true reasons are known."""
 
 import numpy as np
 import pytest
@@ -7,10 +7,12 @@ from scipy.special import expit, softmax
 import hiconcept_jax as hc
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.explain.account import account_for_data
+from hiconcept_jax.explain.finder import find_concepts
 from hiconcept_jax.explain.fitted.report_content import parts_of
 from hiconcept_jax.explain.relevance import WordRelevance, word_relevance
+from hiconcept_jax.explain.shares import NO_CONCEPT
 from hiconcept_jax.explain.text_account import account_for_texts
-from hiconcept_jax.explain.word_concepts import NO_CONCEPT, fit_word_concepts
+from hiconcept_jax.explain.units import Unit
 from hiconcept_jax.report.waterfall import shaded, steps
 from hiconcept_jax.text.pairs import join_pair
 from hiconcept_jax.text.words import split_words
@@ -40,13 +42,13 @@ def opened(function, names=("no", "yes"), **options):
     return hc.load_explainer(model=function, class_names=names, **options).classifier
 
 
-def accounted(classifier, count=2, found=None):
+def accounted(classifier, count=2, found=None, unit=Unit.WORD, encode=None):
     found = found or word_relevance(classifier, texts(120))
-    concepts = fit_word_concepts(
-        found[:80], classifier.output, len(classifier.class_names), count, 0
-    )
+    first = 2 * len(found) // 3
+    concepts = find_concepts(found[:first], classifier.output, unit, count, 0, encode)
+    rows = np.arange(len(found))
     return concepts, account_for_data(
-        classifier, concepts, found[:80], found[80:], np.arange(120), 0
+        classifier, concepts, found[:first], found[first:], rows, encode
     )[0]
 
 
@@ -77,7 +79,7 @@ def test_a_texts_parts_add_up_and_its_deletions_are_real():
     classifier = opened(additive)
     concepts, account = accounted(classifier)
     found = word_relevance(classifier, ["A great, great film. It was bad.", "", "…"])
-    one, *empty = account_for_texts(classifier, concepts, account.keywords, found)
+    one, *empty = account_for_texts(classifier, concepts, account.names, found)
     assert (one.toward, one.against, one.margin) == ("yes", "no", pytest.approx(4.25, abs=1e-3))
     assert [(part.words, part.flips) for part in one.concepts] == [([1, 3], True), ([8], False)]
     assert [part.measured for part in one.concepts] == pytest.approx([6, -2], abs=1e-3)
@@ -162,25 +164,27 @@ def sentences(rng, count=200):
 @pytest.mark.parametrize("seed", range(3))
 def test_states_part_topics_and_pushes_part_antonyms(seed):
     rng = np.random.default_rng(seed)
-    concepts = fit_word_concepts([planted(t, rng) for t in sentences(rng)], Output.SOFTMAX, 2, 4, 0)
+    concepts = find_concepts(
+        [planted(t, rng) for t in sentences(rng)], Output.SOFTMAX, Unit.WORD, 4
+    )
     ids = [{concepts.lexicon[0][word] for word in topic} for topic in TOPICS]
     assert sorted(map(tuple, ids)) == [(0,), (1,), (2,), (3,)]
-    members = concepts.members(planted("the cats , snow", rng)).tolist()  # "cats" is new.
+    members = concepts.members([planted("the cats , snow", rng)])[0].tolist()  # "cats" is new.
     assert members == [NO_CONCEPT, *ids[1], NO_CONCEPT, *ids[0]]
 
 
 def test_relevance_that_leans_to_one_class_is_set_straight():
     rng = np.random.default_rng(0)
     found = [planted(text, rng, lean=3) for text in sentences(rng, 1000)]
-    gains = fit_word_concepts(found, Output.SOFTMAX, 2, 4, 0).gains
+    gains = find_concepts(found, Output.SOFTMAX, Unit.WORD, 4).gains
     assert gains[:2] == pytest.approx([1, 1 / 3], rel=0.15)
 
 
 def test_each_sentence_of_a_pair_has_concepts_of_its_own():
     rng = np.random.default_rng(0)
     pairs = map(join_pair, sentences(rng), sentences(rng))
-    concepts = fit_word_concepts([planted(text, rng) for text in pairs], Output.SOFTMAX, 2, 8, 0)
-    members = concepts.members(planted(join_pair("rain cats", "rain cats"), rng))
+    concepts = find_concepts([planted(text, rng) for text in pairs], Output.SOFTMAX, Unit.WORD, 8)
+    members = concepts.members([planted(join_pair("rain cats", "rain cats"), rng)])[0]
     assert len(set(members)) == 4 and [concepts.fields[i] for i in members] == [0, 0, 1, 1]
 
 
@@ -192,3 +196,83 @@ def test_a_concept_is_made_of_what_rises_with_it_and_of_nothing_by_chance():
         9,
     ]
     assert sum(bool(parts_of(own, shares)) for own in noise) <= 3
+
+
+CLAIMS = {  # What each adds to the log-odds. The weather's two never move the model.
+    ("food", "tasty"): 2.0,
+    ("food", "stale"): -2.0,
+    ("staff", "kind"): 1.0,
+    ("staff", "rude"): -3.0,
+    ("sky", "blue"): 0.0,
+    ("sky", "grey"): 0.0,
+}
+AXES = [*dict.fromkeys(word for claim in CLAIMS for word in claim), "7"]
+
+
+def reviews(count=240):
+    """Each says something of the food, the staff and the sky. Some claims hold a number."""
+    rng, claims = np.random.default_rng(0), list(CLAIMS)
+
+    def passage(topic):
+        subject, verdict = claims[2 * topic + rng.integers(2)]
+        extra = rng.choice(["7", *FILLER], 2)
+        return f"The {subject} was {verdict} {' '.join(extra)}."
+
+    return [" ".join(map(passage, rng.permutation(3))) for _ in range(count)]
+
+
+def by_claims(batch):
+    return softmax([[0, sum(v * (c[1] in t) for c, v in CLAIMS.items())] for t in batch], axis=1)
+
+
+def by_subject(passages):
+    return np.array(
+        [[(3 if w in ("food", "staff", "sky") else 1) * (w in p) for w in AXES] for p in passages]
+    )
+
+
+def of_passages(function, encode=by_subject):
+    classifier = opened(function)
+    found = word_relevance(classifier, reviews())
+    assert Unit.suiting(found) is Unit.PASSAGE
+    return accounted(classifier, 40, found, Unit.PASSAGE, encode)
+
+
+def test_passages_form_claims_whose_shifts_are_the_models_own():
+    concepts, account = of_passages(by_claims)
+    found = {next(c for c in CLAIMS if c[1] in one.title): one for one in account.concepts}
+    assert len(account.concepts) == 4 and set(found) == {c for c in CLAIMS if CLAIMS[c]}
+    for claim, concept in found.items():
+        assert concept.shift == pytest.approx(abs(CLAIMS[claim]), abs=1e-3)
+        assert concept.status == "found" and concept.control_shift <= 0
+        assert concept.pushes_toward == ("yes" if CLAIMS[claim] > 0 else "no")
+        assert concept.reach == pytest.approx(np.mean([claim[1] in text for text in reviews()]))
+        assert any(concept.title in text for text in reviews()) and "7" not in concept.title
+        assert concept.keywords[0] == claim[1]
+    assert account.concepts[0] is found["staff", "rude"]
+
+    classifier, text = opened(by_claims), "The sky was blue. The staff was rude, but I stayed."
+    [one] = account_for_texts(
+        classifier, concepts, account.names, word_relevance(classifier, [text]), encode=by_subject
+    )
+    [part] = one.concepts
+    assert [one.words[i] for i in part.words] == ["The", "staff", "was", "rude", ","]
+    assert one.baseline + one.remainder + part.contribution == pytest.approx(one.margin)
+
+
+def test_a_model_that_only_counts_words_proves_no_concept():
+    _, account = of_passages(
+        lambda batch: softmax([[0, len(split_words(t)) / 7] for t in batch], 1)
+    )
+    assert account.concepts and all(concept.status != "found" for concept in account.concepts)
+
+
+def test_passages_that_share_no_meaning_form_no_concept():
+    def noise(passages):
+        return np.random.default_rng(len(passages)).normal(size=(len(passages), 384))
+
+    assert not of_passages(by_claims, noise)[1].concepts
+
+
+def test_texts_of_one_clause_keep_words_as_their_units():
+    assert Unit.suiting(word_relevance(opened(additive), texts(20))) is Unit.WORD

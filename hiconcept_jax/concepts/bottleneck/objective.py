@@ -130,6 +130,7 @@ class Objective:
     """Eq. 7. Without a removal strategy it has no causal term."""
 
     removal: Removal | None
+    extra: training.ExtraLoss | None = None
 
     def __call__(
         self, learned: dict[str, Any], fixed: Fixed, batch: TrainingBatch, key: PRNGKeyArray
@@ -174,6 +175,8 @@ class Objective:
                 for own in (logits, without)
             )
             terms["causal"] = weights.causal * losses.causal_loss(intact, removed)
+        if self.extra:
+            terms["extra"] = self.extra(model, batch.activations)
         return terms
 
 
@@ -257,7 +260,7 @@ class Phase(NamedTuple):
         rehearsal: bool = False,
     ) -> Bottleneck:
         """With `causal_weights`, `model` is a stack of as many models, which run side by side."""
-        train, head, settings, _ = task
+        train, head, settings = task[:3]
         weights = Weights(
             settings.prediction_weight,
             settings.closeness_weight,
@@ -267,7 +270,7 @@ class Phase(NamedTuple):
             settings.removal_probability,
             *(logit_scales(train, head.output) if settings.tempered else (1.0, 1.0)),
         )
-        loss: Loss = Objective(self.removal)
+        loss: Loss = Objective(self.removal, task.extra_loss)
         freeze, with_targets = _freeze, _with_frozen_targets
         if causal_weights:
             each: Any = np.float32([weights._replace(causal=w) for w in causal_weights])  # type: ignore[arg-type]

@@ -1,5 +1,6 @@
 """BERT, DistilBERT, RoBERTa and XLM-RoBERTa: one encoder, under different names."""
 
+import dataclasses
 from collections.abc import Callable, Container, Mapping
 from typing import Any, ClassVar
 
@@ -282,6 +283,15 @@ class BertLayout(Layout):
     def trainable(self, head: Affine) -> EncoderNetwork:
         body = self.body()
         return EncoderNetwork(body.embeddings, body.blocks, body.pooler, head)
+
+    def as_saved(self, layout: Any) -> Any:
+        """Returns the layout under the names of a bare body, if the checkpoint is one."""
+        if layout.embeddings.words.name in self._saved:
+            return layout
+        prefix = f"{self.body_name}."
+        return jax.tree.map(
+            lambda leaf: dataclasses.replace(leaf, name=leaf.name.removeprefix(prefix)), layout
+        )
 
     def _blocks(self) -> Blocks:
         fields, width, hidden = self._fields, self.width, self._fields["intermediate_size"]

@@ -35,6 +35,7 @@ class Layout(abc.ABC):
     def __init__(self, config: Mapping[str, Any], saved: Container[str], dtype: str) -> None:
         """Takes the config, the checkpoint's weight names and the dtype of the matrices."""
         self._fields, self._dtype = {**self.defaults, **config, **self.fixed}, dtype
+        self._saved = saved
         self.vocabulary_size: int = self._fields["vocab_size"]
 
     @abc.abstractmethod

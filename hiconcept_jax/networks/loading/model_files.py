@@ -208,6 +208,10 @@ class ModelFiles:
         paths = [*self.tokenizer, *(p for name in _COMPANIONS for p in self.folder.glob(name))]
         return {p.relative_to(self.folder).as_posix(): p.read_bytes() for p in paths if p.is_file()}
 
+    def optional(self, name: str) -> list[Path]:
+        """Returns that file, if the model has it."""
+        return self._fetch([CONFIG], [name])[1:]
+
     def _code(self) -> list[Path]:
         self._fetch(["*.py"])
         return sorted(self.folder.glob("*.py"))

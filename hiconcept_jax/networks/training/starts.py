@@ -106,12 +106,7 @@ class NewHead:
         return encoder_trainee(files, config, stored, self._with_new_head(stored, key), inputs)
 
     def _with_new_head(self, layout: EncoderNetwork, key: PRNGKeyArray) -> EncoderNetwork:
-        checkpoint, prefix = self._files.checkpoint, f"{self._layout.body_name}."
-        stored: Any = layout
-        if stored.embeddings.words.name not in checkpoint:  # It was saved as a bare body.
-            stored = jax.tree.map(
-                lambda leaf: dataclasses.replace(leaf, name=leaf.name.removeprefix(prefix)), layout
-            )
+        checkpoint, stored = self._files.checkpoint, self._layout.as_saved(layout)
         has_pooler = stored.pooler.dense.weight.name in checkpoint
         pretrained = (stored.embeddings, stored.blocks, stored.pooler if has_pooler else None)
         checkpoint.check(pretrained, self._layout.unused_weights + _OLD_HEADS)
