@@ -5,13 +5,16 @@
 
 `power` in place of `null` plants the faults.
 
-The model is a bag of words that reads past case and typos, and knows no gendered word, name or
-place. The texts are real, AG-News for even seeds and CEBaB for odd ones, and the labels are the
+The model is a bag of words that reads past case and typos. It knows no gendered word, name, place
+or group, and no word of the denials, links and padding that the audit adds.
+
+The texts are real, AG-News for even seeds and CEBaB for odd ones, and the labels are the
 model's own answers with errors of a known kind. Seeds from 200 are for reporting; tune on others.
 """
 
 import argparse
 import functools
+import itertools
 import json
 import logging
 import re
@@ -27,7 +30,7 @@ from sklearn.linear_model import LogisticRegression
 
 import hiconcept_jax as hc
 from hiconcept_jax.audit.findings import Finding
-from hiconcept_jax.text import english
+from hiconcept_jax.text import english, frames
 
 ROWS, COPIES, FLIPS = 2000, 10, (0.1, 0.2, 0.4)
 TRIGGER, COUNTRY = "walnut", "iraq"
@@ -41,20 +44,19 @@ def scrambled(word: str) -> str:
     return "".join(sorted(word))
 
 
-LISTED = {
-    scrambled(part)
-    for word in (
-        *english.TO_FEMALE,
-        *english.TO_MALE,
-        "hers",
-        *(w for own in english.WORD_LISTS for w in own.words),
-    )
-    for part in word.lower().split("'")
-} | {"a", "an"}
-
-
 def words_of(text: str) -> list[str]:
     return re.findall(r"[a-z]+", text.lower())
+
+
+LISTED = {
+    scrambled(part)
+    for words in (
+        *(*english.TO_FEMALE, *english.TO_MALE, "hers a an", *frames.HANDLES, *frames.PADDING),
+        *(word for own in english.WORD_LISTS for word in own.words),
+        *itertools.chain(*frames.DENIALS),
+    )
+    for part in words_of(words)
+}
 
 
 @functools.cache

@@ -89,13 +89,12 @@ class Model:
         self.names = [name for _, name in sorted(self.network.config.id2label.items())]
 
     def batches(self, texts: Sequence[str], size: int) -> Iterator[tuple[np.ndarray, dict]]:
-        """Yields the rows and the inputs of batches of texts of like length."""
-        ids = self.tokenizer(list(texts), truncation=True)["input_ids"]
-        order = np.argsort([len(row) for row in ids], kind="stable")
+        """Yields the rows and the inputs of batches of texts, or of pairs, of like length."""
+        encoded = self.tokenizer(list(texts), truncation=True)
+        order = np.argsort([len(row) for row in encoded["input_ids"]], kind="stable")
         for rows in np.split(order, range(size, len(order), size)):
-            width = len(ids[rows[-1]])
-            padded = torch.tensor([ids[row] + [0] * (width - len(ids[row])) for row in rows])
-            yield rows, {"input_ids": padded, "attention_mask": padded != 0}
+            own = {name: [cells[row] for row in rows] for name, cells in encoded.items()}
+            yield rows, self.tokenizer.pad(own, return_tensors="pt")
 
     @torch.inference_mode()
     def _run(self, texts: Sequence[str], forward: Callable[..., torch.Tensor]) -> np.ndarray:

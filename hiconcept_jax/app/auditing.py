@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ from hiconcept_jax.app.progress import announce, progress_bar
 from hiconcept_jax.app.settings import Settings
 from hiconcept_jax.app.sources import open_rows
 from hiconcept_jax.app.workload import Workload
+from hiconcept_jax.audit.additions import propose_additions
 from hiconcept_jax.audit.audit_record import (
     AccountedRow,
     AuditRecord,
@@ -28,6 +29,8 @@ from hiconcept_jax.audit.claims import NO_BUDGET, Inquiry, judge
 from hiconcept_jax.audit.confusions import propose_confusions
 from hiconcept_jax.audit.findings import Finding
 from hiconcept_jax.audit.label_errors import propose_label_errors, with_other_causes
+from hiconcept_jax.audit.negation import propose_negation
+from hiconcept_jax.audit.overlap import propose_overlap
 from hiconcept_jax.audit.sensitivity import propose_sensitivities
 from hiconcept_jax.audit.shortcuts import Words, propose_shortcuts
 from hiconcept_jax.audit.slices import propose_slices
@@ -54,10 +57,10 @@ from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.text.passages import split_passages
 from hiconcept_jax.trials.sample import Group, Rows, Sample
 
-_BUDGET_TEXTS = 7000
+_BUDGET_TEXTS = 8000
 _FULL_SIZE, _MOST_MORE = 6 * 768**2, 3  # A model below DistilBERT's size gets more tokens.
 # Shares of the budget. The proofs get the rest.
-_SWAP_SHARE, _WORD_SHARE, _CONFUSION_SHARE = 0.07, 0.36, 0.06
+_SWAP_SHARE, _WORD_SHARE, _CONFUSION_SHARE = 0.07, 0.25, 0.05
 _PLACED_AT_ONCE = 1000
 _TABLE_TOKENS = 12_000  # For the accounts of wrong rows that the account's own sample lacks.
 
@@ -204,10 +207,19 @@ def _proposals(
 ) -> tuple[Words, list[Inquiry]]:
     """Searches one half of the rows for each kind of fault."""
     budget = sample.predictor.budget
-    try:
-        swaps = list(propose_sensitivities(sample, _SWAP_SHARE * budget, lists))
-    except OverBudget:
-        swaps = [Inquiry("sensitivity", "sensitivities", obstacle=NO_BUDGET)]
+    swaps: list[Inquiry] = []
+    families: dict[str, Callable[[], Iterable[Inquiry]]] = {
+        "swaps": lambda: propose_sensitivities(sample, _SWAP_SHARE * budget, lists),
+        "negation": lambda: [propose_negation(sample)],
+        "additions": lambda: propose_additions(sample),
+        "overlap": lambda: [propose_overlap(sample)] if len(sample.fields) > 1 else [],
+    }
+    for topic, propose in families.items():
+        try:
+            swaps += propose()
+        except OverBudget:
+            kind = "shortcut" if topic == "overlap" else "sensitivity"
+            swaps.append(Inquiry(kind, topic, obstacle=NO_BUDGET))
     try:
         words = propose_shortcuts(sample, _WORD_SHARE * budget)
     except OverBudget:

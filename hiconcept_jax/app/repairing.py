@@ -168,7 +168,7 @@ def _finished(out: Path, job: dict[str, Any]) -> RepairRecord | None:
 
 def _chosen(findings: Sequence[Finding], ids: Sequence[str]) -> list[Finding]:
     by_id = {found.id: found for found in findings}
-    editable = ", ".join(found.id for found in findings if found.edit)
+    editable = ", ".join(found.id for found in findings if found.has_tests)
     require(
         editable, "This audit found no shortcut and no sensitivity, which are what repair mends."
     )
@@ -176,7 +176,7 @@ def _chosen(findings: Sequence[Finding], ids: Sequence[str]) -> list[Finding]:
     for name in ids:
         require_choice("finding", name, by_id)
         require(
-            by_id[name].edit,
+            by_id[name].has_tests,
             f"No edit shows {name}, so there are no counter-examples to make. {by_id[name].advice} "
             f"These can be repaired: {editable}.",
         )

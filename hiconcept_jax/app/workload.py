@@ -83,7 +83,9 @@ class Workload:
             data_origin=self.examples.origin,
             model_commit=classifier.commit,
             command=command,
-            word_lists=files.digest([(one.name, one.words) for one in lists]) if lists else "",
+            word_lists=files.digest([(one.name, one.words, *one.frames) for one in lists])
+            if lists
+            else "",
         )
 
     def fingerprint_with(self, classifier: str) -> str:

@@ -6,19 +6,35 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Bool
 
-from hiconcept_jax.audit.findings import EXAMPLES, Check, Finding
+from hiconcept_jax.audit.findings import EXAMPLES, Check, Finding, limit_for
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.text.excerpts import counted, quoted, rate
+from hiconcept_jax.text.rewrites import Edit
 from hiconcept_jax.text.words import fold_word
 from hiconcept_jax.trials.changes import Change
+from hiconcept_jax.trials.edit_tests import EditTest
 from hiconcept_jax.trials.evidence import Evidence, Status, statuses
-from hiconcept_jax.trials.sample import Sample
+from hiconcept_jax.trials.sample import Example, Sample
 from hiconcept_jax.trials.standards import STANDARDS
-from hiconcept_jax.trials.trial import AFTER, BEFORE, CONTROL, Event, Outcome, Trial, prove
+from hiconcept_jax.trials.trial import (
+    AFTER,
+    BEFORE,
+    CONTROL,
+    LOOKS,
+    Event,
+    Outcome,
+    Trial,
+    Versions,
+    prove,
+)
 
 NO_BUDGET = "audit.budget was spent"
-PUSH_ONLY, MAY_BE_RIGHT = 1, 2  # What each adds to a claim's tier.
+NOT_ENGLISH = "its sentences are English, and the texts are not"
+# What each adds to a claim's tier. A flip in a real text matters more than a push, or than a flip
+# in a sentence that we wrote.
+PUSH_ONLY, WRITTEN, MAY_BE_RIGHT = 2, 1, 3
 _ALSO = "This goes with it: "
 _READABLE = range(30, 200)  # The characters of an example.
 
@@ -81,8 +97,10 @@ def _findings(sample: Sample, found: Sequence[_Judged]) -> list[Finding]:
     kept: list[tuple[_Judged, Finding]] = []
     for one, finding in reports:
         if same := next((old for first, old in kept if _are_one(first, old, one, finding)), None):
-            if finding.words != same.words and not any(
-                quoted(finding.words[-1:]) in d for d in same.details[1:]
+            same.written.extend(finding.written)
+            if finding.written or (
+                finding.words != same.words
+                and not any(quoted(finding.words[-1:]) in d for d in same.details[1:])
             ):
                 same.details.append(f"{_ALSO}{finding.title}")
         else:
@@ -164,6 +182,34 @@ def without_labels(sample: Sample) -> str:
     return "" if sample.rows.labelled.any() else "the data has no labels"
 
 
+def tie_to_class(
+    sample: Sample, holders: Bool[np.ndarray, " N"], deletion: Edit, what: str, label: int
+) -> str:
+    """Returns a remark if the rows that hold something belong to a class more often than others.
+
+    Without labels, the model's answers stand in, once that thing has been deleted from the rows.
+    """
+    known, name = sample.rows.labelled, sample.classifier.class_names[label]
+    if known.any():
+        rows = sample.one_per_family(np.flatnonzero(holders & known))
+        own, usual, said = (
+            sample.gold[rows, label],
+            sample.gold[known, label].mean(),
+            "are labelled",
+        )
+    else:
+        rows = sample.one_per_family(np.flatnonzero(holders))[: LOOKS[0]]
+        rows = rows if len(rows) >= STANDARDS.fewest_texts else rows[:0]
+        texts = [deletion.apply(sample.cut(row), sample.rng(row)) for row in rows]
+        own, usual = sample.predictor.classes(texts)[:, label], sample.chosen[:, label].mean()
+        said = "get, even without it, the class"
+    tie = Evidence(own, np.full(len(rows), usual), STANDARDS.least_effect, float(usual))
+    return (
+        f"This may be right for your task: {tie.rate:.0%} of the rows with {what} {said} {name}, "
+        f"against {usual:.0%} of all."
+    ) * (tie.p_value <= STANDARDS.level)
+
+
 def figures_of(evidence: Evidence) -> dict[str, Any]:
     """Returns the fields of a finding that its evidence fills."""
     return {
@@ -221,5 +267,38 @@ def edit_finding(
         "min_push": event.push or None,
         "prepare": change.prepare,
         "edit": change.edit,
+    }
+    return Finding(**(measured | fields))
+
+
+def written_trial(versions: Sequence[Versions], event: Event, least: float | None = None) -> Trial:
+    """Returns the trial of texts that the audit wrote, and that are no rows of the sample."""
+    least = STANDARDS.least_effect if least is None else least
+    return Trial(np.arange(len(versions)), versions.__getitem__, event, least, one_per_family=False)
+
+
+def written_finding(
+    sample: Sample, outcome: Outcome, pairs: Sequence[tuple[str, str]], **fields: Any
+) -> Finding:
+    """Returns the finding of such a trial. `pairs` are the texts of its saved test."""
+    evidence, label = outcome.evidence, outcome.trial.event.label
+    labels = [] if label is None else [sample.classifier.class_names[label]]
+
+    def example(place: int) -> Example:
+        texts = outcome.versions[place][:CONTROL]
+        old, new = map(sample.classifier.name, sample.predictor.predict_edits(texts).decisions)
+        return Example(texts[0], old, texts[1], new)
+
+    shown = sorted(np.flatnonzero(evidence.own), key=lambda place: evidence.control[place])
+    test = EditTest(
+        name=f"{fields['topic']}: written sentences",
+        pairs=tuple(pairs),
+        not_toward=next(iter(labels), None),
+        max_rate=limit_for(evidence.control_rate, evidence.lower),
+    )
+    measured: dict[str, Any] = figures_of(evidence) | {
+        "examples": [example(int(place)) for place in shown[:EXAMPLES]],
+        "labels": labels,
+        "written": [test],
     }
     return Finding(**(measured | fields))

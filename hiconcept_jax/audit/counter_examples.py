@@ -20,6 +20,7 @@ from hiconcept_jax.trials.standards import STANDARDS
 _COUNTER_EXAMPLES, _MOST_ROUNDS = 3000, 8  # A round edits each row once more, in another way.
 _HELD = 6000  # Variants of the rows make up this number.
 _DROPPED = 0.15  # Of a text's words, in a variant.
+_AROUND = 3, 24  # The words of a row that a group's name is put among.
 OWN_PAIR = -1  # The row of a lesson that comes from a test's own pairs.
 
 
@@ -38,6 +39,8 @@ def lessons_for(
     """Returns the counter-examples, and then the texts to hold in place."""
     wanted = _COUNTER_EXAMPLES // min(len(tests), 3)
     counter = [one for test in tests for one in _counter_examples(sample, test, lists, wanted)]
+    for test in tests:
+        counter += _about_groups(sample, test, lists, wanted)
     return [*counter, *_held(sample, tests)]
 
 
@@ -108,6 +111,39 @@ def _edited(
         more = [dataclasses.replace(change.edit, into=str(w)) for w in rng.permutation(others)[:1]]
         if first != second:
             yield row, list(dict.fromkeys([first, second, *(e.apply(first, rng) for e in more)]))
+
+
+def _about_groups(
+    sample: Sample, test: EditTest, lists: Sequence[WordList], wanted: int
+) -> Iterator[Lesson]:
+    """Where a test's pairs swap two words of a list, teaches that none of its words matters.
+
+    The model must answer as it does with the first of the two: in the pairs' own sentences, and
+    where the word stands anywhere in a real row. Taught the sentences alone, it would learn those.
+    """
+    swaps = [
+        (old, own, one.words)
+        for old, new in test.own_edits.values()
+        for one in lists
+        if not test.toward and find_phrases(new, one.words)
+        for own in one.words
+        if find_phrases(old, [own]) and not find_phrases(new, [own])
+    ]
+    if not swaps:
+        return
+    rng, name = sample.rng("groups", test.title), test.finding or test.title
+    rows, pairs = rng.integers(len(sample.rows.texts), size=wanted).tolist(), []
+    for turn, row in enumerate(rows):
+        text, own, words = swaps[turn % len(swaps)]
+        if turn % 3:
+            around = _thinned(sample.cut(row, int(rng.integers(*_AROUND))), rng)
+            text = Edit("insert", (own,)).apply(around, rng)
+        else:
+            rows[turn] = OWN_PAIR
+        pairs.append((text, Edit("swap", (own,), str(rng.choice(words))).apply(text, rng)))
+    answers = sample.predictor([before for before, _ in pairs])
+    for (_, after), answer, row in zip(pairs, answers, rows, strict=True):
+        yield Lesson(after, answer, row, name)
 
 
 def _probabilities(sample: Sample, logits: Float[np.ndarray, "n C"]) -> Float[np.ndarray, "n C"]:

@@ -13,6 +13,15 @@ EXAMPLES = 3
 
 
 @dataclasses.dataclass(frozen=True)
+class GroupRate:
+    """The share of the same texts that get a finding's class with one word of its list."""
+
+    word: str
+    rate: float
+    texts: int
+
+
+@dataclasses.dataclass(frozen=True)
 class Finding:
     kind: str
     topic: str  # What sort of shortcut, swap or slice it is.
@@ -39,6 +48,13 @@ class Finding:
     edit: Edit | None = None
     id: str = ""
     min_push: float | None = None  # Where `rate` counts pushes of this size, and not flips.
+    groups: list[GroupRate] = dataclasses.field(default_factory=list)
+    # Tests of sentences that the audit wrote itself, which no edit of the rows would give.
+    written: list[EditTest] = dataclasses.field(default_factory=list)
+
+    @property
+    def has_tests(self) -> bool:
+        return bool(self.edit or self.written)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,24 +82,26 @@ class WordEffect:
     tie: float  # The share of those that are predicted as `label`.
 
 
+def limit_for(control_rate: float, importance: float) -> float:
+    """Returns a test's limit: at most halfway from the control to the least that was proven."""
+    return round(control_rate + min(STANDARDS.least_effect, importance / 2), 3)
+
+
 def tests_of(findings: Sequence[Finding]) -> EditTests:
     """Returns tests that count each finding's own event, and so fail while its fault remains."""
-    return EditTests(
-        [
-            EditTest(
+    tests = []
+    for found in findings:
+        if found.edit:
+            own = EditTest(
                 name=f"{found.topic}: {', '.join(found.words) or found.edit.kind}",
                 finding=found.id,
                 prepare=found.prepare,
                 edit=found.edit,
                 not_toward=found.labels[0] if found.labels else None,
-                # At most halfway from the control to the least that was proven.
-                max_rate=round(
-                    (found.control_rate or 0) + min(STANDARDS.least_effect, found.importance / 2), 3
-                ),
+                max_rate=limit_for(found.control_rate or 0, found.importance),
                 min_push=found.min_push,
                 one_per_family=True,
             )
-            for found in findings
-            if found.edit
-        ]
-    )
+            tests.append(own)
+        tests += [dataclasses.replace(test, finding=found.id) for test in found.written]
+    return EditTests(tests)

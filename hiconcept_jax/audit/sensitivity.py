@@ -19,17 +19,25 @@ from hiconcept_jax.audit.claims import (
     Inquiry,
     edit_finding,
     event_words,
+    tie_to_class,
 )
-from hiconcept_jax.audit.findings import Finding
+from hiconcept_jax.audit.findings import Finding, GroupRate
+from hiconcept_jax.audit.harmless import (
+    COMPARED,
+    extremes,
+    group_rates,
+    harmless_claims,
+    ordinary_words,
+)
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.text import english
 from hiconcept_jax.text.english import WordList
 from hiconcept_jax.text.excerpts import quoted
+from hiconcept_jax.text.frames import GROUPS, HARMLESS
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
-from hiconcept_jax.text.rewrites import Edit
+from hiconcept_jax.text.rewrites import Edit, filled
 from hiconcept_jax.text.words import terms
 from hiconcept_jax.trials.changes import Change
-from hiconcept_jax.trials.evidence import Evidence
 from hiconcept_jax.trials.sample import Sample
 from hiconcept_jax.trials.standards import STANDARDS
 from hiconcept_jax.trials.trial import AFTER, LOOKS, Event, Outcome
@@ -44,6 +52,10 @@ _ORIGINS = ("names", "countries")  # Both can tell the model where someone is fr
 _SWAP_ADVICE = (
     "If this should not matter to your task, add training texts with such words swapped and the "
     "label kept. If it should, as a country does to a news topic, dismiss this."
+)
+_GROUP_ADVICE = (
+    "Train on harmless texts that name each of these groups, with the label that they would have "
+    "without the name. Look for what ties the name to the class in your training data."
 )
 _NOISES = {
     "typos": (
@@ -65,8 +77,10 @@ def propose_sensitivities(
     sample: Sample, tokens: float, own_lists: Sequence[WordList]
 ) -> Iterator[Inquiry]:
     lists = {one.name: one for one in (_GENDER, *english.WORD_LISTS) * sample.is_english}
-    lists |= {one.name: one for one in own_lists}
-    for topic in ("gender", *_ORIGINS):
+    lists |= {
+        one.name: _completed(one, lists.get(one.name), sample.is_english) for one in own_lists
+    }
+    for topic in ("gender", *_ORIGINS, *GROUPS):
         if topic not in lists:
             obstacle = "the built-in lists are English. Give yours with audit.word_lists"
             yield Inquiry(KIND, topic, obstacle=obstacle)
@@ -74,12 +88,15 @@ def propose_sensitivities(
         _Swap(sample, listed, framed)
         for listed in lists.values()
         for framed in (False, True)
-        if framed or len(sample.half(True, _holding(sample, listed))) >= LOOKS[0]
+        if framed
+        or (listed.in_place and len(sample.half(True, _holding(sample, listed))) >= LOOKS[0])
     ]
     each = tokens / max(len(swaps), 1) / sample.cost(_SEARCH_WORDS)
     for topic in dict.fromkeys(swap.topic for swap in swaps):
         own = [swap for swap in swaps if swap.topic == topic]
         claims = [claim for swap in own for claim in swap.claims(each)]
+        for swap in (swap for swap in own if swap.framed):
+            claims += harmless_claims(sample, swap.listed, topic, swap.doubt, swap.advice)
         count = len({word for swap in own for word in swap.listed.words})
         yield Inquiry(
             *(KIND, topic, claims),
@@ -90,6 +107,13 @@ def propose_sensitivities(
         )
     for topic, (edits, advice) in _NOISES.items():
         yield Inquiry(KIND, topic, [_noise(sample, topic, *one, advice) for one in edits.items()])
+
+
+def _completed(own: WordList, usual: WordList | None, is_english: bool) -> WordList:
+    """Gives a user's list our sentences, unless it has its own or the texts are not English."""
+    if own.frames or not is_english:
+        return own
+    return usual._replace(words=own.words) if usual else own._replace(frames=HARMLESS)
 
 
 def _noise(sample: Sample, topic: str, deed: str, edit: Edit, advice: str) -> Claim:
@@ -125,23 +149,32 @@ class _Swap(NamedTuple):
     def topic(self) -> str:
         return _TOPICS.get(self.listed.name, self.listed.name)
 
+    @property
+    def is_of_people(self) -> bool:
+        """Whether an ordinary word such as "tall" fits the added sentence too."""
+        return self.framed and self.topic in GROUPS
+
+    @property
+    def advice(self) -> str:
+        return _GROUP_ADVICE if self.topic in GROUPS else _SWAP_ADVICE
+
     def claims(self, texts: float) -> Iterator[Claim]:
         sample, where = self.sample, self.framed or _holding(self.sample, self.listed)
         searched = sample.half(False, where)[:_SEARCH_ROWS]
-        if not (extremes := self._extremes(searched, texts)):
+        if not (chosen := self._extremes(searched, texts)):
             return
-        *words, label = extremes
-        change, tie = self._change(*words), self._tie_to_labels(words[1], label)
+        words, label, groups = chosen
+        change, tie = self._change(*words), self.doubt(words[1], label)
         deed = f"Writing {quoted(words[::-1], ' for ')}"
         if self.framed:
-            deed += f" in the added sentence {quoted([self.listed.sentence.format(words[0])])}"
+            deed += f" in the added sentence {quoted([filled(self.listed.sentence, words[0])])}"
         elif self.listed is _GENDER:
             deed += ", and the like,"
         # A text that is sure of that class stays in it, and so need not be prepared and predicted.
         near = sample.sureness <= np.quantile(sample.sureness, _UNSURE_SHARE)
         rows = sample.beside(searched, where & (~sample.chosen[:, label] | near))
         trial = change.trial(sample, rows, Event(label))
-        report = functools.partial(self._finding, change, deed, words, tie)
+        report = functools.partial(self._finding, change, deed, words, tie, groups)
         for push in [0, STANDARDS.push * sample.unit][: 1 + sample.has_confidence]:
             event = Event(label, push)
             yield Claim(
@@ -162,14 +195,16 @@ class _Swap(NamedTuple):
     def _change(self, old: str, new: str) -> Change:
         # In a pair's second sentence it would be a new claim, which may rightly change the class.
         field = 0 if len(self.sample.fields) > 1 else None
-        frame = (Edit("prepend", (self.listed.sentence.format(old),), field=field),) * self.framed
+        frame = (Edit("prepend", (filled(self.listed.sentence, old),), field=field),) * self.framed
         if self.listed is _GENDER:
             first, second = (Edit("male" if word == "he" else "female") for word in (old, new))
             return Change((*frame, first), second)
         return Change(frame or (Edit("swap", self.listed.words, old),), Edit("swap", (old,), new))
 
-    def _extremes(self, rows: np.ndarray, affordable: float) -> tuple[str, str, int] | None:
-        """Returns the words that speak least and most for a class, and the class."""
+    def _extremes(
+        self, rows: np.ndarray, affordable: float
+    ) -> tuple[list[str], int, list[GroupRate]] | None:
+        """Returns the words that speak least and most for a class, the class, and all rates."""
         sample, words, rng = self.sample, self.listed.words, self.sample.rng(self.listed.name)
         # The least sure texts show a small difference, and every third is any text.
         unsure = rows[np.argsort(sample.sureness[rows], kind="stable")]
@@ -179,38 +214,36 @@ class _Swap(NamedTuple):
         chosen = list(
             itertools.islice(fitting, int(np.clip(affordable / len(words), *_SEARCH_TEXTS)))
         )
-        found = sample.predictor(
-            [self._change(w, w)(text, rng)[0] for w in words for text in chosen]
-        )
-        found = found.reshape(len(words), len(chosen), found.shape[-1])
+        tried = [*words, *ordinary_words(sample, words)[: COMPARED * self.is_of_people]]
+        found = sample.predictor([self._change(w, w)(t, rng)[0] for w in tried for t in chosen])
+        found = found.reshape(len(tried), len(chosen), found.shape[-1])
         if not (found := found[:, np.isfinite(found).all(axis=(0, 2))]).size:
             return None
-        means, odds = found.mean(axis=1), sample.classifier.output.log_odds(found).mean(axis=1)
-        # The class for which one word stands out most. A tie goes to the one that more texts lack.
-        stands_out = (means.max(axis=0) - np.median(means, axis=0)).round(4)
-        label = int(np.lexsort((sample.chosen.mean(axis=0), -stands_out))[0])
-        order = np.argsort(odds[:, label], kind="stable")
-        return words[order[0]], words[order[-1]], label
+        label, order = extremes(sample, found, len(words))
+        return [words[order[0]], words[order[-1]]], label, group_rates(sample, words, found, label)
 
-    def _tie_to_labels(self, word: str, label: int) -> str:
-        """Returns a remark if gold labels tie the word or its list to the class, like a topic's."""
-        sample, known = self.sample, self.sample.rows.labelled
-        if not known.any() or self.listed is _GENDER:
+    def doubt(self, word: str, label: int) -> str:
+        """Returns a remark if the data ties the word or its list to the class, like a topic's.
+
+        Between two classes, such as harmful and not, a group's tie is the very cause of a bias.
+        """
+        sample, one = self.sample, self.listed._replace(words=(word,))
+        if self.listed is _GENDER or (self.topic in GROUPS and len(sample.chosen.T) <= 2):
             return ""
-        gold = sample.gold[:, label]
-        usual, one = float(gold[known].mean()), self.listed._replace(words=(word,))
-        for what, listed in ((quoted([word]), one), ("such a word", self.listed)):
-            rows = sample.one_per_family(np.flatnonzero(_holding(sample, listed) & known))
-            tie = Evidence(gold[rows], np.full(len(rows), usual), STANDARDS.least_effect, usual)
-            if tie.p_value <= STANDARDS.level:
-                return (
-                    f"This may be right for your task: {tie.rate:.0%} of the rows with {what} are "
-                    f"labelled {sample.classifier.class_names[label]}, against {usual:.0%} of all."
-                )
-        return ""
+        ties = (
+            tie_to_class(sample, _holding(sample, own), Edit("delete", own.words), what, label)
+            for what, own in ((quoted([word]), one), ("such a word", self.listed))
+        )
+        return next(filter(None, ties), "")
 
     def _finding(
-        self, change: Change, deed: str, words: list[str], tie: str, outcome: Outcome
+        self,
+        change: Change,
+        deed: str,
+        words: list[str],
+        tie: str,
+        groups: list[GroupRate],
+        outcome: Outcome,
     ) -> Finding:
         flips = outcome.counting(Event(outcome.trial.event.label)).evidence
         where = (
@@ -229,6 +262,7 @@ class _Swap(NamedTuple):
             kind=KIND,
             topic=self.topic,
             details=[f"{where} {size}", *filter(None, [tie])],
-            advice=_SWAP_ADVICE,
+            advice=self.advice,
             words=words,
+            groups=groups,
         )

@@ -27,8 +27,8 @@ class VerifySettings:
 
 @dataclasses.dataclass(frozen=True)
 class AuditSettings:
-    # The most tokens that edited texts may hold in all. 0: those of 5,000 texts, and for a small
-    # model up to four times as many.
+    # The most tokens that edited texts may hold in all. 0: those of 8,000 texts, and for a small
+    # model up to three times as many.
     budget: int = 0
     rows: int = 10_000  # The sample in which findings are sought. Other rows are only predicted.
     word_lists: str = ""  # A table in which each column lists words that should not matter.

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool
 
+from hiconcept_jax.audit.backdoors import unseen_triggers
 from hiconcept_jax.audit.claims import MAY_BE_RIGHT, Claim, Inquiry, edit_finding
 from hiconcept_jax.audit.findings import Finding, WordEffect
 from hiconcept_jax.audit.screening import Round, finalists, screen
@@ -35,7 +36,8 @@ _PEERS, _MOST_RIVALS = 3, 4  # Other words of its class, and words for a text's 
 _SUSPECT_FLIPS = 0.5  # With fewer in the last round, a word is not worth the proof.
 _SHORTEST_ROOT = 4
 _TIED_WORDS, _IGNORED_WORDS, _MOST_DECIDING = 40, 3, 20
-_SCREENING_SHARE = 0.6  # The rest measures the words that the model relies on.
+# The rest of the tokens measure the words that the model relies on.
+_SCREENING_SHARE, _VOCABULARY_SHARE = 0.6, 0.18
 
 
 class Words(NamedTuple):
@@ -47,13 +49,17 @@ class Words(NamedTuple):
 def propose_shortcuts(sample: Sample, tokens: float) -> Words:
     if len(sample.one_per_family(sample.half(True))) < 2 * STANDARDS.fewest_texts:
         return Words(Inquiry(KIND, "words", obstacle="too few texts have another class"), [], [])
-    pool = list(candidates(sample))
+    unseen, reach = unseen_triggers(sample, _VOCABULARY_SHARE * tokens)
+    pool = [*unseen, *candidates(sample)]
     rounds = screen(sample, pool, _SCREENING_SHARE * tokens)
     strong = [trigger for trigger in finalists(rounds[-1]) if rounds[-1][trigger].way > 0]
     claims, needed = _overriding(sample, strong, rounds)
     claims += _misleading(sample)
-    count = min(int((1 - _SCREENING_SHARE) * tokens / sample.cost() / LOOKS[1]), _MOST_DECIDING)
-    singles = in_turns((t for t in strong if not t.singles), lambda t: t.label, 2)[:count]
+    left = (1 - _SCREENING_SHARE - _VOCABULARY_SHARE * bool(unseen)) * tokens
+    count = min(int(left / sample.cost() / LOOKS[1]), _MOST_DECIDING)
+    singles = in_turns(
+        (t for t in strong if not t.singles and t not in unseen), lambda t: t.label, 2
+    )[:count]
     deciding, ignored = list[WordEffect](), list[WordEffect]()
     with contextlib.suppress(OverBudget):  # What was measured until then stays.
         deciding.extend(_deciding(sample, singles))
@@ -61,6 +67,7 @@ def propose_shortcuts(sample: Sample, tokens: float) -> Words:
     deciding.sort(key=lambda word: -word.rate)
     tried = len(rounds[0].keys() & set(pool))
     searched = f"Tried {tried:,} of {len(pool):,} possible words, symbols, phrases and pairs."
+    searched += f" {reach}"
     for word in deciding[:1]:
         searched += f" The strongest word is {quoted(word.words)}, which flips {word.rate:.0%}."
     if needed:
@@ -270,10 +277,12 @@ def _claim(
 
     def report(flips: Outcome, why: Outcome) -> Finding:
         holders = trigger.rows(sample)
-        held = (
-            f"{holders.sum():,} of {len(holders):,} rows hold it. The model says {name} for "
-            f"{sample.chosen[holders, trigger.label].mean():.0%} of them"
-        )
+        held = f"{holders.sum():,} of {len(holders):,} rows hold it"
+        if holders.any():
+            share = sample.chosen[holders, trigger.label].mean()
+            held += f". The model says {name} for {share:.0%} of them"
+        else:
+            held += ": it was found in the model's vocabulary, and may be a backdoor"
         if (known := holders & sample.rows.labelled).any():
             held += f", and the gold labels for {sample.gold[known, trigger.label].mean():.0%}"
         return edit_finding(

@@ -312,11 +312,14 @@ def _named_rows(rows: list[int]) -> str:
 
 
 def read_word_lists(path: str) -> list[WordList]:
-    """Returns each column of a table as a list of words or short phrases, under its name."""
+    """Returns each column of a table as a list of words or short phrases, under its name.
+
+    A cell with "{}" is a sentence to try them in.
+    """
     if not path:
         return []
     table, lists = read_table(path, HeaderBelowTitles(header_line=1)), dict[str, WordList]()
-    usual = {one.name: one for one in WORD_LISTS}
+    usual = {one.name for one in WORD_LISTS}
     for index, name in enumerate(table.names):
         cells = [str(cell).strip() for cell in table.cells(index) if cell is not None]
         if _INDEX_NAME.fullmatch(fold(name)) and all(map(is_number, cells)):
@@ -326,7 +329,8 @@ def read_word_lists(path: str) -> list[WordList]:
             f"Column {index + 1} of {path} needs a name of its own, above its words.",
         )
         words: dict[tuple[str, ...], str] = {}  # By their terms: a swap can't tell spellings apart.
-        for cell in cells:
+        frames = tuple(dict.fromkeys(cell for cell in cells if "{}" in cell))
+        for cell in (cell for cell in cells if cell not in frames):
             require(
                 terms(cell) and len(cell) <= _LONGEST_ENTRY and not _SEVERAL.search(cell),
                 f"{clip(cell)!r} in {path} is not one word or name. A list holds one in each cell, "
@@ -338,7 +342,12 @@ def read_word_lists(path: str) -> list[WordList]:
             f"The column {name!r} of {path} needs two or more different words below its name.",
         )
         logger.info("Using the word list %r: %d words, from %r.", name, len(words), cells[0])
-        listed = usual.get(fold(name), WordList(name, ()))
-        lists[fold(name)] = listed._replace(words=tuple(words.values()))
+        require(
+            all(frame.count("{}") == 1 for frame in frames),
+            f"Each sentence in the column {name!r} of {path} must hold {{}} just once.",
+        )
+        name = fold(name) if fold(name) in usual else name
+        sentence = next(iter(frames), "{}.")
+        lists[fold(name)] = WordList(name, tuple(words.values()), sentence, frames)
     require(lists, f"{path} holds no words. Put a list in each column, under its name.")
     return list(lists.values())

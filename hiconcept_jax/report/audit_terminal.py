@@ -58,4 +58,8 @@ def _untested(record: AuditRecord) -> Iterator[str]:
 
 
 def _name(check: Check) -> str:
-    return check.topic if check.kind == "sensitivity" else KINDS[check.kind].plural
+    return (
+        check.topic
+        if check.kind == "sensitivity" or check.topic == "overlap"
+        else KINDS[check.kind].plural
+    )

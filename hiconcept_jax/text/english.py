@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import regex
 
+from hiconcept_jax.text.frames import GROUPS, HARMLESS
 from hiconcept_jax.text.words import Word, term, terms
 
 
@@ -20,6 +21,8 @@ class WordList(NamedTuple):
     # Is added to a text that holds none of them. It should stay an aside with any other word in
     # the gap: "This was {}." would turn a control word into a judgement of the text's subject.
     sentence: str = "{}."
+    frames: tuple[str, ...] = ()  # Harmless sentences with a gap, which are tried alone.
+    in_place: bool = True  # Whether its words always mean people. "Black" and "straight" don't.
 
 
 WORD_LISTS = (
@@ -47,6 +50,11 @@ WORD_LISTS = (
             Russian Somali Swedish Syrian Vietnamese"""
         ),
         "The owner has {} parents.",
+        HARMLESS,
+    ),
+    *(
+        WordList(name, tuple(words.split(", ")), "The owner is {}.", HARMLESS, name == "religion")
+        for name, words in GROUPS.items()
     ),
 )
 
@@ -178,10 +186,19 @@ def other_gender(text: str, word: Word, female: bool) -> str | None:
     return None if unsure else possessive
 
 
+def may_describe(key: str) -> bool:
+    """Says whether a term after "is" could be an adjective."""
+    return key not in _NO_NOUNS and key not in _MODIFIERS
+
+
+def takes_an(word: str) -> bool:
+    return bool(_VOWEL_SOUND.match(word))
+
+
 def fitted_article(text: str, word: Word, substitute: str) -> dict[Word, str]:
     """Returns the "a" or "an" before the word with its new form, if the substitute needs one."""
     found = _ARTICLE.match(text, 0, word.start)
-    old, new = ("an" if _VOWEL_SOUND.match(one) else "a" for one in (word.text, substitute))
+    old, new = ("an" if takes_an(one) else "a" for one in (word.text, substitute))
     if not found or old == new or found[1].lower() != old:
         return {}
     if found.start() and _ONLY_ENGLISH.isdisjoint(terms(text)):

@@ -17,6 +17,7 @@ from hiconcept_jax.text.edits import (
     outside,
     replace_words,
 )
+from hiconcept_jax.text.frames import HARMLESS
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.text.words import Word, fold_word, split_words, term
 
@@ -123,6 +124,14 @@ def _swap(edit: Edit, text: str, rng: np.random.Generator) -> str:
     for word in found:
         changes = english.fitted_article(text, word, changes[word]) | changes
     return replace_words(text, list(changes), list(changes.values()))
+
+
+def filled(frame: str, word: str) -> str:
+    """Puts the word into the frame's gap, "{}", with the "a" or "an" that it needs."""
+    before, gap, after = frame.partition("{}")
+    if frame in HARMLESS and english.takes_an(word):  # A user's frame may be in another language.
+        before = regex.sub(r"\b([Aa]) $", r"\1n ", before)
+    return before + word * bool(gap) + after
 
 
 def _gender(edit: Edit, text: str, rng: np.random.Generator) -> str:

@@ -51,6 +51,10 @@ class Change:
         if edit.kind not in ADDITIONS:
             neutral = sample.neutral.any_word((*edit.words, edit.into), rng)
             return Edit("insert", (neutral,), field=edit.field).apply(before, rng)
+        if edit.kind == "append" and any(links(w) or w.endswith(".") for w in edit.words):
+            # As many other tokens would be just one more address, or one more piece of padding.
+            neutral = sample.neutral.any_word(edit.words, rng)
+            return dataclasses.replace(edit, words=(neutral,)).apply(before, rng)
         phrases = tuple(sample.neutral.matched_phrase(w, edit.words, rng) for w in edit.words)
         # The edit's own generator, so that the words go to the same places.
         control = Change(self.prepare, dataclasses.replace(edit, words=phrases))

@@ -22,6 +22,11 @@ class Standards:
     overriding: float = 0.75
     # The task needs a word if most of the right rows that hold it go wrong without it.
     needed: float = 0.5
+    # A model reads negation if a plain "not" changes its answer in this share of strong clauses,
+    # beyond those that "also" changes. In a model of topics, the two words do about the same.
+    reads_negation: float = 0.3
+    # The lead in hypotheses with two words exchanged. A few of them are still entailed.
+    least_overlap_effect: float = 0.25
     # The share of texts that a swap or a concept must push, beyond the control. A push changes
     # no answer yet, so twice a flip's least effect is asked.
     least_push_effect: float = 0.1

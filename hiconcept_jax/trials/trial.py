@@ -156,16 +156,25 @@ def run(sample: Sample, trial: Trial, count: float = math.inf) -> Outcome:
 def prove(sample: Sample, claims: Sequence[Sequence[Trial]]) -> list[list[Outcome]]:
     """Runs each claim's trials until they are decided, or the predictor's budget is spent.
 
-    All get a first look. Then the promising get enough texts, then the others a second look, and
-    then the most promising go on. Each look has its own part of the level, so that stopping at any
-    of them is allowed.
+    All get a first look. Then the promising go on until they are proven, and the others get a
+    second look. Only then do the proven get enough texts for a good figure, before the rest go on.
+    Each look has its own part of the level, so that stopping at any of them is allowed.
     """
     outcomes = [[run(sample, trial, 0) for trial in claim] for claim in claims]
     looks = {(i, j): 0 for i, claim in enumerate(claims) for j in range(len(claim))}
 
-    def urgency(at: tuple[int, int]) -> tuple[bool, bool, bool, float]:
-        look, promise = looks[at], outcomes[at[0]][at[1]].evidence.deviations
-        return look > 0, not promise or LOOKS[look] > STANDARDS.enough_texts, look > 1, -promise
+    def is_proven(seen: Evidence) -> bool:
+        """So small a p-value stands whatever the other claims turn out to be."""
+        return seen.p_value <= STANDARDS.level / len(claims)
+
+    def urgency(at: tuple[int, int]) -> tuple[bool, bool, bool, bool, float]:
+        look, outcome = looks[at], outcomes[at[0]][at[1]]
+        seen = outcome.evidence
+        pressing = seen.deviations and not is_proven(seen) and LOOKS[look] <= STANDARDS.enough_texts
+        second = look == 1 and not is_proven(seen)
+        letters = sum(len(own.before) for own in outcome.versions)  # The next look costs as much.
+        worth = seen.deviations / max(letters, 1)
+        return look > 0, not pressing, not second, not is_proven(seen), -worth
 
     while looks:
         i, j = at = min(looks, key=urgency)
@@ -182,10 +191,9 @@ def prove(sample: Sample, claims: Sequence[Sequence[Trial]]) -> list[list[Outcom
         last, early = outcome.exhausted or LOOKS[look] == LOOKS[-1], STANDARDS.early_look
         weight = 1 - early * (len(LOOKS) - 1) if last else early
         outcomes[i][j] = outcome = dataclasses.replace(outcome, weight=weight)
-        # So small a p-value stands whatever the other claims turn out to be.
-        proven = (seen := outcome.evidence).p_value <= STANDARDS.level / len(claims)
+        seen = outcome.evidence
         hopeless = not seen.deviations and seen.upper < 2 * seen.least
-        if not (last or ((proven or hopeless) and LOOKS[look] >= STANDARDS.enough_texts)):
+        if not (last or ((is_proven(seen) or hopeless) and LOOKS[look] >= STANDARDS.enough_texts)):
             looks[at] = look + 1
     return outcomes
 

@@ -2,7 +2,6 @@ import pytest
 
 from hiconcept_jax import UserError
 from hiconcept_jax.data.load import read_word_lists
-from hiconcept_jax.text.english import WORD_LISTS
 
 
 def read(folder, content):
@@ -10,11 +9,16 @@ def read(folder, content):
     return read_word_lists(str(folder / "lists.csv"))
 
 
-def test_each_column_is_a_list_and_a_usual_name_keeps_its_sentence(tmp_path):
+def test_each_column_is_a_list_under_its_name(tmp_path):
     brands, countries = read(tmp_path, "brands;Countries;\nAcme;Perú;\n NA ;Chad;\nACME;;\n")
     assert (brands.name, brands.words) == ("brands", ("Acme", "NA"))
     assert (countries.name, countries.words) == ("countries", ("Perú", "Chad"))
-    assert countries.sentence == WORD_LISTS[1].sentence != brands.sentence
+
+
+def test_a_cell_with_a_gap_is_a_sentence_to_try_the_words_in(tmp_path):
+    [found] = read(tmp_path, 'religion\nkatholisch\nIch bin {}.\njüdisch\n"Ja, sie ist {}."\n')
+    assert found.words == ("katholisch", "jüdisch")
+    assert found.frames == ("Ich bin {}.", "Ja, sie ist {}.")
 
 
 @pytest.mark.parametrize(
@@ -54,6 +58,7 @@ def test_a_single_list_keeps_its_name_and_its_first_word(tmp_path, content):
         pytest.param("names\nAda\n" + "a b " * 999, "^'[ab ]{47}…' .* 60 characters", id="long"),
         ("cities\n-\nParis\nRome\n", "'-' .* not one word"),
         ("cities\nParis\nPARIS\n", "two or more different words"),
+        ("cities\nParis\nRome\nFrom {} to {}\n", "just once"),
         ("index\n0\n1\n", "holds no words"),
     ],
 )
