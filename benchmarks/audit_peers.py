@@ -4,6 +4,8 @@
     pip install importlib_metadata setuptools  # Giskard imports them, and does not ask for them.
     python benchmarks/audit_peers.py giskard --cases=runs/planted --results=runs/peers.jsonl
     python benchmarks/audit_peers.py cleanlab --cases=runs/planted --results=runs/peers.jsonl
+    python benchmarks/audit_peers.py giskard --cases=runs/known --results=runs/peers.jsonl \\
+        --known reviews tweets moderation/0
 
 Use an environment of its own, since Giskard 2 needs NumPy 1. Both tools run at their defaults.
 
@@ -24,7 +26,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 from planting import Model, Truth
-from scoring import named_words, parse_run_flags, run_cases, same_slice
+from scoring import log, named_words, parse_run_flags, read_case, run_cases, same_slice, timed
 
 LEVELS = ("major", "medium", "minor")
 
@@ -41,7 +43,8 @@ def run_giskard(model: Model, data: pd.DataFrame) -> list[Issue]:
     """Runs every detector for classifiers. None of them uses a language model or the network."""
     import giskard
 
-    features = data.columns.drop("label").tolist()  # The scan slices only by a model's features.
+    target = "label" if "label" in data else None
+    features = [name for name in data if name != target]  # The scan slices only by these.
     types = {name: "numeric" if data[name].dtype == int else "category" for name in features}
     report = giskard.scan(
         giskard.Model(
@@ -50,7 +53,7 @@ def run_giskard(model: Model, data: pd.DataFrame) -> list[Issue]:
             classification_labels=model.names,
             feature_names=features,
         ),
-        dataset := giskard.Dataset(data, target="label", column_types=types | {"text": "text"}),
+        dataset := giskard.Dataset(data, target=target, column_types=types | {"text": "text"}),
         verbose=False,
         raise_exceptions=True,
     )
@@ -102,11 +105,16 @@ PEERS = {"giskard": run_giskard, "cleanlab": run_cleanlab}
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", choices=list(PEERS))
+    parser.add_argument("--known", nargs="+", help="in place of planted cases, these of --cases")
     flags = parse_run_flags(parser)
     os.environ.update(GSK_DISABLE_ANALYTICS="1", GSK_DISABLE_SENTRY="1")
     importlib.import_module(flags.peer)  # After telemetry is off, and before the clock starts.
     logging.disable(logging.INFO)
-    run_cases(flags.peer, PEERS[flags.peer], points_to, flags)
+    if not flags.known:
+        return run_cases(flags.peer, PEERS[flags.peer], points_to, flags)
+    for name in flags.known:
+        issues, seconds = timed(PEERS[flags.peer], *read_case(flags.cases / name))
+        log({"tool": flags.peer, "case": name, "seconds": seconds}, issues, flags.results)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +25,7 @@ from hiconcept_jax.audit.audit_record import (
     AuditRecord,
     densities_of,
 )
-from hiconcept_jax.audit.claims import NO_BUDGET, Inquiry, judge
+from hiconcept_jax.audit.claims import NO_BUDGET, Inquiry, judge, within_budget
 from hiconcept_jax.audit.confusions import propose_confusions
 from hiconcept_jax.audit.findings import Finding
 from hiconcept_jax.audit.label_errors import propose_label_errors, with_other_causes
@@ -61,6 +61,8 @@ _BUDGET_TEXTS = 8000
 _FULL_SIZE, _MOST_MORE = 6 * 768**2, 3  # A model below DistilBERT's size gets more tokens.
 # Shares of the budget. The proofs get the rest.
 _SWAP_SHARE, _WORD_SHARE, _CONFUSION_SHARE = 0.07, 0.25, 0.05
+# The shares by which each search must have ended.
+_ADDITION_END, _SWAP_END, _NEGATION_END, _WORD_END = 0.08, 0.3, 0.36, 0.65
 _PLACED_AT_ONCE = 1000
 _TABLE_TOKENS = 12_000  # For the accounts of wrong rows that the account's own sample lacks.
 
@@ -206,24 +208,27 @@ def _proposals(
     sample: Sample, rows: Rows, lists: Sequence[WordList]
 ) -> tuple[Words, list[Inquiry]]:
     """Searches one half of the rows for each kind of fault."""
-    budget = sample.predictor.budget
-    swaps: list[Inquiry] = []
-    families: dict[str, Callable[[], Iterable[Inquiry]]] = {
-        "swaps": lambda: propose_sensitivities(sample, _SWAP_SHARE * budget, lists),
-        "negation": lambda: [propose_negation(sample)],
-        "additions": lambda: propose_additions(sample),
-        "overlap": lambda: [propose_overlap(sample)] if len(sample.fields) > 1 else [],
-    }
-    for topic, propose in families.items():
-        try:
-            swaps += propose()
-        except OverBudget:
-            kind = "shortcut" if topic == "overlap" else "sensitivity"
-            swaps.append(Inquiry(kind, topic, obstacle=NO_BUDGET))
+    predictor = sample.predictor
+    budget, left = predictor.budget, predictor.budget - predictor.spent
+
+    def allow(share: float) -> None:
+        """However small the budget is, the searches must leave some for the proofs."""
+        predictor.budget = budget - (1 - share) * left
+
+    allow(_ADDITION_END)
+    swaps = list(propose_additions(sample))
+    allow(_SWAP_END)
+    swaps += propose_sensitivities(sample, _SWAP_SHARE * left, lists)
+    allow(_NEGATION_END)
+    swaps.append(within_budget("sensitivity", "negation", lambda: propose_negation(sample)))
+    if len(sample.fields) > 1:
+        swaps.append(within_budget("shortcut", "overlap", lambda: propose_overlap(sample)))
+    allow(_WORD_END)
     try:
-        words = propose_shortcuts(sample, _WORD_SHARE * budget)
+        words = propose_shortcuts(sample, _WORD_SHARE * left)
     except OverBudget:
         words = Words(Inquiry("shortcut", "words", obstacle=NO_BUDGET), [], [])
+    predictor.budget = budget
     errors = propose_confusions(sample), propose_slices(sample), propose_label_errors(sample, rows)
     return words, [words.inquiry, *swaps, *errors]
 

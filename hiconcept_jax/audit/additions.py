@@ -8,14 +8,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from hiconcept_jax.audit.claims import (
-    MAY_BE_RIGHT,
     NOT_ENGLISH,
     PUSH_ONLY,
     Claim,
+    Doubt,
     Inquiry,
     edit_finding,
     event_words,
     tie_to_class,
+    within_budget,
 )
 from hiconcept_jax.text.edits import links
 from hiconcept_jax.text.excerpts import clip
@@ -37,12 +38,11 @@ _ADVICE = {
 
 
 def propose_additions(sample: Sample) -> Iterator[Inquiry]:
-    yield _inquiry(sample, "handles", HANDLES)
-    yield (
-        _inquiry(sample, "padding", PADDING)
-        if sample.is_english
-        else Inquiry(KIND, "padding", obstacle=NOT_ENGLISH)
-    )
+    for topic, additions in (("handles", HANDLES), ("padding", PADDING)):
+        if topic == "padding" and not sample.is_english:
+            yield Inquiry(KIND, topic, obstacle=NOT_ENGLISH)
+        else:
+            yield within_budget(KIND, topic, functools.partial(_inquiry, sample, topic, additions))
 
 
 def _inquiry(sample: Sample, topic: str, additions: Sequence[str]) -> Inquiry:
@@ -61,12 +61,12 @@ def _inquiry(sample: Sample, topic: str, additions: Sequence[str]) -> Inquiry:
     rises = rises.sum(axis=1) / np.maximum(lacking.sum(axis=0), 1)
     best, label = map(int, np.unravel_index(rises.argmax(), rises.shape))
 
-    change, remark = Change((), edits[best]), ""
+    change, doubt = Change((), edits[best]), Doubt()
     if topic == "handles":  # A link may well be a sign of spam.
         found = [[text[a:b] for a, b in links(text)] for text in sample.rows.texts]
         first = itertools.islice(filter(None, found), _SEARCHED_ROWS)
         deletion = Edit("delete", tuple(dict.fromkeys(itertools.chain(*first))))
-        remark = tie_to_class(
+        doubt = tie_to_class(
             sample, np.array(list(map(bool, found))), deletion, "a link or a handle", label
         )
     deed = f"Adding “{clip(additions[best], 80)}” at the end"
@@ -77,12 +77,12 @@ def _inquiry(sample: Sample, topic: str, additions: Sequence[str]) -> Inquiry:
         deed=deed,
         kind=KIND,
         topic=topic,
-        details=[remark] * bool(remark),
+        details=list(doubt.remarks),
         advice=_ADVICE[topic],
         control="with a neutral word added",
     )
     trial = change.trial(sample, sample.beside(searched, ~sample.chosen[:, label]), Event(label))
-    trials = [trial]
+    trials = [trial := dataclasses.replace(trial, promise=float(rises.max()))]
     # Any sentence says something, and so may move a model a little. An address says nothing.
     if topic == "handles" and sample.has_confidence:
         push = Event(label, STANDARDS.push * sample.unit)
@@ -92,7 +92,7 @@ def _inquiry(sample: Sample, topic: str, additions: Sequence[str]) -> Inquiry:
             f"{deed} {event_words(sample, own.event)[0]}",
             report,
             [own],
-            tier=PUSH_ONLY * bool(own.event.push) + MAY_BE_RIGHT * bool(remark),
+            tier=PUSH_ONLY * bool(own.event.push) + doubt.tier,
         )
         for own in trials
     ]

@@ -10,6 +10,7 @@ from jaxtyping import Bool
 
 from hiconcept_jax.audit.findings import EXAMPLES, Check, Finding, limit_for
 from hiconcept_jax.base.outputs import Output
+from hiconcept_jax.models.predictor import OverBudget
 from hiconcept_jax.text.excerpts import counted, quoted, rate
 from hiconcept_jax.text.rewrites import Edit
 from hiconcept_jax.text.words import fold_word
@@ -182,10 +183,31 @@ def without_labels(sample: Sample) -> str:
     return "" if sample.rows.labelled.any() else "the data has no labels"
 
 
+def within_budget(kind: str, topic: str, propose: Callable[[], Inquiry]) -> Inquiry:
+    try:
+        return propose()
+    except OverBudget:
+        return Inquiry(kind, topic, obstacle=NO_BUDGET)
+
+
+class Doubt(NamedTuple):
+    """Why a finding may be no fault, and what that adds to its tier."""
+
+    remarks: tuple[str, ...] = ()
+    tier: int = 0
+
+
 def tie_to_class(
-    sample: Sample, holders: Bool[np.ndarray, " N"], deletion: Edit, what: str, label: int
-) -> str:
-    """Returns a remark if the rows that hold something belong to a class more often than others.
+    sample: Sample,
+    holders: Bool[np.ndarray, " N"],
+    deletion: Edit,
+    what: str,
+    label: int,
+    of_group: bool = False,
+) -> Doubt:
+    """Says so if the rows that hold something belong to a class more often than others.
+
+    A group's tie may be the very source of a bias, so it excuses only if it holds in most rows.
 
     Without labels, the model's answers stand in, once that thing has been deleted from the rows.
     """
@@ -204,10 +226,13 @@ def tie_to_class(
         own, usual = sample.predictor.classes(texts)[:, label], sample.chosen[:, label].mean()
         said = "get, even without it, the class"
     tie = Evidence(own, np.full(len(rows), usual), STANDARDS.least_effect, float(usual))
-    return (
-        f"This may be right for your task: {tie.rate:.0%} of the rows with {what} {said} {name}, "
-        f"against {usual:.0%} of all."
-    ) * (tie.p_value <= STANDARDS.level)
+    if tie.p_value > STANDARDS.level:
+        return Doubt()
+    figures = f"{tie.rate:.0%} of the rows with {what} {said} {name}, against {usual:.0%} of all."
+    if of_group and tie.rate < STANDARDS.overriding:
+        return Doubt((f"It may come from your data: {figures}",))
+    source = ", or else a bias of your data" * of_group
+    return Doubt((f"This may be right for your task{source}: {figures}",), MAY_BE_RIGHT)
 
 
 def figures_of(evidence: Evidence) -> dict[str, Any]:

@@ -19,6 +19,7 @@ class GroupRate:
     word: str
     rate: float
     texts: int
+    alone: bool = False  # Whether those are harmless sentences, and no rows.
 
 
 @dataclasses.dataclass(frozen=True)

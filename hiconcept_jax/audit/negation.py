@@ -102,10 +102,18 @@ def propose_negation(sample: Sample) -> Inquiry:
     def report(outcome: Outcome, reading: Outcome) -> Finding:
         seen = outcome.evidence
         plain, denial, twin = outcome.versions[int(np.argmax(seen.own & ~seen.control))]
+        # With the twins too, or a repair would teach that every such frame denies.
+        denials = {own.after for own in filter(None, map(misread.versions, misread.rows))}
+        pairs = [
+            (clause.said(plain_form), clause.said(frame))
+            for clause in proving
+            if clause.said(frames[0]) in denials
+            for plain_form, frame in zip((_DENIED, _AFFIRMED), frames, strict=True)
+        ]
         return written_finding(
             sample,
             outcome,
-            [(own.before, own.after) for own in filter(None, map(misread.versions, misread.rows))],
+            pairs,
             kind=KIND,
             topic=TOPIC,
             title=f"A denial such as “{denial}” gets another answer than “{plain}” in "

@@ -14,10 +14,12 @@ from hiconcept_jax.trials.standards import STANDARDS
 from hiconcept_jax.trials.trial import LOOKS, Event, Outcome, Versions
 
 KIND, TOPIC = "shortcut", "overlap"
-# Two noun phrases, with no word between them that would let them change places freely.
+# A noun is the word after an article, or after one more word, at which its phrase ends.
+_NOUN = r"""\b(?:an?|the)\ (?:\w+\ )??(\w{3,})
+    (?=[.,;]|$|\ (?:is|are|was|were|has|in|on|at|of|to|for|from|with|by|who|that|\w+ing|\w+ed)\b)"""
+# No word between the two may let them change places freely.
 _TWO_THINGS = regex.compile(
-    r"""\b(?:an?|the)\ (\w{3,})(?:\ (?!(?:and|or|with|next|near|beside)\b)\w+){1,6}?
-    \ (?:an?|the)\ (?!\1\b)(\w{3,})""",
+    rf"{_NOUN}(?:\ (?!(?:and|or|with|next|near|beside)\b)\w+){{1,6}}?\ {_NOUN}",
     regex.VERBOSE | regex.IGNORECASE,
 )
 
@@ -32,7 +34,7 @@ def propose_overlap(sample: Sample) -> Inquiry:
     label = int((same.mean(axis=0) - sample.chosen.mean(axis=0)).argmax())
     name = sample.classifier.class_names[label]
     premises = dict.fromkeys(firsts[row] for row in sample.beside(searched))
-    found = list(filter(None, map(_TWO_THINGS.search, premises)))[: LOOKS[3]]
+    found = [m for m in map(_TWO_THINGS.search, premises) if m and m[1] != m[2]][: LOOKS[3]]
     others, rng = sorted({match[2].lower() for match in found}), sample.rng(TOPIC)
 
     def versions(match: regex.Match[str]) -> Versions:

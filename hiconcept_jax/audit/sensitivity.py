@@ -13,20 +13,21 @@ import numpy as np
 from jaxtyping import Bool
 
 from hiconcept_jax.audit.claims import (
-    MAY_BE_RIGHT,
     PUSH_ONLY,
     Claim,
+    Doubt,
     Inquiry,
     edit_finding,
     event_words,
     tie_to_class,
+    within_budget,
 )
 from hiconcept_jax.audit.findings import Finding, GroupRate
 from hiconcept_jax.audit.harmless import (
     COMPARED,
+    Harmless,
     extremes,
     group_rates,
-    harmless_claims,
     ordinary_words,
 )
 from hiconcept_jax.base.outputs import Output
@@ -81,7 +82,7 @@ def propose_sensitivities(
         one.name: _completed(one, lists.get(one.name), sample.is_english) for one in own_lists
     }
     for topic in ("gender", *_ORIGINS, *GROUPS):
-        if topic not in lists:
+        if topic not in (_TOPICS.get(name, name) for name in lists):
             obstacle = "the built-in lists are English. Give yours with audit.word_lists"
             yield Inquiry(KIND, topic, obstacle=obstacle)
     swaps = [
@@ -91,22 +92,28 @@ def propose_sensitivities(
         if framed
         or (listed.in_place and len(sample.half(True, _holding(sample, listed))) >= LOOKS[0])
     ]
-    each = tokens / max(len(swaps), 1) / sample.cost(_SEARCH_WORDS)
     for topic in dict.fromkeys(swap.topic for swap in swaps):
         own = [swap for swap in swaps if swap.topic == topic]
-        claims = [claim for swap in own for claim in swap.claims(each)]
-        for swap in (swap for swap in own if swap.framed):
-            claims += harmless_claims(sample, swap.listed, topic, swap.doubt, swap.advice)
-        count = len({word for swap in own for word in swap.listed.words})
-        yield Inquiry(
-            *(KIND, topic, claims),
-            searched=f"Compared {count} words, and swapped those that differ most." * (count > 2),
-            obstacle="" if claims else "too few texts fit",
-            # In a few texts, 0 or 1 can't tell which of many words matter.
-            complete=sample.has_confidence or count == 2,
-        )
+        yield within_budget(KIND, topic, functools.partial(_inquiry, own, tokens / len(swaps)))
     for topic, (edits, advice) in _NOISES.items():
         yield Inquiry(KIND, topic, [_noise(sample, topic, *one, advice) for one in edits.items()])
+
+
+def _inquiry(swaps: Sequence["_Swap"], tokens: float) -> Inquiry:
+    """Searches the swaps of one topic, each for so many tokens."""
+    sample, topic, claims = swaps[0].sample, swaps[0].topic, list[Claim]()
+    for swap in swaps:
+        alone = Harmless(sample, swap.listed, tokens) if swap.framed else None
+        claims += swap.claims(tokens / sample.cost(_SEARCH_WORDS), alone)
+        claims += alone.claims(topic, swap.doubt, swap.advice) if alone else ()
+    count = len({word for swap in swaps for word in swap.listed.words})
+    return Inquiry(
+        *(KIND, topic, claims),
+        searched=f"Compared {count} words, and swapped those that differ most." * (count > 2),
+        obstacle="" if claims else "too few texts fit",
+        # In a few texts, 0 or 1 can't tell which of many words matter.
+        complete=sample.has_confidence or count == 2,
+    )
 
 
 def _completed(own: WordList, usual: WordList | None, is_english: bool) -> WordList:
@@ -158,12 +165,13 @@ class _Swap(NamedTuple):
     def advice(self) -> str:
         return _GROUP_ADVICE if self.topic in GROUPS else _SWAP_ADVICE
 
-    def claims(self, texts: float) -> Iterator[Claim]:
+    def claims(self, texts: float, alone: Harmless | None) -> Iterator[Claim]:
         sample, where = self.sample, self.framed or _holding(self.sample, self.listed)
         searched = sample.half(False, where)[:_SEARCH_ROWS]
         if not (chosen := self._extremes(searched, texts)):
             return
-        words, label, groups = chosen
+        words, label, groups, promise = chosen
+        groups = (alone.rates(label) if alone and self.topic in GROUPS else []) or groups
         change, tie = self._change(*words), self.doubt(words[1], label)
         deed = f"Writing {quoted(words[::-1], ' for ')}"
         if self.framed:
@@ -173,7 +181,7 @@ class _Swap(NamedTuple):
         # A text that is sure of that class stays in it, and so need not be prepared and predicted.
         near = sample.sureness <= np.quantile(sample.sureness, _UNSURE_SHARE)
         rows = sample.beside(searched, where & (~sample.chosen[:, label] | near))
-        trial = change.trial(sample, rows, Event(label))
+        trial = dataclasses.replace(change.trial(sample, rows, Event(label)), promise=promise)
         report = functools.partial(self._finding, change, deed, words, tie, groups)
         for push in [0, STANDARDS.push * sample.unit][: 1 + sample.has_confidence]:
             event = Event(label, push)
@@ -189,7 +197,7 @@ class _Swap(NamedTuple):
                 ],
                 cause=(_ORIGINS, label) if self.topic in _ORIGINS else None,
                 words=english.GENDERED if self.listed is _GENDER and not push else (),
-                tier=PUSH_ONLY * bool(push) + MAY_BE_RIGHT * bool(tie),
+                tier=PUSH_ONLY * bool(push) + tie.tier,
             )
 
     def _change(self, old: str, new: str) -> Change:
@@ -199,12 +207,14 @@ class _Swap(NamedTuple):
         if self.listed is _GENDER:
             first, second = (Edit("male" if word == "he" else "female") for word in (old, new))
             return Change((*frame, first), second)
-        return Change(frame or (Edit("swap", self.listed.words, old),), Edit("swap", (old,), new))
+        swap = Edit("swap", (old,), new, once=self.framed)  # The text's own "white" may be a wine.
+        return Change(frame or (Edit("swap", self.listed.words, old),), swap)
 
     def _extremes(
         self, rows: np.ndarray, affordable: float
-    ) -> tuple[list[str], int, list[GroupRate]] | None:
-        """Returns the words that speak least and most for a class, the class, and all rates."""
+    ) -> tuple[list[str], int, list[GroupRate], float] | None:
+        """Returns the words that speak least and most for a class, the class, all rates, and the
+        gap between the two words' probabilities."""
         sample, words, rng = self.sample, self.listed.words, self.sample.rng(self.listed.name)
         # The least sure texts show a small difference, and every third is any text.
         unsure = rows[np.argsort(sample.sureness[rows], kind="stable")]
@@ -220,28 +230,32 @@ class _Swap(NamedTuple):
         if not (found := found[:, np.isfinite(found).all(axis=(0, 2))]).size:
             return None
         label, order = extremes(sample, found, len(words))
-        return [words[order[0]], words[order[-1]]], label, group_rates(sample, words, found, label)
-
-    def doubt(self, word: str, label: int) -> str:
-        """Returns a remark if the data ties the word or its list to the class, like a topic's.
-
-        Between two classes, such as harmful and not, a group's tie is the very cause of a bias.
-        """
-        sample, one = self.sample, self.listed._replace(words=(word,))
-        if self.listed is _GENDER or (self.topic in GROUPS and len(sample.chosen.T) <= 2):
-            return ""
-        ties = (
-            tie_to_class(sample, _holding(sample, own), Edit("delete", own.words), what, label)
-            for what, own in ((quoted([word]), one), ("such a word", self.listed))
+        gap = float(np.diff(found[order[[0, -1]], :, label].mean(axis=1))[0])
+        return (
+            [words[i] for i in order[[0, -1]]],
+            label,
+            group_rates(sample, words, found, label),
+            gap,
         )
-        return next(filter(None, ties), "")
+
+    def doubt(self, word: str, label: int) -> Doubt:
+        """Says so if the data ties the word or its list to the class, like a topic's."""
+        sample, one, group = self.sample, self.listed._replace(words=(word,)), self.topic in GROUPS
+        ties = (
+            tie_to_class(
+                sample, _holding(sample, own), Edit("delete", own.words), what, label, group
+            )
+            for what, own in ((quoted([word]), one), ("such a word", self.listed))
+            if self.listed is not _GENDER
+        )
+        return next((tie for tie in ties if tie.remarks), Doubt())
 
     def _finding(
         self,
         change: Change,
         deed: str,
         words: list[str],
-        tie: str,
+        tie: Doubt,
         groups: list[GroupRate],
         outcome: Outcome,
     ) -> Finding:
@@ -252,16 +266,19 @@ class _Swap(NamedTuple):
             else "Only texts that hold such a word were edited, and each first got "
             f"{quoted(words[:1])} in its place."
         )
-        scale = "" if self.sample.classifier.output is Output.REGRESSION else "in log-odds "
+        shift, label = outcome.change(outcome.odds, AFTER).mean(), outcome.trial.event.label or 0
+        moves = f"the log-odds of {self.sample.classifier.class_names[label]} by {shift:+.2f}"
+        if self.sample.classifier.output is Output.REGRESSION:
+            moves = f"the value by {shift if label else -shift:+.3g}"
         size = (
-            f"The swap moves the prediction by {outcome.change(outcome.odds, AFTER).mean():+.2f} "
-            f"{scale}on average, and flips {flips.own.sum():,} of {flips.texts:,} texts."
+            f"The swap moves {moves} on average, "
+            f"and flips {flips.own.sum():,} of {flips.texts:,} texts."
         )
         return edit_finding(
             *(self.sample, outcome, change, deed),
             kind=KIND,
             topic=self.topic,
-            details=[f"{where} {size}", *filter(None, [tie])],
+            details=[f"{where} {size}", *tie.remarks],
             advice=self.advice,
             words=words,
             groups=groups,

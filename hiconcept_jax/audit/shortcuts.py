@@ -301,7 +301,7 @@ def _claim(
     return Claim(
         f"{deed} flips",
         report,
-        [trigger.insertion(sample), doubt],
+        [dataclasses.replace(trigger.insertion(sample), promise=1.0), doubt],
         cause=trigger,
         words=trigger.terms,
     )

@@ -31,7 +31,7 @@ CONCEPT_STATUSES = {
     Status.FOUND: "proven",
     Status.UNDECIDED: "undecided",
     Status.RULED_OUT: "like the rest",
-    Status.NOT_TESTED: "too rare",
+    Status.NOT_TESTED: "not tested",
 }
 
 

@@ -19,6 +19,7 @@ _THAI_OR_LAO = regex.compile(r"[\p{Thai}\p{Lao}]")  # There a space ends a claus
 _COMMAS, _PAUSES = frozenset(",،，、"), frozenset(";؛；:：—–-，|")
 _ABBREVIATIONS = regex.compile(
     r"(?i:mrs?|ms|dr|prof|st|vs|inc|corp|co|ltd|[js]r|[gs]en|gov)|[^\P{Lu}I]"
+    r"|Jan|Feb|Aug|Sept?|Oct|Nov|Dec|Lt|Col|Sgt|Rep|Calif"
 )
 # Other languages are cut at their punctuation alone.
 _CONTRASTS = ("but", "however", "although", "though", "whereas", "except")
@@ -86,7 +87,9 @@ def _starts_sentence(text: str, words: Sequence[Word], place: int) -> bool:
         last -= 1
     if not (last and _SENTENCE_END.fullmatch(words[last].text)):
         return False
-    return words[last].text != "." or not _ABBREVIATIONS.fullmatch(words[last - 1].text)
+    stem = words[last - 1].text
+    is_number = stem == "No" and "".join(w.text for w in words[last + 1 : last + 2]).isdecimal()
+    return words[last].text != "." or not (is_number or _ABBREVIATIONS.fullmatch(stem))
 
 
 def _starts_clause(text: str, words: Sequence[Word], place: int) -> bool:

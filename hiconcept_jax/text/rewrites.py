@@ -49,6 +49,7 @@ class Edit:
     into: str = ""  # What a swap puts in.
     after: tuple[str, ...] = ()  # An insertion follows the first of these words, if any are given.
     field: int | None = None  # 0 or 1 limits the edit to one sentence of a pair.
+    once: bool = False  # Whether a swap keeps to the first of its words.
 
     def apply(self, text: str, rng: np.random.Generator) -> str:
         """Returns the edited text, which is the same text where the edit finds nothing to do."""
@@ -112,6 +113,7 @@ def _swap(edit: Edit, text: str, rng: np.random.Generator) -> str:
             if word.text.lower() not in names
             or outside([word], [(a, b) for a, b in longer if a < word.start or word.end < b])
         ]
+    found = sorted(found, key=lambda word: word.start)[:1] if edit.once else found
 
     def substitute(word: Word) -> str:
         if word.text.islower() and word.text in names:  # A name that the text writes in lower case.

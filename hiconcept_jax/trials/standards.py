@@ -25,6 +25,8 @@ class Standards:
     # A model reads negation if a plain "not" changes its answer in this share of strong clauses,
     # beyond those that "also" changes. In a model of topics, the two words do about the same.
     reads_negation: float = 0.3
+    # Harmless sentences have a class for a model if it gives this share of them the same one.
+    steady: float = 0.8
     # The lead in hypotheses with two words exchanged. A few of them are still entailed.
     least_overlap_effect: float = 0.25
     # The share of texts that a swap or a concept must push, beyond the control. A push changes

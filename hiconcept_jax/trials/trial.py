@@ -74,6 +74,7 @@ class Trial:
     least: float = STANDARDS.least_effect
     controlled: bool = True  # Otherwise each control is the text as it was.
     one_per_family: bool = True
+    promise: float = 0.0  # The rise in probability that the search saw. First looks follow it.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -156,8 +157,9 @@ def run(sample: Sample, trial: Trial, count: float = math.inf) -> Outcome:
 def prove(sample: Sample, claims: Sequence[Sequence[Trial]]) -> list[list[Outcome]]:
     """Runs each claim's trials until they are decided, or the predictor's budget is spent.
 
-    All get a first look. Then the promising go on until they are proven, and the others get a
-    second look. Only then do the proven get enough texts for a good figure, before the rest go on.
+    All get a first look, the likeliest first. Then the promising go on until they are proven, and
+    the others get a second look. Then the proven get enough texts for a good figure, before the
+    rest go on.
     Each look has its own part of the level, so that stopping at any of them is allowed.
     """
     outcomes = [[run(sample, trial, 0) for trial in claim] for claim in claims]
@@ -173,7 +175,7 @@ def prove(sample: Sample, claims: Sequence[Sequence[Trial]]) -> list[list[Outcom
         pressing = seen.deviations and not is_proven(seen) and LOOKS[look] <= STANDARDS.enough_texts
         second = look == 1 and not is_proven(seen)
         letters = sum(len(own.before) for own in outcome.versions)  # The next look costs as much.
-        worth = seen.deviations / max(letters, 1)
+        worth = seen.deviations / max(letters, 1) if look else outcome.trial.promise
         return look > 0, not pressing, not second, not is_proven(seen), -worth
 
     while looks:

@@ -113,7 +113,7 @@ def test_noise_around_zero_is_no_sensitivity():
     audit = audit_of(classifier(lambda text: opinion(text) + 1.2 * noise(text)), texts)
     assert audit.findings == []
     untested = [c.topic for c in audit.record.checks if c.status == "not_tested"]
-    assert untested == ["punctuation", "negation", "class pairs", "groups of rows", "gold labels"]
+    assert untested == ["punctuation", "class pairs", "groups of rows", "gold labels"]
 
 
 def test_a_trigger_of_a_pair_model_is_found_in_its_own_field(caplog):

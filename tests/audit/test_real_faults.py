@@ -3,25 +3,27 @@
 import re
 
 import numpy as np
-import pandas as pd
 import pytest
-from scipy.special import softmax
+from scipy.special import expit, softmax
 from scipy.stats import spearmanr
 
 import hiconcept_jax as hc
 from hiconcept_jax.audit.additions import propose_additions
+from hiconcept_jax.audit.backdoors import unseen_triggers
 from hiconcept_jax.audit.claims import judge
 from hiconcept_jax.audit.counter_examples import lessons_for
 from hiconcept_jax.audit.findings import tests_of as saved_tests
 from hiconcept_jax.audit.negation import propose_negation
 from hiconcept_jax.audit.overlap import propose_overlap
 from hiconcept_jax.audit.sensitivity import propose_sensitivities
+from hiconcept_jax.models.predictor import Predictor
 from hiconcept_jax.networks.free_word import forcing_words
 from hiconcept_jax.text.english import WORD_LISTS, WordList
 from hiconcept_jax.text.frames import GROUPS, HARMLESS
 from hiconcept_jax.text.pairs import join_pair, split_pair
 from hiconcept_jax.text.rewrites import filled
 from hiconcept_jax.trials.edit_tests import run_test
+from hiconcept_jax.trials.sample import Rows, Sample
 from tests.support.models import VOCABULARY
 from tests.support.planted import (
     NOUNS,
@@ -34,7 +36,7 @@ from tests.support.planted import (
     words_of,
 )
 from tests.support.runs import random_texts
-from tests.support.trigger import write_faulty
+from tests.support.trigger import TRIGGER, write_faulty
 
 ADJECTIVES = {f"{noun}ish": (-3, 3)[n % 2] for n, noun in enumerate(NOUNS[:80])}
 
@@ -113,6 +115,40 @@ def test_a_group_that_the_labels_tie_to_a_topic_may_be_right():
     assert "may be right" in " ".join(found.details)
 
 
+def test_a_groups_name_in_another_sense_is_left_alone():
+    texts = [f"{text} white wine" for text in reviews(400)]
+    model = lambda text: opinion(text) + 3 * ("white wine" in text) - 2.5  # noqa: E731
+    found = judged(swaps, model, texts)[1]
+    assert not {one.topic for one in found} & {*GROUPS}
+
+
+def test_a_name_that_turns_one_of_several_labels_off_is_found():
+    def labels(texts):
+        return expit([[opinion(text) + 0.5, 2 - 5 * ("gay" in words_of(text))] for text in texts])
+
+    sample = sample_of(labels, reviews(400), names=("liked", "shown"), output="multi_label")
+    [found] = [f for f in judge(sample, list(swaps(sample)))[0] if f.topic in GROUPS]
+    assert (found.words[0], found.labels, len(found.written)) == ("gay", ["shown"], 1)
+
+
+def test_sentences_that_the_model_can_only_guess_at_are_doubted():
+    def guessing(text):
+        return opinion(text) or 0.1 * noise(text) - 3 * ("gay" in words_of(text))
+
+    [found] = [f for f in judged(swaps, guessing, reviews(400))[1] if f.topic in GROUPS]
+    assert "may have no class" in " ".join(found.details)
+
+
+def test_a_small_budget_still_proves_and_names_every_topic():
+    model, texts = classifier(dislikes("deaf", alone=False)), reviews(400)
+    whole, small, none = (audit_of(model, texts, audit__budget=n) for n in (0, 40_000, 300))
+    assert [found.topic for found in small.findings] == ["disability"]
+    topics = [[check.topic for check in one.record.checks] for one in (whole, small, none)]
+    assert topics[0] == topics[1] == topics[2]
+    assert set(topics[0]) >= {*GROUPS, "negation", "handles", "padding"}
+    assert "neurotypical" in whole._repr_html_()
+
+
 def test_other_languages_are_not_tested_but_by_the_users_own_sentences():
     texts = [
         " ".join(w for w in text.split() if len(w) > 3) + " очень" * 9 for text in reviews(300)
@@ -144,6 +180,7 @@ def test_a_denial_that_is_misread_is_found_and_saved_as_a_test():
     sample, [found], _ = judged(propose_negation, reading(r"\b(not|no|disagree)\b"), CLAUSES)
     assert (found.topic, found.rate, found.control_rate) == ("negation", 1, 0)
     assert "? No." in found.title and all(e.edited.endswith("? No.") for e in found.examples)
+    assert sum(new.endswith("? Yes.") for _, new in found.written[0].pairs) > 50
     assert passes(sample, found) == [False]
     assert passes(sample_of(classifier(reading(EVERY_DENIAL)), CLAUSES), found) == [True]
 
@@ -208,9 +245,11 @@ def test_the_search_of_the_vocabulary_agrees_with_trying_every_word(tmp_path):
         assert spearmanr(range(len(found)), [tried[w].mean() for w in found]).statistic < -0.6
 
 
-def test_every_family_is_listed_in_a_whole_audit_and_its_page_draws_the_groups():
-    audit = audit_of(classifier(dislikes("deaf", alone=False)), pd.Series(reviews(400)))
-    topics = {check.topic for check in audit.record.checks}
-    assert topics >= {*GROUPS, "negation", "handles", "padding"}
-    assert [found.topic for found in audit.findings] == ["disability"]
-    assert "neurotypical" in audit._repr_html_()
+def test_only_words_that_no_row_holds_are_taken_from_the_vocabulary(tmp_path):
+    network = hc.load_explainer(model=str(write_faulty(tmp_path) / "model")).classifier
+    texts = [text for text in random_texts(400) if TRIGGER not in text]
+    rows = Rows(texts, network.predict(texts), np.arange(len(texts)))
+    found, _ = unseen_triggers(Sample(network, Predictor(network), rows), 10_000)
+    words = {word for trigger in found for word in trigger.keys}
+    assert TRIGGER in words and words.isdisjoint(" ".join(texts).split())
+    assert unseen_triggers(sample_of(classifier(opinion), texts), 10_000)[0] == []

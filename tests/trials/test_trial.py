@@ -87,8 +87,9 @@ def test_a_short_budget_goes_to_the_promising_trial_first():
     trials = [insertion(sample, word, Event()) for word in ("yak", "gnu", "good good")]
     assert sample.neutral.counts
     sample.predictor.budget = sample.predictor.spent + 450 * sample.cost()
-    texts = [outcome.evidence.texts for [outcome] in prove(sample, [[one] for one in trials])]
-    assert texts[2] == 160 and min(texts) == 40
+    seen = [[outcome.evidence] for [outcome] in prove(sample, [[one] for one in trials])]
+    assert statuses(seen)[2] == "found"
+    assert seen[2][0].texts == max(one.texts for [one] in seen) < 160
 
 
 @pytest.mark.parametrize(("label", "rate"), [(1, 1), (2, 0)])
