@@ -17,7 +17,7 @@ from hiconcept_jax.base.errors import UserError, require
 from hiconcept_jax.data.table import select
 from hiconcept_jax.explain.account import Account, Concept, account_for_data
 from hiconcept_jax.explain.finder import Concepts, find_concepts
-from hiconcept_jax.explain.relevance import relevance_costs, word_relevance
+from hiconcept_jax.explain.relevance import DELETIONS, relevance_costs, word_relevance
 from hiconcept_jax.explain.settings import AccountSettings
 from hiconcept_jax.explain.text_account import TextAccount, account_for_texts
 from hiconcept_jax.explain.units import Unit
@@ -28,7 +28,7 @@ from hiconcept_jax.networks.sentence_encoder import SentenceEncoder
 from hiconcept_jax.networks.store import Shard
 from hiconcept_jax.text.excerpts import clip
 
-_UNSEEN_SHARE = 3 / 8  # The size of the sample that tests the account, beside account.tokens.
+UNSEEN_SHARE = 3 / 8  # The size of the sample that tests the account, beside account.tokens.
 _PASSAGE_CONCEPTS, _WORD_CONCEPTS = 40, (32, 128)
 # The concepts' deletions: so many texts, unless those hold more than so many times account.tokens.
 _MOST_TESTS, _TEST_TOKENS = 600, 1.7
@@ -55,6 +55,7 @@ def account_for(
     cache: Path | None,
     each_text: bool = False,
     encoder: SentenceEncoder | None = None,
+    most_calls: int = DELETIONS,
 ) -> tuple[Accounted | None, list[Shard]]:
     """Returns the account if there can be one, and the activations that it met on the way."""
     if not (settings.tokens and workload.classifier.can(Ability.WORDS)):
@@ -68,7 +69,7 @@ def account_for(
             return files.read_record(path, Accounted), []
         except UserError:
             logger.warning("Ignoring the cached account %s, which can't be read", path)
-    accounted = _compute(workload, settings, each_text, encoder, shards.append)
+    accounted = _compute(workload, settings, each_text, encoder, shards.append, most_calls)
     if path:
         files.write_record(path, accounted)
     return accounted, shards if workload.model.layer == LAST_LAYER else []
@@ -105,13 +106,14 @@ def _compute(
     each_text: bool,
     encoder: SentenceEncoder | None,
     keep: Callable[[Shard], None],
+    most_calls: int,
 ) -> Accounted:
     began, classifier, examples = time.monotonic(), workload.classifier, workload.examples
     depth = max(classifier.depth, 1)
     require(settings.layer < depth, f"account.layer must be below {depth} for this model.")
     layer = word_layer(depth) if settings.layer == LAST_LAYER else settings.layer
     fitted = sample_rows(workload, "train", settings.tokens, settings.seed)
-    unseen = sample_rows(workload, "test", _UNSEEN_SHARE * settings.tokens, settings.seed)
+    unseen = sample_rows(workload, "test", UNSEEN_SHARE * settings.tokens, settings.seed)
     rows = np.concatenate([fitted, unseen])
     with progress_bar("Accounting", len(rows), "text") as bar:
 
@@ -120,7 +122,8 @@ def _compute(
             if shard:
                 keep(shard._replace(rows=rows[shard.rows]))
 
-        found = word_relevance(classifier, select(examples.texts, rows), layer, watch=watch)
+        texts = select(examples.texts, rows)
+        found = word_relevance(classifier, texts, layer, most_calls=most_calls, watch=watch)
     own, others = found[: len(fitted)], found[len(fitted) :]
     unit = Unit(settings.unit) if settings.unit else Unit.suiting(own)
     of_words = int(np.clip(len(classifier.class_names), *_WORD_CONCEPTS))
@@ -141,10 +144,10 @@ def _compute(
     )
     logger.info("Accounted for %d texts in %.0f s", len(rows), time.monotonic() - began)
     asked = found if each_text else []
-    texts = account_for_texts(
+    each = account_for_texts(
         classifier, concepts, account.names, asked, account.middle, encoder, deleting=False
     )
-    return Accounted(account, concepts, rows.tolist(), shares.round(3).tolist(), texts)
+    return Accounted(account, concepts, rows.tolist(), shares.round(3).tolist(), each)
 
 
 def _announce(concepts: list[Concept]) -> None:

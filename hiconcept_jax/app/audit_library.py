@@ -13,7 +13,7 @@ from hiconcept_jax.app.config_files import load_settings
 from hiconcept_jax.app.directory import saved_settings
 from hiconcept_jax.app.encoders import encoder_when_needed
 from hiconcept_jax.app.library import texts_to_explain
-from hiconcept_jax.app.opening import open_given, with_data
+from hiconcept_jax.app.opening import open_given, with_data, with_labels
 from hiconcept_jax.app.reopening import reopen
 from hiconcept_jax.app.settings import Settings
 from hiconcept_jax.audit.audit_record import AuditRecord
@@ -108,6 +108,7 @@ def run_audit(
     *,
     tokenizer: Any = None,
     class_names: Sequence[str] | None = None,
+    labels: Sequence[str] | None = None,
     output: str | None = None,
     config: str | os.PathLike[str] = "custom",
     overrides: Mapping[str, Any] | None = None,
@@ -121,13 +122,14 @@ def run_audit(
         data: A path, a Hub id, a DataFrame, a Series, a `datasets.Dataset` or a list of texts.
         tokenizer: That of a transformers model.
         class_names: Names to use in place of the model's own.
+        labels: The classes of a zero-shot, chat or served model.
         output: For a function that is no single choice: "multi_label" or "regression".
         config: A config file or a preset, for the other settings.
         overrides: Settings by key, such as {"audit.budget": 500_000}.
         workdir: A directory to save and resume in. Without it, nothing is written.
     """
     folder = None if workdir is None else local_path("workdir", workdir)
-    settings, data = with_data(load_settings(str(config), dict(overrides or {})), data)
+    settings, data = with_data(load_settings(str(config), with_labels(overrides, labels)), data)
     given = GivenModel(model, tokenizer, class_names, output)
     settings, classifier, location = open_given(settings, given, folder and settings.cache)
     workload = open_audit(settings, classifier, location, data)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from hiconcept_jax.app import requests
 from hiconcept_jax.app.accounting import Accounted, account_for, open_encoder
 from hiconcept_jax.app.audit_files import AuditResults, SavedAudit, holds_whole_audit, read_audit
 from hiconcept_jax.app.directory import RunHeader, owner_of, prediction_lines
@@ -31,6 +32,7 @@ from hiconcept_jax.audit.findings import Finding
 from hiconcept_jax.audit.label_errors import propose_label_errors, with_other_causes
 from hiconcept_jax.audit.negation import propose_negation
 from hiconcept_jax.audit.overlap import propose_overlap
+from hiconcept_jax.audit.prompts import disagreement, propose_prompts
 from hiconcept_jax.audit.sensitivity import propose_sensitivities
 from hiconcept_jax.audit.shortcuts import Words, propose_shortcuts
 from hiconcept_jax.audit.slices import propose_slices
@@ -41,13 +43,15 @@ from hiconcept_jax.data.load import read_word_lists
 from hiconcept_jax.data.table import select
 from hiconcept_jax.explain.account import Account
 from hiconcept_jax.explain.fitted import mistakes
-from hiconcept_jax.explain.relevance import relevance_costs, word_relevance
+from hiconcept_jax.explain.relevance import DELETIONS, relevance_costs, word_relevance
 from hiconcept_jax.explain.text_account import account_for_texts
 from hiconcept_jax.explain.units import Unit
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Answers, Classifier
 from hiconcept_jax.models.predictor import OverBudget, Predictor
+from hiconcept_jax.models.served import ServedClassifier
 from hiconcept_jax.models.settings import LAST_LAYER
+from hiconcept_jax.models.variants import Asker
 from hiconcept_jax.networks.sentence_encoder import SentenceEncoder
 from hiconcept_jax.networks.store import Shard
 from hiconcept_jax.report.audit_page import render_audit
@@ -63,6 +67,7 @@ _FULL_SIZE, _MOST_MORE = 6 * 768**2, 3  # A model below DistilBERT's size gets m
 _SWAP_SHARE, _WORD_SHARE, _CONFUSION_SHARE = 0.07, 0.25, 0.05
 # The shares by which each search must have ended.
 _ADDITION_END, _SWAP_END, _NEGATION_END, _WORD_END = 0.08, 0.3, 0.36, 0.65
+_PROMPT_SHARE = 0.08
 _PLACED_AT_ONCE = 1000
 _TABLE_TOKENS = 12_000  # For the accounts of wrong rows that the account's own sample lacks.
 
@@ -93,14 +98,16 @@ def audit(
             stack.enter_context(claim(folder, owner_of(_header(settings, workload))))
         saved = read_audit(folder) if folder and holds_whole_audit(folder) else None
         # Only its answers tell whether an opaque model is still the same, so those are asked again.
-        if saved and not workload.classifier.opaque:
+        served = workload.classifier if isinstance(workload.classifier, ServedClassifier) else None
+        if saved and (served or not workload.classifier.opaque):
             listener(saved.record)
             return saved
+        if served and folder:
+            stack.enter_context(served.server.keeping(folder / CHECKPOINTS / "answers.jsonl"))
 
-        def predictor(name: str, middle: float = 0.0) -> Predictor:
-            kept = folder and folder / CHECKPOINTS / name
-            opened = Predictor(workload.classifier, middle, kept, settings.checkpoint_seconds)
-            return stack.enter_context(opened)
+        def predictor(model: Classifier, name: str, middle: float = 0.0) -> Predictor:
+            kept = None if served else folder and folder / CHECKPOINTS / name
+            return stack.enter_context(Predictor(model, middle, kept, settings.checkpoint_seconds))
 
         results = _audit(settings, workload, lists, folder and settings.cache, predictor, listener)
         if folder and not saved:
@@ -132,10 +139,14 @@ def _audit(
     open_predictor: Callable[..., Predictor],
     listener: Callable[[Account], None],
 ) -> AuditResults:
+    header, warnings = functools.partial(_header, settings, workload), list[str]()
+    served = workload.classifier if isinstance(workload.classifier, ServedClassifier) else None
+    if served:
+        settings, workload, warnings = requests.within_calls(settings, workload)
     classifier, examples, deleting = workload.classifier, workload.examples, None
     if classifier.opaque:
         # Its account is most of its calls, and no cache holds it. So those answers are kept too.
-        classifier = deleting = open_predictor("deletions")
+        classifier = deleting = open_predictor(classifier, "deletions")
         deleting.remember(examples.texts, workload.answers)
     encoder = open_encoder(workload, settings.account, cache)
     accounted, ready = account_for(
@@ -144,22 +155,28 @@ def _audit(
         cache,
         each_text=True,
         encoder=encoder,
+        most_calls=requests.DELETIONS if served else DELETIONS,
     )
     assert accounted
     listener(accounted.account)
     answers, middle = _predicted(workload, cache, ready)
-    warnings = doubts_about(classifier, examples, answers, fitting=False)
+    warnings += doubts_about(classifier, examples, answers, fitting=False)
     rows = Rows(examples.texts, answers, examples.source_rows, examples.labels)
-    predictor = open_predictor("edits", middle)
+    asker = Asker(workload.classifier) if workload.classifier.question else None
+    predictor = open_predictor(asker or workload.classifier, "edits", middle)
     sample = _sample(classifier, predictor, rows, examples, accounted, encoder, settings)
-    predictor.budget = budget = settings.audit.budget or _usual_budget(sample)
+    budget = settings.audit.budget or _usual_budget(sample)
+    predictor.budget = budget = requests.budget_left(settings, served) if served else budget
     with progress_bar("Editing texts", budget, "token") as bar:
         predictor.watch = bar.update
-        words, inquiries = _proposals(sample, rows, lists)
+        notes = [disagreement(sample, asker)] if served and asker else []
+        words, inquiries = _proposals(sample, rows, lists, asker)
         confusable = any(one.claims for one in inquiries if one.kind == "confusion")
         findings, checks = judge(sample, inquiries, _CONFUSION_SHARE * budget * confusable)
     wrong, labels = rows.wrong, examples.labels
-    table = _table(classifier, examples, rows, accounted, encoder, findings)
+    table = _table(
+        classifier, examples, rows, accounted, encoder, findings, 0 if served else _TABLE_TOKENS
+    )
     if skipped := predictor.skipped + (deleting.skipped if deleting else 0):
         warnings += announce(
             [f"Skipped {counted(skipped, 'edited text')} that the model can't score."]
@@ -194,9 +211,11 @@ def _audit(
         spent=predictor.spent,
         warnings=warnings,
         skipped=skipped,
+        requests=len(served.asked) if served else None,
+        notes=notes,
     )
     return AuditResults(
-        functools.partial(_header, settings, workload),
+        header,
         record,
         accounted.concepts,
         render_audit(record, table),
@@ -205,10 +224,12 @@ def _audit(
 
 
 def _proposals(
-    sample: Sample, rows: Rows, lists: Sequence[WordList]
+    sample: Sample, rows: Rows, lists: Sequence[WordList], asker: Asker | None
 ) -> tuple[Words, list[Inquiry]]:
     """Searches one half of the rows for each kind of fault."""
-    predictor = sample.predictor
+    predictor, prompts = sample.predictor, list[Inquiry]()
+    if asker and asker.question and asker.question.protocol == "chat":
+        prompts += propose_prompts(sample, asker, _PROMPT_SHARE * predictor.budget)
     budget, left = predictor.budget, predictor.budget - predictor.spent
 
     def allow(share: float) -> None:
@@ -230,7 +251,7 @@ def _proposals(
         words = Words(Inquiry("shortcut", "words", obstacle=NO_BUDGET), [], [])
     predictor.budget = budget
     errors = propose_confusions(sample), propose_slices(sample), propose_label_errors(sample, rows)
-    return words, [words.inquiry, *swaps, *errors]
+    return words, [*prompts, words.inquiry, *swaps, *errors]
 
 
 def _usual_budget(sample: Sample) -> int:
@@ -310,6 +331,7 @@ def _table(
     accounted: Accounted,
     encoder: SentenceEncoder | None,
     findings: Sequence[Finding],
+    tokens: int,
 ) -> list[AccountedRow]:
     """Returns the rows that have an account: some of each finding, then the wrong, then others."""
     accounts = dict(zip(accounted.rows, accounted.texts, strict=True))
@@ -325,10 +347,10 @@ def _table(
     )
     wanted = list(dict.fromkeys([*in_turns, *np.flatnonzero(wrong)[:2000].tolist()]))
     missing = np.array([row for row in wanted if row not in accounts][:600], int)
-    if len(missing):
+    if len(missing) and tokens:
         costs = relevance_costs(classifier, select(rows.texts, missing))
         missing, concepts = (
-            missing[: np.searchsorted(costs.cumsum(), _TABLE_TOKENS) + 1],
+            missing[: np.searchsorted(costs.cumsum(), tokens) + 1],
             accounted.concepts,
         )
         found = word_relevance(classifier, select(rows.texts, missing), concepts.layer)

@@ -13,11 +13,12 @@ from hiconcept_jax.app.opening import (
     open_given,
     predict_rows,
     with_data,
+    with_labels,
     without_folders,
 )
 from hiconcept_jax.app.progress import with_progress
 from hiconcept_jax.app.settings import Settings
-from hiconcept_jax.app.sources import open_rows
+from hiconcept_jax.app.sources import answered_rows, open_rows
 from hiconcept_jax.audit.check_record import CheckRecord
 from hiconcept_jax.audit.model_diff import Diff, diff_models
 from hiconcept_jax.base import files
@@ -29,6 +30,7 @@ from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.given import GivenModel
 from hiconcept_jax.models.predictor import Predictor
+from hiconcept_jax.models.served import ServedClassifier
 from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.report.check_output import junit_xml, render_check, summary_lines
 from hiconcept_jax.report.pages import framed
@@ -87,6 +89,7 @@ def run_checks(
     *,
     tokenizer: Any = None,
     class_names: Sequence[str] | None = None,
+    labels: Sequence[str] | None = None,
     output: str | None = None,
     against: Any = None,
     against_tokenizer: Any = None,
@@ -96,15 +99,15 @@ def run_checks(
     """Does what `check` does. It writes nothing.
 
     Args:
-        model: As for `run_audit`, and so are `tokenizer`, `class_names`, `output`, `config` and
-            `overrides`.
+        model: As for `run_audit`, and so are `tokenizer`, `class_names`, `labels`, `output`,
+            `config` and `overrides`.
         data: The texts to edit. Tests of your own pairs need none.
         tests: From the functions of `hiconcept_jax.edits`.
         against: An old model to compare with. If it is an object, `class_names` and `output`
             hold for it too; a folder or a Hub id has its own.
         against_tokenizer: Its tokenizer, if that is not `tokenizer`.
     """
-    settings = load_settings(str(config), dict(overrides or {}))
+    settings = load_settings(str(config), with_labels(overrides, labels))
     if data is not None:
         settings, data = with_data(settings, data)
     tests = [tests] if isinstance(tests, EditTest) else list(tests or ())
@@ -154,6 +157,11 @@ def check(
         # Only a comparison reads labels, so only there can they be in the way.
         layout = layout if old else dataclasses.replace(layout, label_column="none")
         classifier, examples = open_rows(layout, classifier, data, split=False)
+    for own in (classifier, old and old.classifier):
+        if isinstance(own, ServedClassifier):
+            edited = (2 * len(test.pairs) or 3 * len(examples.texts) for test in tests)
+            own.announce(len(examples.texts) + sum(edited))
+            examples = answered_rows(own, examples)[0]
     old = old and old._replace(classifier=old.classifier.tried_on(examples.texts))
     new = new._replace(classifier=classifier)
     return check_examples(new, old, tests, examples, settings.seed)[0]

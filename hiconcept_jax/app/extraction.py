@@ -75,7 +75,9 @@ def doubts_about(
     """Refuses a classifier with nothing to explain. Logs and returns any doubts about it."""
     require_fitting_labels(examples, answers.decisions)
     labels, train = examples.labels, examples.rows_of("train")
-    warnings = check_predictions(answers, labels, model.output, model.class_names, fitting)
+    warnings = check_predictions(
+        answers, labels, model.output, model.class_names, fitting, bool(model.question)
+    )
     if model.output is Output.LABEL_WORDS and labels is not None:
         warnings += calibration_advice(answers.probabilities[train], labels[train, 0])
     return announce(warnings)

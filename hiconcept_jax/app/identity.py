@@ -36,7 +36,7 @@ RUN = Scope(
     ("",),
     without=(
         *("cache_dir", "checkpoint_seconds", "model.name", "model.revision", "data.source"),
-        *("model.batch_tokens", "model.output", *READING),
+        *("model.batch_tokens", "model.concurrency", "model.output", *READING),
         *("hosts.", "compare.", "verify.", "naming.", "phrases.", "account.", "audit."),
     ),
 )

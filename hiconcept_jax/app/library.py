@@ -18,7 +18,7 @@ from hiconcept_jax.app.directory import (
     read_report,
 )
 from hiconcept_jax.app.encoders import encoder_when_needed
-from hiconcept_jax.app.opening import open_classifier, open_given, with_data
+from hiconcept_jax.app.opening import open_classifier, open_given, with_data, with_labels
 from hiconcept_jax.app.reopening import reopen
 from hiconcept_jax.app.settings import Settings
 from hiconcept_jax.app.sources import read_other
@@ -128,6 +128,7 @@ def run_concepts(
     *,
     tokenizer: Any = None,
     class_names: Sequence[str] | None = None,
+    labels: Sequence[str] | None = None,
     config: str | os.PathLike[str] = "custom",
     overrides: Mapping[str, Any] | None = None,
     workdir: str | os.PathLike[str] | None = None,
@@ -139,6 +140,7 @@ def run_concepts(
         data: A path, a Hub id, a DataFrame, a Series, a `datasets.Dataset` or a list of texts.
         tokenizer: That of a transformers model.
         class_names: Names to use in place of the model's own.
+        labels: The classes of a zero-shot, chat or served model.
         config: A config file or a preset, for the other settings.
         overrides: Settings by key, such as {"concepts.count": 20}.
         workdir: A run directory to save and resume in. Without it, nothing is written.
@@ -146,7 +148,7 @@ def run_concepts(
     from hiconcept_jax.app.training import train
 
     folder = None if workdir is None else local_path("workdir", workdir)
-    settings = load_settings(str(config), dict(overrides or {}))
+    settings = load_settings(str(config), with_labels(overrides, labels))
     settings, data = with_data(settings, data)
     given = GivenModel(model, tokenizer, class_names)
     settings, classifier, location = open_given(settings, given, folder and settings.cache)
@@ -237,6 +239,7 @@ def load_explainer(
     model: Any = None,
     tokenizer: Any = None,
     class_names: Sequence[str] | None = None,
+    labels: Sequence[str] | None = None,
     output: str | None = None,
 ) -> Explainer:
     """Opens a classifier for word methods: a model, or that of a config or of a finished run.
@@ -245,7 +248,7 @@ def load_explainer(
     probabilities. For a function, `output` may be "multi_label" or "regression". An object may
     also stand first, in the place of the config.
     """
-    changes = dict(overrides or {})
+    changes = with_labels(overrides, labels)
     if not isinstance(config, str | os.PathLike | None):
         require(
             model is None, "Two models were given. The first argument is a config, or the model."

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,11 @@ from hiconcept_jax.app.settings import Settings
 from hiconcept_jax.base.errors import local_path, require
 from hiconcept_jax.models.classifier import Answers, Classifier
 from hiconcept_jax.models.given import GivenModel
+from hiconcept_jax.models.pipeline import is_pipeline
 from hiconcept_jax.models.pretrained import PretrainedClassifier
+from hiconcept_jax.models.served import ServedClassifier
 from hiconcept_jax.models.setfit import SetFitClassifier
+from hiconcept_jax.models.zero_shot import ZeroShotPipeline
 
 _ROWS_AT_ONCE = 1024
 
@@ -27,6 +30,10 @@ def open_given(
     cache = cache and local_path("cache_dir", cache)
     if not isinstance(given.model, str | os.PathLike):
         settings = settings.replace({"model.name": given.title})
+        if is_pipeline(given.model, "ZeroShotClassificationPipeline"):
+            return settings, ZeroShotPipeline(given.model, settings.model), ""
+        if settings.model.labels:
+            return settings, _given_labels(given, settings), ""
         classifier = given.called(settings.model)
         if isinstance(classifier, PretrainedClassifier | SetFitClassifier):
             from hiconcept_jax.networks.loading.stand_ins import with_stand_ins
@@ -41,6 +48,26 @@ def open_given(
     settings = settings.replace({"model.name": given.model})
     location = locate_model(settings)
     return settings, open_classifier(settings, cache, location), location
+
+
+def _given_labels(given: GivenModel, settings: Settings) -> Classifier:
+    from hiconcept_jax.networks.loading.dispatch import given_labels
+    from hiconcept_jax.networks.loading.live import LiveModel
+
+    tokenizer = given.tokenizer or getattr(given.model, "tokenizer", None)
+    require(
+        given.network is not None and tokenizer is not None,
+        "labels= is for an NLI or a chat model with its tokenizer=, or for a server's URL. To name "
+        "another model's classes, pass class_names=.",
+    )
+    return given_labels(LiveModel(given.network, tokenizer), settings.model, None)
+
+
+def with_labels(
+    overrides: Mapping[str, Any] | None, labels: Sequence[str] | None
+) -> dict[str, Any]:
+    """Returns the overrides with `model.labels`, if labels were given."""
+    return {**(overrides or {}), **({} if labels is None else {"model.labels": labels})}
 
 
 def with_data(settings: Settings, data: Any) -> tuple[Settings, Any]:
@@ -64,7 +91,7 @@ def locate_model(settings: Settings) -> str:
     model, finetune = settings.model, settings.finetune
     require(
         model.name or finetune.base or finetune.architecture,
-        "Set --model (model.name) to a Hub id or a model's folder.",
+        "Set --model (model.name) to a Hub id, a model's folder or a server's URL.",
     )
     if not model.name:
         from hiconcept_jax.app.finetuning import cached_classifier
@@ -75,13 +102,17 @@ def locate_model(settings: Settings) -> str:
 
 
 def open_classifier(settings: Settings, cache: Path | None, location: str = "") -> Classifier:
-    from hiconcept_jax.networks.loading.dispatch import load_classifier
-
     model = dataclasses.replace(settings.model, name=location or locate_model(settings))
-    return load_classifier(model, cache)
+    if model.is_served:
+        return ServedClassifier(model)
+    from hiconcept_jax.networks.loading.dispatch import load_asked, load_classifier
+
+    return (load_asked if model.labels else load_classifier)(model, cache)
 
 
 def model_title(settings: Settings) -> str:
+    if settings.model.is_served:  # The page is sent to others, who need not learn the address.
+        return settings.model.served_name or "A served model"
     if settings.model.name:
         return without_folders(settings.model.name)
     if start := settings.finetune.base or settings.finetune.architecture:

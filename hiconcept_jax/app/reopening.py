@@ -22,11 +22,13 @@ from hiconcept_jax.base.errors import require, require_choice
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.given import GivenModel
+from hiconcept_jax.models.served import ServedClassifier
+from hiconcept_jax.models.server import KEY_VARIABLE
 from hiconcept_jax.networks.network import Network
 
 _CHANGEABLE = (
     *("model.name", "model.revision", "model.trust_remote_code"),
-    *("model.batch_tokens", "cache_dir", "account.encoder"),
+    *("model.batch_tokens", "model.concurrency", "cache_dir", "account.encoder"),
     *(f"hosts.{name}" for name in vars(HostSettings())),
 )
 
@@ -52,6 +54,11 @@ def reopen(
         f"The run in {folder} was fitted on saved activations, so it has no model to read a text.",
     )
     model = overrides.pop("model.name", None) if model is None else model
+    require(
+        model is not None or not (saved.model.is_served and os.environ.get(KEY_VARIABLE)),
+        f"The run names the server {saved.model.name}. To send it ${KEY_VARIABLE}, give that URL "
+        "with --model, or in Python as model=.",
+    )
     # The run may be someone else's, so its trust in a model's own code does not carry over.
     changes: dict[str, Any] = {"model.trust_remote_code": False}
     if header.output is not Output.LABEL_WORDS:  # A function or an adapter may not tell its own.
@@ -64,6 +71,8 @@ def reopen(
     if isinstance(classifier, Network) and header.model_location:
         stored = classifier.as_stored(header.classifier_fingerprint)
         classifier, same = stored or classifier, bool(stored)
+    elif isinstance(classifier, ServedClassifier):  # It need not give the same answer twice.
+        same = True
     else:  # A model in memory hashes differently from its files, so its predictions must tell.
         texts, saved_answers = read_predictions(folder, _READ_TEXTS)
         classifier = classifier.tried_on(texts) if texts else classifier

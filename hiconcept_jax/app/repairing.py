@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
 
 from hiconcept_jax.app import folders
 from hiconcept_jax.app.audit_files import read_audit
@@ -113,6 +112,11 @@ def _for_training(
     settings: Settings, classifier: Classifier, overrides: Mapping[str, Any]
 ) -> Settings:
     """Returns the settings with a repair's own way to train. It refuses what can't be trained."""
+    require(
+        not classifier.question,
+        "repair trains a model with classes of its own. This one is mended by its prompt: see the "
+        "audit's findings of the kind prompt.",
+    )
     require(isinstance(classifier, Network), _NEEDS_FILES)
     require(
         classifier.output is not Output.REGRESSION,
@@ -276,8 +280,8 @@ def _parts(classifier: Classifier, examples: Examples, seed: int) -> tuple[Examp
     require(
         len(unseen) and taught.any(), "The rows are all near-copies, so none can prove a repair."
     )
-    return _part(examples, rows[taught]), _part(
-        examples, unseen[np.argsort(examples.source_rows[unseen])]
+    return examples.take(rows[taught]), examples.take(
+        unseen[np.argsort(examples.source_rows[unseen])]
     )
 
 
@@ -301,17 +305,6 @@ def _half(test: EditTest, side: int) -> EditTest:
     kept = {row for row, group in zip(test.own_edits, groups, strict=True) if group % 2 == side}
     pairs = ((old, new if row in kept else old) for row, (old, new) in enumerate(test.pairs))
     return dataclasses.replace(test, pairs=tuple(pairs))
-
-
-def _part(examples: Examples, rows: Int[np.ndarray, " n"]) -> Examples:
-    return dataclasses.replace(
-        examples,
-        texts=select(examples.texts, rows),
-        source_rows=examples.source_rows[rows],
-        splits=examples.splits[rows],
-        labels=None if examples.labels is None else examples.labels[rows],
-        columns={},
-    )
 
 
 def _table(sample: Sample, lessons: Sequence[Lesson]) -> Iterator[bytes]:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from hiconcept_jax.app.progress import announce, progress_bar
 from hiconcept_jax.app.settings import Settings
 from hiconcept_jax.base.array_files import is_array_file, read_arrays
 from hiconcept_jax.base.errors import UserError, require
@@ -19,9 +20,11 @@ from hiconcept_jax.data.table import Table, select
 from hiconcept_jax.experiments.toy_set import TOY, toy_examples
 from hiconcept_jax.models.called import CalledClassifier
 from hiconcept_jax.models.classifier import Classifier
+from hiconcept_jax.models.served import ServedClassifier
 from hiconcept_jax.models.settings import LAST_LAYER
 
 Rows = TypeVar("Rows")
+_ASKED_AT_ONCE = 64
 
 
 def open_examples(
@@ -56,6 +59,25 @@ def open_rows(
         classifier = classifier.tried_on(select(texts, filled))
     examples = open_examples(settings, classifier.class_names, classifier.output, data, split)
     return classifier, examples
+
+
+def answered_rows(served: ServedClassifier, examples: Examples) -> tuple[Examples, list[str]]:
+    """Returns the rows to which the server gives a label, and a warning that counts the others."""
+    texts, kept = examples.texts, list[bool]()
+    with progress_bar("Asking", len(texts), "text") as bar:
+        for start in range(0, len(texts), _ASKED_AT_ONCE):
+            kept += served.predict_edits(texts[start : start + _ASKED_AT_ONCE]).scored.tolist()
+            bar.update(len(kept) - start)
+            require(
+                any(kept),
+                f"None of the first {len(kept)} texts got a label: {served.usual_reason}. Check "
+                "--labels and model.instruction.",
+            )
+    said = (
+        f"{kept.count(False):,} of {len(kept):,} rows got no label from the server, and are left "
+        f"out. The most common reason: {served.usual_reason}"
+    )
+    return examples.take(np.flatnonzero(kept)), announce([said] * (not all(kept)))
 
 
 def open_arrays(settings: Settings) -> tuple[Classifier, Examples]:

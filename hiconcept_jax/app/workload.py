@@ -17,6 +17,7 @@ from hiconcept_jax.data.examples import Examples
 from hiconcept_jax.data.load import read_word_lists
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Answers, Classifier
+from hiconcept_jax.models.served import ServedClassifier
 from hiconcept_jax.models.settings import LAST_LAYER, ModelSettings
 from hiconcept_jax.networks.network import Network, network_of, word_layer
 
@@ -44,6 +45,8 @@ class Workload:
 
     @functools.cached_property
     def classifier_fingerprint(self) -> str:
+        if isinstance(self.classifier, ServedClassifier):  # Its answers cost money.
+            return files.digest(self.classifier.server.url, self.classifier.question.served_name)
         if not self.classifier.opaque:
             return self.network.fingerprint
         return files.digest(self.answers.probabilities.round(4).tolist(), self.answers[1].tolist())
@@ -108,6 +111,11 @@ def workload_of(
 ) -> Workload:
     """Reads the rows for a classifier that is already open."""
     classifier, examples = open_rows(settings.data, classifier, data)
+    require(
+        not classifier.question or isinstance(classifier, Network),
+        "train needs a model's insides. With --labels, only a chat model of a Flax family shows "
+        "them, and only if the labels start with different tokens. Use audit for its concepts.",
+    )
     classifier = network_of(classifier, Ability.SPLIT, "Fitting concepts")
     model = settings.model
     if chooses_layer(settings):

@@ -32,7 +32,7 @@ def _audit(call: Call) -> None:
         record := audit(settings, workload, folder, terminal.print_account).record
     )
     mendable = [found.id for found in record.findings if found.has_tests]
-    if mendable and workload.classifier.output is not Output.REGRESSION:
+    if mendable and not workload.classifier.question and record.output is not Output.REGRESSION:
         flags = f"--workdir={shlex.quote(str(folder))} --findings={mendable[0]} --out=repaired"
         say(f"To train a shortcut or a sensitivity away: hiconcept repair {flags}")
     say(f"Saved in {folder}. Open {folder / PAGE}")

@@ -35,6 +35,8 @@ class AuditRecord(Account):
     spent: int
     warnings: list[str]
     skipped: int = 0  # Edited texts that the model could not score.
+    requests: int | None = None  # Of a server: the answers that it was asked for.
+    notes: list[str] = dataclasses.field(default_factory=list)  # What else was measured.
     cut_share: float = 0.0  # In format 1, the share of texts that were shortened for its proofs.
 
 

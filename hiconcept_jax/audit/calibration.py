@@ -10,13 +10,9 @@ _WORTH_TELLING = 0.05  # The least gain in accuracy on the rows that did not cho
 
 
 def matching_bias(
-    logs: Float[np.ndarray, "N C"], labels: Int[np.ndarray, " N"]
-) -> Float[np.ndarray, " C-1"]:
-    """Returns what to add to the label words, so that each is answered as often as it is right.
-
-    The last column is "Other". The bias also lifts the best word above it in all but 1% of rows.
-    """
-    words = logs[:, :-1]
+    words: Float[np.ndarray, "N C"], labels: Int[np.ndarray, " N"]
+) -> Float[np.ndarray, " C"]:
+    """Returns what to add to the words' logs, so that each is answered as often as it is right."""
     wanted = (np.bincount(labels, minlength=words.shape[1]) + 0.5) / (len(labels) + 0.5)
     bias = -words.mean(axis=0)
     for _ in range(_ROUNDS):
@@ -24,8 +20,7 @@ def matching_bias(
         votes = np.exp(_SHARPNESS * (shifted - shifted.max(axis=1, keepdims=True)))
         shares = np.mean(votes / votes.sum(axis=1, keepdims=True), axis=0)
         bias += np.log(wanted / shares.clip(1e-6)) / (2 * _SHARPNESS)
-    bias -= bias.mean()
-    return bias + max(0, np.quantile(logs[:, -1] - (words + bias).max(axis=1), 0.99))
+    return bias - bias.mean()
 
 
 def calibration_advice(
@@ -35,7 +30,10 @@ def calibration_advice(
     logs, labels = np.log(probabilities[labels >= 0].clip(1e-30), dtype=float), labels[labels >= 0]
     if len(labels) < _FEWEST_ROWS:
         return []
-    bias = matching_bias(logs[::2], labels[::2]).round(1)
+    words, other = logs[::2, :-1], logs[::2, -1]
+    bias = matching_bias(words, labels[::2])
+    # The best word is also lifted above "Other", in all but 1% of rows.
+    bias = (bias + max(0, np.quantile(other - (words + bias).max(axis=1), 0.99))).round(1)
     before, after = (
         np.mean((logs[1::2] + added).argmax(axis=1) == labels[1::2])
         for added in (0, np.append(bias, 0))

@@ -50,7 +50,9 @@ class Claim:
     counts: Evidence | None = None  # In place of trials, where no edit is needed.
     cause: object = None  # Findings of one cause that hit the same rows are one finding.
     words: Collection[str] = ()  # The terms whose weak slices and shortcuts it accounts for.
-    tier: int = 0  # Findings rank by tier, and then by the lower bound.
+    # Findings rank by tier, and then by the lower bound. Claims below 0 are also proven first, and
+    # must come first.
+    tier: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,7 +81,7 @@ def judge(
     """Proves all claims at one false discovery rate. `reserve` tokens are left for the reports."""
     claims = [claim for inquiry in inquiries for claim in inquiry.claims]
     sample.predictor.budget -= reserve
-    outcomes = prove(sample, [claim.trials for claim in claims])
+    outcomes = prove(sample, [claim.trials for claim in claims], sum(c.tier < 0 for c in claims))
     sample.predictor.budget += reserve
     evidence = [
         [claim.counts] if claim.counts else [outcome.evidence for outcome in own]
@@ -99,9 +101,13 @@ def _findings(sample: Sample, found: Sequence[_Judged]) -> list[Finding]:
     for one, finding in reports:
         if same := next((old for first, old in kept if _are_one(first, old, one, finding)), None):
             same.written.extend(finding.written)
-            if finding.written or (
-                finding.words != same.words
-                and not any(quoted(finding.words[-1:]) in d for d in same.details[1:])
+            if (
+                finding.written
+                or finding.flags
+                or (
+                    finding.words != same.words
+                    and not any(quoted(finding.words[-1:]) in d for d in same.details[1:])
+                )
             ):
                 same.details.append(f"{_ALSO}{finding.title}")
         else:
@@ -128,7 +134,7 @@ def _explains(claim: Claim, own: Finding, other: Finding) -> bool:
 
 
 def _are_one(first: _Judged, old: Finding, second: _Judged, new: Finding) -> bool:
-    if first.inquiry is second.inquiry and old.kind == "sensitivity":
+    if first.inquiry is second.inquiry and old.kind in ("sensitivity", "prompt"):
         return True
     if first.claim.cause is None or first.claim.cause != second.claim.cause:
         return False

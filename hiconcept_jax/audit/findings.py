@@ -52,6 +52,7 @@ class Finding:
     groups: list[GroupRate] = dataclasses.field(default_factory=list)
     # Tests of sentences that the audit wrote itself, which no edit of the rows would give.
     written: list[EditTest] = dataclasses.field(default_factory=list)
+    flags: str = ""  # Of a prompt: the command's flags that ask in the variant's way.
 
     @property
     def has_tests(self) -> bool:

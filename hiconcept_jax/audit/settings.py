@@ -30,9 +30,11 @@ class AuditSettings:
     # The most tokens that edited texts may hold in all. 0: those of 8,000 texts, and for a small
     # model up to three times as many.
     budget: int = 0
+    calls: int = 5000  # The most requests to a server. There it takes the budget's place.
     rows: int = 10_000  # The sample in which findings are sought. Other rows are only predicted.
     word_lists: str = ""  # A table in which each column lists words that should not matter.
 
     def __post_init__(self) -> None:
         require_between("audit.", self, 0, math.inf, "budget")
+        require_between("audit.", self, 500, math.inf, "calls")
         require_between("audit.", self, 30, math.inf, "rows")

@@ -25,9 +25,10 @@ from hiconcept_jax.base.printing import printable
 from hiconcept_jax.cli.process import collect_seldom, keep_freed_memory
 
 _OVERRIDE = "--config."
-_SHORT_FLAGS = {"model": "model.name", "data": "data.source"}
+_SHORT_FLAGS = {"model": "model.name", "data": "data.source", "labels": "model.labels"}
 SOURCE_FLAGS = {
-    "model": "A Hub id or a model's folder. Short for --config.model.name.",
+    "model": "A Hub id, a model's folder or a server's URL. Short for --config.model.name.",
+    "labels": "The classes of a zero-shot, chat or served model, as a,b,c.",
     "data": "A file of texts, or a Hub data set. Short for --config.data.source.",
 }
 

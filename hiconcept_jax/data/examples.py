@@ -13,6 +13,7 @@ from jaxtyping import Bool, Int
 
 from hiconcept_jax.base.errors import require
 from hiconcept_jax.data.settings import DataSettings
+from hiconcept_jax.data.table import select
 
 SPLITS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST = range(len(SPLITS))
@@ -40,6 +41,16 @@ class Examples:
         """Returns where those rows of the source stand among the texts."""
         order = np.argsort(self.source_rows)
         return order[np.searchsorted(self.source_rows, source_rows, sorter=order)]
+
+    def take(self, rows: Int[np.ndarray, " n"]) -> "Examples":
+        return dataclasses.replace(
+            self,
+            texts=select(self.texts, rows),
+            source_rows=self.source_rows[rows],
+            splits=self.splits[rows],
+            labels=None if self.labels is None else self.labels[rows],
+            columns={name: select(cells, rows) for name, cells in self.columns.items()},
+        )
 
     def rows_of(self, split: str) -> Int[np.ndarray, " n"]:
         return np.flatnonzero(self.splits == SPLITS.index(split))

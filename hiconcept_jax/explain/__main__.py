@@ -9,7 +9,7 @@ from typing import Any
 from hiconcept_jax.app.settings import file_layout
 from hiconcept_jax.base.errors import UserError, require, require_choice
 from hiconcept_jax.base.printing import print_json
-from hiconcept_jax.cli.command import CONFIG_HELP, Call, Command
+from hiconcept_jax.cli.command import CONFIG_HELP, SOURCE_FLAGS, Call, Command
 from hiconcept_jax.cli.process import start_jax
 from hiconcept_jax.data.settings import DataSettings
 from hiconcept_jax.explain.phrases.methods import PHRASE_METHODS
@@ -121,6 +121,7 @@ main = Command(
         "workdir": "The directory that audit or train wrote.",
         "config": f"In place of a run, for word methods. {CONFIG_HELP}",
         "model": "A Hub id or a folder: the run's model if it has moved, or any for word methods.",
+        "labels": SOURCE_FLAGS["labels"],
         "data": "The same as --input.",
         "text": "One text to explain.",
         "input": "A file of texts, in any format that train reads.",

@@ -1,6 +1,7 @@
 """A user's own object as a `Classifier`. It is called on whole texts, and has the last word."""
 
 import abc
+import copy
 import functools
 import logging
 from collections.abc import Sequence
@@ -135,6 +136,33 @@ class CalledClassifier(Classifier):
             f"The model gave {scores[0].round(3).tolist()[:8]}, which are not the probabilities of "
             "one choice. Apply a softmax, or pass output='multi_label' or output='regression'.",
         )
+
+
+class AskedClassifier(CalledClassifier):
+    """A language model that is given its labels, and asked which of them fits."""
+
+    question: ModelSettings
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__(None, None, settings)
+        self.question = settings
+        self.settle(len(settings.labels), settings.class_names or settings.labels)
+
+    def asking(self, question: ModelSettings) -> Classifier:
+        other = copy.copy(self)
+        AskedClassifier.__init__(other, question)
+        return other
+
+    def predict_edits(self, texts: Sequence[str], blank_too: bool = False) -> Answers:
+        """No text of ours makes it raise, so an error ends the job."""
+        return Answers.joined([self.unscored(0), *map(self._ask, self._batches(texts))])
+
+    def biased(self, scores: Float[np.ndarray, "n C"]) -> Float[np.ndarray, "n C"]:
+        """Adds `model.label_bias` to the logits of those probabilities."""
+        weighed = scores * np.exp(self.question.label_offsets or 0)
+        if self.output is Output.MULTI_LABEL:
+            return weighed / (weighed + 1 - scores)
+        return weighed / weighed.sum(axis=1, keepdims=True)
 
 
 def _agree(stand_in: Classifier, found: Answers, own: Answers) -> bool:

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 from hiconcept_jax.base.errors import require
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.models.abilities import Ability
+from hiconcept_jax.models.settings import ModelSettings
 from hiconcept_jax.text.words import count_words
 
 UNSCORED = -1  # The decision on a text that the model could not score. Its probabilities are NaN.
@@ -52,6 +53,9 @@ class Classifier(abc.ABC):
     opaque = True  # Whether only its answers tell it from another model, as with a function.
     rounding = 0.0  # How far its probabilities may differ between batches.
     commit = ""  # Of a model from the Hub.
+    # Of a model that is given its labels: the settings that say what it is asked.
+    question: ModelSettings | None = None
+    by_hypothesis = False  # Whether that is a hypothesis, and no instruction.
     depth = width = 0  # Its blocks and the size of a token state, where they are known.
 
     @abc.abstractmethod
@@ -85,6 +89,10 @@ class Classifier(abc.ABC):
         raised = (self.output is Output.MULTI_LABEL) | (np.arange(len(self.class_names)) == 1)
         threshold = self.threshold or 0.5
         return (raised * np.log(threshold / (1 - threshold))).astype(np.float32)
+
+    def asking(self, question: ModelSettings) -> "Classifier":
+        """Returns the same model with another question. Only one that has a `question` can."""
+        raise NotImplementedError
 
     def tried_on(self, texts: Sequence[str]) -> "Classifier":
         """Returns the quickest way to run the model that gives its own answers on those texts."""

@@ -43,6 +43,7 @@ class Predictor(Classifier):
         self.classifier, self._middle, self._folder = classifier, middle, folder
         self.class_names, self.output = classifier.class_names, classifier.output
         self.threshold, self._seconds = classifier.threshold, seconds
+        self.question, self.by_hypothesis = classifier.question, classifier.by_hypothesis
         self.cost, self.word_vectors = classifier.cost, classifier.word_vectors  # type: ignore[method-assign]
         self.budget, self.spent, self.skipped = math.inf, 0, 0
         self.watch: Callable[[int], object] = lambda tokens: None  # Hears of what is spent.

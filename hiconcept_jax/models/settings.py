@@ -7,14 +7,15 @@ import math
 from hiconcept_jax.base.errors import UserError, require, require_between, require_choice
 
 LAST_LAYER = -1
-PLACEHOLDER = "{text}"
+PLACEHOLDER, LABELS = "{text}", "{labels}"
+PROTOCOLS = ("chat", "tei", "vllm")
 OTHER = "Other"  # The class of all tokens but the label words.
 OUTPUTS = ("softmax", "one_logit", "multi_label", "regression")
 
 
 @dataclasses.dataclass(frozen=True)
 class ModelSettings:
-    name: str = ""  # A Hub id or a folder.
+    name: str = ""  # A Hub id, a folder, or a server's URL.
     revision: str = ""  # A commit, branch or tag of that Hub id. Empty: the cached one, or main.
     # -1: the vector that feeds the last linear layer. n >= 0: token states after n blocks.
     layer: int = LAST_LAYER
@@ -31,6 +32,13 @@ class ModelSettings:
     label_words: tuple[str, ...] = ()  # The answers that stand for classes.
     class_names: tuple[str, ...] = ()  # One for each label word. Empty: the words themselves.
     label_bias: tuple[str, ...] = ()  # Numbers that are added to the label words' logits.
+    # The classes of a zero-shot, chat or served model. The last two settings serve them too.
+    labels: tuple[str, ...] = ()
+    hypothesis: str = ""  # Of a zero-shot model, with {} for the label. Empty: transformers' own.
+    instruction: str = ""  # For a chat model, with {text} and perhaps {labels}. Empty: our own.
+    served_name: str = ""  # The model's name at the server. Empty: its only one.
+    protocol: str = "chat"  # The server's route: one of `PROTOCOLS`.
+    concurrency: int = 8  # The requests that are sent to it at once.
 
     def __post_init__(self) -> None:
         require(self.layer >= LAST_LAYER, f"model.layer must be -1 or more, not {self.layer}.")
@@ -50,25 +58,61 @@ class ModelSettings:
             not self.prompt or self.prompt.count(PLACEHOLDER) == 1,
             f"model.prompt must hold {PLACEHOLDER} exactly once, where each text goes.",
         )
+        self._check_question()
+        answers = self.labels or self.label_words
+        setting = "model.labels" if self.labels else "model.label_words"
         require(
-            len(self.class_names) in (0, len(self.label_words)),
-            "model.class_names must give one name for each of model.label_words.",
+            len(self.class_names) in (0, len(answers)),
+            f"model.class_names must give one name for each of {setting}.",
         )
         require(
             all(word.strip() for word in (*self.label_words, *self.class_names)),
             "model.label_words and model.class_names must not hold an empty entry.",
         )
         require(
-            len(self.label_bias) in (0, len(self.label_words))
+            len(self.label_bias) in (0, len(answers))
             and all(map(math.isfinite, self.label_offsets)),
-            "model.label_bias must give one finite number for each of model.label_words.",
+            f"model.label_bias must give one finite number for each of {setting}.",
         )
         names = [name.casefold() for name in (*(self.class_names or self.label_words), OTHER)]
         require(
-            len(set(names)) == len(names),
+            self.labels or len(set(names)) == len(names),
             f"The classes need different names, and {OTHER!r} is kept for the rest of the "
             "vocabulary. Change model.label_words, or set model.class_names.",
         )
+
+    def _check_question(self) -> None:
+        require_choice("model.protocol", self.protocol, PROTOCOLS)
+        require_between("model.", self, 1, 256, "concurrency")
+        for names in filter(None, (self.labels, self.class_names * bool(self.labels))):
+            distinct = {name.strip().casefold() for name in names} - {""}
+            require(
+                len(distinct) == len(names) > 1,
+                f"Give two or more different labels, as in --labels=yes,no, not {list(names)}.",
+            )
+        require(
+            not (self.labels and (self.prompt or self.label_words)),
+            "model.labels goes with model.instruction, and model.label_words with model.prompt. "
+            "Use one of the two ways.",
+        )
+        require(
+            not self.instruction or self.instruction.count(PLACEHOLDER) == 1,
+            f"model.instruction must hold {PLACEHOLDER} exactly once, where each text goes.",
+        )
+        require(
+            self.labels or not self.instruction,
+            "model.instruction needs the answers that stand for classes. Set --labels.",
+        )
+        require(
+            not self.hypothesis or self.hypothesis.count("{}") == 1,
+            "model.hypothesis must hold {} exactly once, as in 'This text is about {}.'",
+        )
+        if self.is_served:
+            require_plain_url("model.name", self.name)
+
+    @property
+    def is_served(self) -> bool:
+        return self.name.startswith(("http://", "https://"))
 
     @property
     def label_offsets(self) -> tuple[float, ...]:
@@ -76,6 +120,14 @@ class ModelSettings:
             return tuple(map(float, self.label_bias))
         except ValueError as error:
             raise UserError(f"model.label_bias must hold numbers: {error}.") from error
+
+
+def require_plain_url(setting: str, url: str, key: str = "HICONCEPT_API_KEY") -> None:
+    """Settings are saved in the run directory, which people share."""
+    require(
+        "@" not in url.split("/")[2] and "?" not in url,
+        f"{setting} must hold no password and no query. Put the key in ${key}.",
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -204,11 +204,15 @@ class PromptedClassifier(PortedClassifier):
 
     @functools.cached_property
     def body(self) -> Body:  # type: ignore[override]
-        body: Any = self._load(self.layout.body())
+        body = self._bare_body
         if not len(self.tokenizer.prefix):
             return body
         with full_precision():
             return dataclasses.replace(body, prefix=body.read_prefix(self.tokenizer.prefix))
+
+    @functools.cached_property
+    def _bare_body(self) -> Any:
+        return self._load(self.layout.body())
 
     def logits(self, batch: Tokens) -> Float[Array, "B L"]:
         if not len(self.tokenizer.prefix):

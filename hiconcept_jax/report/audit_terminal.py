@@ -24,13 +24,17 @@ def print_audit(record: AuditRecord) -> None:
     if record.findings:
         screen.print(table)
         screen.print(_line(f"Start with {record.findings[0].id}. {record.findings[0].advice}"))
+        for found in (found for found in record.findings if found.flags):
+            screen.print(
+                Text(f"The variant of {found.id}: {printable(found.flags)}"), soft_wrap=True
+            )
     else:
         screen.print("\nNo test found a fault. That does not show that there is none.")
     if record.labelled:
         screen.print(
             f"The model is wrong in {record.wrong:,} of {counted(record.labelled, 'labelled row')}."
         )
-    for line in _untested(record):
+    for line in (*record.notes, *_untested(record)):
         screen.print(_line(line))
 
 
@@ -60,6 +64,6 @@ def _untested(record: AuditRecord) -> Iterator[str]:
 def _name(check: Check) -> str:
     return (
         check.topic
-        if check.kind == "sensitivity" or check.topic == "overlap"
+        if check.kind in ("sensitivity", "prompt") or check.topic == "overlap"
         else KINDS[check.kind].plural
     )

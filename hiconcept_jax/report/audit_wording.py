@@ -19,6 +19,7 @@ KINDS = {
     "sensitivity": Kind(
         "Sensitivity", "sensitivities", "a change that should not matter moves the prediction"
     ),
+    "prompt": Kind("Prompt", "prompts", "another way to ask the same gets other answers"),
     "confusion": Kind("Confusion", "confusions", "two classes that the model mixes up"),
     "slice": Kind("Weak slice", "weak slices", "a group of rows with far more errors than others"),
     "label_error": Kind(

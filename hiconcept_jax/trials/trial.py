@@ -154,13 +154,16 @@ def run(sample: Sample, trial: Trial, count: float = math.inf) -> Outcome:
     )
 
 
-def prove(sample: Sample, claims: Sequence[Sequence[Trial]]) -> list[list[Outcome]]:
+def prove(
+    sample: Sample, claims: Sequence[Sequence[Trial]], leading: int = 0
+) -> list[list[Outcome]]:
     """Runs each claim's trials until they are decided, or the predictor's budget is spent.
 
     All get a first look, the likeliest first. Then the promising go on until they are proven, and
     the others get a second look. Then the proven get enough texts for a good figure, before the
     rest go on.
     Each look has its own part of the level, so that stopping at any of them is allowed.
+    So many `leading` claims get two looks, and more if they promise, before all others.
     """
     outcomes = [[run(sample, trial, 0) for trial in claim] for claim in claims]
     looks = {(i, j): 0 for i, claim in enumerate(claims) for j in range(len(claim))}
@@ -169,14 +172,15 @@ def prove(sample: Sample, claims: Sequence[Sequence[Trial]]) -> list[list[Outcom
         """So small a p-value stands whatever the other claims turn out to be."""
         return seen.p_value <= STANDARDS.level / len(claims)
 
-    def urgency(at: tuple[int, int]) -> tuple[bool, bool, bool, bool, float]:
+    def urgency(at: tuple[int, int]) -> tuple[int, bool, bool, bool, float]:
         look, outcome = looks[at], outcomes[at[0]][at[1]]
         seen = outcome.evidence
         pressing = seen.deviations and not is_proven(seen) and LOOKS[look] <= STANDARDS.enough_texts
         second = look == 1 and not is_proven(seen)
         letters = sum(len(own.before) for own in outcome.versions)  # The next look costs as much.
         worth = seen.deviations / max(letters, 1) if look else outcome.trial.promise
-        return look > 0, not pressing, not second, not is_proven(seen), -worth
+        leads = at[0] < leading and (pressing or look < 2)
+        return (not leads) * (1 + (look > 0)), not pressing, not second, not is_proven(seen), -worth
 
     while looks:
         i, j = at = min(looks, key=urgency)

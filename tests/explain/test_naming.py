@@ -4,6 +4,7 @@ import threading
 
 from hiconcept_jax.app.settings import Settings
 from hiconcept_jax.explain.fitted.naming import NamingSettings, name_concepts
+from hiconcept_jax.models.server import RETRIES
 
 
 def test_names_come_from_an_endpoint_and_its_failure_is_harmless(monkeypatch):
@@ -20,6 +21,7 @@ def test_names_come_from_an_endpoint_and_its_failure_is_harmless(monkeypatch):
 
     monkeypatch.setenv("HICONCEPT_NAMING_KEY", "made-up")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
     with http.server.HTTPServer(("127.0.0.1", 0), Endpoint) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/v1"
@@ -27,11 +29,11 @@ def test_names_come_from_an_endpoint_and_its_failure_is_harmless(monkeypatch):
         names = name_concepts(settings.naming, [["goal", "team"], [], ["oil"]])
         server.shutdown()
     assert names == ["Football", None, None]
-    assert requests == [("/v1/chat/completions", "Bearer made-up", "small")] * 2
+    assert set(requests) == {("/v1/chat/completions", "Bearer made-up", "small")}
     assert name_concepts(Settings().naming, [["goal"]]) == [None]
 
 
-def test_neither_the_hub_token_nor_a_redirected_key_is_sent(monkeypatch):
+def test_no_other_key_is_sent_and_no_redirect_is_followed(monkeypatch):
     requests = []
 
     class Endpoint(http.server.BaseHTTPRequestHandler):
@@ -45,6 +47,7 @@ def test_neither_the_hub_token_nor_a_redirected_key_is_sent(monkeypatch):
         do_GET = do_POST
 
     monkeypatch.setenv("HF_TOKEN", "hf_made_up")
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-made-up")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with http.server.HTTPServer(("127.0.0.1", 0), Endpoint) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -53,8 +56,8 @@ def test_neither_the_hub_token_nor_a_redirected_key_is_sent(monkeypatch):
             monkeypatch.setenv("HICONCEPT_NAMING_KEY", key)
             name_concepts(naming, [["goal"]])
         server.shutdown()
-    asked, moved = "/openai/chat/completions", ("/moved", None)
-    assert requests == [(asked, None), moved, (asked, "Bearer made-up"), moved]
+    asked = "/openai/chat/completions"
+    assert requests == [(asked, None), (asked, "Bearer made-up")]
 
 
 def named_by(answer, words, monkeypatch):
@@ -94,11 +97,11 @@ def test_one_concepts_failure_costs_no_other_its_name(monkeypatch, caplog):
         return next(busy, 200), {"content": "A name"}
 
     names, waits = named_by(answer, ["goal", "silent", "broken", "oil"], monkeypatch)
-    assert (names, waits) == (["A name", None, None, "A name"], [7, 7])
+    assert (names, waits) == (["A name", None, None, "A name"], [7] * (2 + RETRIES))
     assert "silent" in caplog.messages[0] and "It won't say." in caplog.messages[0]
     assert "… has no worker" in caplog.messages[1] and len(caplog.messages) == 2
 
 
 def test_a_server_that_never_answers_is_left_alone(monkeypatch, caplog):
     names, waits = named_by(lambda *_: (429, {"error": "no quota"}), "abcdefgh", monkeypatch)
-    assert names == [None] * 8 and len(waits) == 3 * 3 and "no quota" in caplog.text
+    assert names == [None] * 8 and len(waits) == 3 * RETRIES and "no quota" in caplog.text

@@ -249,10 +249,12 @@ def check_predictions(
     output: Output,
     names: Sequence[str],
     fitting: bool = True,
+    asked: bool = False,
 ) -> list[str]:
     """Refuses a classifier with nothing to explain, and warns about a doubtful one.
 
-    Unless concepts are being fitted, one answer for all texts will do where their labels agree.
+    Unless concepts are being fitted, one answer for all texts will do where their labels agree,
+    or where the model is `asked` by a prompt, which may be the cause.
     """
     probabilities, decisions = answers
     if output is Output.REGRESSION:
@@ -260,7 +262,7 @@ def check_predictions(
         return []
     known = np.zeros_like(decisions, bool) if labels is None else labels >= 0
     only = output.name_decisions(decisions[0], names) or "no label"
-    rightly = not fitting and known.any() and np.all(labels == decisions, where=known)
+    rightly = not fitting and (asked or (known.any() and np.all(labels == decisions, where=known)))
     require(
         rightly or (decisions != decisions[0]).any(),
         f"The classifier predicts a single class ({only}) for all "

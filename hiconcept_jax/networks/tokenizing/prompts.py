@@ -1,5 +1,6 @@
 """Fills a prompt with each text, and finds the tokens of the label words."""
 
+import datetime
 import itertools
 import logging
 import re
@@ -11,12 +12,34 @@ import tokenizers
 from jaxtyping import Int
 
 from hiconcept_jax.base.errors import UserError, require
-from hiconcept_jax.models.settings import PLACEHOLDER
+from hiconcept_jax.models.questions import as_plain_text, instruction_of, may_start, spellings
+from hiconcept_jax.models.settings import PLACEHOLDER, ModelSettings
 from hiconcept_jax.networks.loading.live import ModelSource
+from hiconcept_jax.networks.loading.model_files import ModelFiles
 from hiconcept_jax.networks.tokenizing.tokens import TokenizedTexts, Tokenizer
-from hiconcept_jax.text.pairs import PAIR_SEPARATOR
+
+_FIXED_DAY = datetime.date(2025, 1, 1)  # Some templates write the date, which would change answers.
 
 logger = logging.getLogger(__name__)
+
+
+def chat_tokenizer(
+    files: ModelSource, question: ModelSettings, length: int, cache_dir: Path | None, causal: bool
+) -> "PromptTokenizer":
+    """Puts the instruction into the model's own chat template, if it has one."""
+    if isinstance(files, ModelFiles):
+        files.companions()  # This fetches the template.
+    message, own = instruction_of(question), files.python_tokenizer
+    if not own.chat_template:
+        return PromptTokenizer(files, message + "\nAnswer:" * causal, length, cache_dir, causal)
+    prompt = own.apply_chat_template(
+        [{"role": "user", "content": message}],
+        tokenize=False,
+        add_generation_prompt=True,
+        enable_thinking=False,
+        strftime_now=_FIXED_DAY.strftime,
+    )
+    return PromptTokenizer(files, prompt, length, cache_dir, causal, is_whole=True)
 
 
 class PromptTokenizer:
@@ -27,8 +50,15 @@ class PromptTokenizer:
     """
 
     def __init__(
-        self, files: ModelSource, prompt: str, max_length: int, cache_dir: Path | None, causal: bool
+        self,
+        files: ModelSource,
+        prompt: str,
+        max_length: int,
+        cache_dir: Path | None,
+        causal: bool,
+        is_whole: bool = False,
     ) -> None:
+        """A prompt that `is_whole`, as a chat template's is, gets no further special tokens."""
         if not (description := files.describe_tokenizer(cache_dir)):
             raise UserError(
                 f"A prompt needs a tokenizer with a tokenizer.json, and {files.name} has none."
@@ -36,6 +66,7 @@ class PromptTokenizer:
         plain = Tokenizer(description, max_length)
         self.backend, self.pad_id = plain.backend, plain.pad_id
         self.backend.no_truncation()
+        self.prompt = prompt
         self._before, _, self._after = prompt.partition(PLACEHOLDER)
         self._max_length, self._causal = max_length, causal
         # Chat markup often spells out the start token that the tokenizer would add as well.
@@ -48,6 +79,9 @@ class PromptTokenizer:
             and added.sequence_ids[0] is None
         )
         self.written_start = prompt[: written.offsets[0][1]] if writes_start else ""
+        self._adds_tokens = not (is_whole or writes_start)
+        added_tokens = self.backend.get_added_tokens_decoder().values()
+        self._special = tuple(token.content for token in added_tokens if token.special)
         empty = self._encode("")
         require(empty.ids, f"model.prompt needs words of its own around {PLACEHOLDER}.")
         require(
@@ -61,7 +95,7 @@ class PromptTokenizer:
         ids, spans, truncated = [], [], []
         skipped = len(self.prefix)
         for text in texts:
-            row, span, cut = self._fit(text.replace(PAIR_SEPARATOR, "\n"))
+            row, span, cut = self._fit(as_plain_text(text, self._special))
             require(
                 len(row) > skipped and np.array_equal(row[:skipped], self.prefix),
                 f"The text {text[:40]!r} changes how the words before it are tokenised. "
@@ -100,11 +134,40 @@ class PromptTokenizer:
             word_of[first] = word
         return tuple(word_of)
 
+    def label_paths(self, labels: Sequence[str]) -> dict[tuple[int, ...], int]:
+        """Returns each way to start a label, as far as the token that tells it from the others.
+
+        A label that another continues has its whole tokens, and stands for all else after them.
+        """
+        ways: dict[tuple[int, ...], int] = {}
+        for place, label in enumerate(labels):
+            for word, gap in itertools.product(spellings(label), ("", " ")):
+                tokens = tuple(self.backend.encode(gap + word, add_special_tokens=False).ids)
+                start = self.backend.decode(list(tokens[:1]))
+                if may_start(start, label) or (word, gap) == (label, self._gap):
+                    ways.setdefault(tokens, place)
+        paths = {}
+        for tokens, place in ways.items():
+            shared = {
+                way[:n]
+                for way, other in ways.items()
+                if other != place
+                for n in range(1, len(way) + 1)
+            }
+            starts = (tokens[:n] for n in range(1, len(tokens)))
+            paths[next((start for start in starts if start not in shared), tokens)] = place
+        for place, label in enumerate(labels):
+            require(place in paths.values(), f"The tokenizer cannot spell the label {label!r}.")
+        return paths
+
+    @property
+    def _gap(self) -> str:
+        return "" if self._after[-1:].isspace() or not self._causal else " "
+
     def _answer(self, word: str) -> list[int]:
         if not self._causal:
             return self.backend.encode(word, add_special_tokens=False).ids
-        gap = "" if self._after[-1:].isspace() else " "
-        asked, answered = self._encode("text").ids, self._encode("text", gap + word).ids
+        asked, answered = self._encode("text").ids, self._encode("text", self._gap + word).ids
         require(
             answered[: len(asked)] == asked,
             f"The label word {word!r} cannot follow the prompt's last token, "
@@ -115,7 +178,7 @@ class PromptTokenizer:
 
     def _encode(self, text: str, answer: str = "") -> tokenizers.Encoding:
         filled = self._before + text + self._after + answer
-        return self.backend.encode(filled, add_special_tokens=not self.written_start)
+        return self.backend.encode(filled, add_special_tokens=self._adds_tokens)
 
     def _shared_count(self, empty: tokenizers.Encoding) -> int:
         """The tokens before the last word that precedes the text, which may merge with it."""

@@ -216,6 +216,9 @@ class TrainedBefore:
     """A model that classifies already, by a head or by a prompt. Its classes stay."""
 
     def __init__(self, files: ModelFiles, settings: ModelSettings, cache_dir: Path | None) -> None:
+        require(
+            not settings.labels, "finetune takes its classes from the data. Leave --labels out."
+        )
         self._files = files
         self._classifier = classifier = load_classifier(settings, cache_dir)
         require(
