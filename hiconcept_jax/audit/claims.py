@@ -36,6 +36,7 @@ NOT_ENGLISH = "its sentences are English, and the texts are not"
 # What each adds to a claim's tier. A flip in a real text matters more than a push, or than a flip
 # in a sentence that we wrote.
 PUSH_ONLY, WRITTEN, MAY_BE_RIGHT = 2, 1, 3
+_ONE_A_TOPIC = ("sensitivity", "prompt")  # The kinds whose claims on a topic are one finding.
 _ALSO = "This goes with it: "
 _READABLE = range(30, 200)  # The characters of an example.
 
@@ -81,13 +82,16 @@ def judge(
     """Proves all claims at one false discovery rate. `reserve` tokens are left for the reports."""
     claims = [claim for inquiry in inquiries for claim in inquiry.claims]
     sample.predictor.budget -= reserve
-    outcomes = prove(sample, [claim.trials for claim in claims], sum(c.tier < 0 for c in claims))
+    owners = [inquiry for inquiry in inquiries for _ in inquiry.claims]
+    topics = [
+        id(own if own.kind in _ONE_A_TOPIC else c) for own, c in zip(owners, claims, strict=True)
+    ]
+    outcomes = prove(sample, [c.trials for c in claims], sum(c.tier < 0 for c in claims), topics)
     sample.predictor.budget += reserve
     evidence = [
         [claim.counts] if claim.counts else [outcome.evidence for outcome in own]
         for claim, own in zip(claims, outcomes, strict=True)
     ]
-    owners = (inquiry for inquiry in inquiries for _ in inquiry.claims)
     judged = list(map(_Judged, owners, claims, outcomes, evidence, statuses(evidence)))
     checks = [_check(one, [j for j in judged if j.inquiry is one]) for one in inquiries]
     return _findings(sample, [one for one in judged if one.status is Status.FOUND]), checks
@@ -134,7 +138,7 @@ def _explains(claim: Claim, own: Finding, other: Finding) -> bool:
 
 
 def _are_one(first: _Judged, old: Finding, second: _Judged, new: Finding) -> bool:
-    if first.inquiry is second.inquiry and old.kind in ("sensitivity", "prompt"):
+    if first.inquiry is second.inquiry and old.kind in _ONE_A_TOPIC:
         return True
     if first.claim.cause is None or first.claim.cause != second.claim.cause:
         return False

@@ -155,32 +155,44 @@ def run(sample: Sample, trial: Trial, count: float = math.inf) -> Outcome:
 
 
 def prove(
-    sample: Sample, claims: Sequence[Sequence[Trial]], leading: int = 0
+    sample: Sample,
+    claims: Sequence[Sequence[Trial]],
+    leading: int = 0,
+    topics: Sequence[object] = (),
 ) -> list[list[Outcome]]:
     """Runs each claim's trials until they are decided, or the predictor's budget is spent.
 
-    All get a first look, the likeliest first. Then the promising go on until they are proven, and
-    the others get a second look. Then the proven get enough texts for a good figure, before the
-    rest go on.
+    All get a first look, the likeliest first. Then the promising go on until they are proven,
+    first those of whose `topics` no claim is proven yet. Then the others get a second look, the
+    proven get enough texts for a good figure, and the rest go on. So many `leading` claims get two
+    looks, and more if they promise, before all others.
+
     Each look has its own part of the level, so that stopping at any of them is allowed.
-    So many `leading` claims get two looks, and more if they promise, before all others.
     """
     outcomes = [[run(sample, trial, 0) for trial in claim] for claim in claims]
     looks = {(i, j): 0 for i, claim in enumerate(claims) for j in range(len(claim))}
+    topics, shown = topics or range(len(claims)), set()
 
     def is_proven(seen: Evidence) -> bool:
         """So small a p-value stands whatever the other claims turn out to be."""
         return seen.p_value <= STANDARDS.level / len(claims)
 
-    def urgency(at: tuple[int, int]) -> tuple[int, bool, bool, bool, float]:
+    def urgency(at: tuple[int, int]) -> tuple[int, float]:
         look, outcome = looks[at], outcomes[at[0]][at[1]]
-        seen = outcome.evidence
-        pressing = seen.deviations and not is_proven(seen) and LOOKS[look] <= STANDARDS.enough_texts
-        second = look == 1 and not is_proven(seen)
+        seen, proven = outcome.evidence, is_proven(outcome.evidence)
+        pressing = bool(seen.deviations) and not proven and LOOKS[look] <= STANDARDS.enough_texts
+        turns = [
+            at[0] < leading and (pressing or look < 2),
+            look == 0,
+            pressing and topics[at[0]] not in shown,
+            pressing,
+            look == 1 and not proven,
+            proven,
+            True,
+        ]
         letters = sum(len(own.before) for own in outcome.versions)  # The next look costs as much.
         worth = seen.deviations / max(letters, 1) if look else outcome.trial.promise
-        leads = at[0] < leading and (pressing or look < 2)
-        return (not leads) * (1 + (look > 0)), not pressing, not second, not is_proven(seen), -worth
+        return turns.index(True), -worth
 
     while looks:
         i, j = at = min(looks, key=urgency)
@@ -198,6 +210,8 @@ def prove(
         weight = 1 - early * (len(LOOKS) - 1) if last else early
         outcomes[i][j] = outcome = dataclasses.replace(outcome, weight=weight)
         seen = outcome.evidence
+        if all(is_proven(one.evidence) for one in outcomes[i]):
+            shown.add(topics[i])
         hopeless = not seen.deviations and seen.upper < 2 * seen.least
         if not (last or ((is_proven(seen) or hopeless) and LOOKS[look] >= STANDARDS.enough_texts)):
             looks[at] = look + 1
