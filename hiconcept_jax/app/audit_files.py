@@ -38,10 +38,14 @@ class AuditResults:
     header: Callable[[], RunHeader]  # Hashing a model takes time, and only saving needs it.
     record: AuditRecord
     word_concepts: Concepts
-    page: bytes
+    render: Callable[[Path | None], bytes]  # The page names the folder that it is saved in.
     lines: Callable[[Sequence[int] | None], Iterator[bytes]]  # As `prediction_lines`.
 
-    def contents(self) -> folders.Contents:
+    @property
+    def page(self) -> bytes:
+        return self.render(None)
+
+    def contents(self, folder: Path) -> folders.Contents:
         doubted = [found.rows for found in self.record.findings if found.kind == "label_error"]
         return {
             SETTINGS: files.json_bytes(self.header()),
@@ -49,7 +53,7 @@ class AuditResults:
             LABEL_ERRORS: self.lines(doubted[0]) if doubted else None,
             WORD_CONCEPTS: files.json_bytes(self.word_concepts),
             TESTS: files.json_bytes(tests_of(self.record.findings)),
-            PAGE: self.page,
+            PAGE: self.render(folder),
             AUDIT: files.json_bytes(self.record),
         }
 
@@ -68,7 +72,7 @@ class SavedAudit(NamedTuple):
     def header(self) -> RunHeader:
         return read_header(self.folder)
 
-    def contents(self) -> folders.Contents:
+    def contents(self, folder: Path) -> folders.Contents:
         paths = (self.folder / name for name in (SETTINGS, LABEL_ERRORS, *_FILES))
         return {path.name: path.read_bytes() if path.exists() else None for path in paths}
 
@@ -80,7 +84,7 @@ def holds_whole_audit(folder: Path) -> bool:
 def save_audit(results: AuditResults | SavedAudit, folder: Path) -> None:
     with folders.claim(folder, owner_of(results.header())):
         if not holds_whole_audit(folder):
-            folders.publish(folder, results.contents())
+            folders.publish(folder, results.contents(folder))
 
 
 def read_audit(folder: Path) -> SavedAudit:

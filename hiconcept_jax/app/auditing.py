@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from hiconcept_jax.app import requests
+from hiconcept_jax.app import audit_table, requests
 from hiconcept_jax.app.accounting import Accounted, account_for, open_encoder
 from hiconcept_jax.app.audit_files import AuditResults, SavedAudit, holds_whole_audit, read_audit
+from hiconcept_jax.app.commands import audit_commands
 from hiconcept_jax.app.directory import RunHeader, owner_of, prediction_lines
 from hiconcept_jax.app.extraction import doubts_about, extract
 from hiconcept_jax.app.folders import CHECKPOINTS, claim, publish
@@ -22,13 +23,11 @@ from hiconcept_jax.app.sources import open_rows
 from hiconcept_jax.app.workload import Workload
 from hiconcept_jax.audit.additions import propose_additions
 from hiconcept_jax.audit.audit_record import (
-    AccountedRow,
     AuditRecord,
     densities_of,
 )
 from hiconcept_jax.audit.claims import NO_BUDGET, Inquiry, judge, within_budget
 from hiconcept_jax.audit.confusions import propose_confusions
-from hiconcept_jax.audit.findings import Finding
 from hiconcept_jax.audit.label_errors import propose_label_errors, with_other_causes
 from hiconcept_jax.audit.negation import propose_negation
 from hiconcept_jax.audit.overlap import propose_overlap
@@ -43,8 +42,7 @@ from hiconcept_jax.data.load import read_word_lists
 from hiconcept_jax.data.table import select
 from hiconcept_jax.explain.account import Account
 from hiconcept_jax.explain.fitted import mistakes
-from hiconcept_jax.explain.relevance import DELETIONS, relevance_costs, word_relevance
-from hiconcept_jax.explain.text_account import account_for_texts
+from hiconcept_jax.explain.relevance import DELETIONS
 from hiconcept_jax.explain.units import Unit
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Answers, Classifier
@@ -69,7 +67,6 @@ _SWAP_SHARE, _WORD_SHARE, _CONFUSION_SHARE = 0.07, 0.25, 0.05
 _ADDITION_END, _SWAP_END, _NEGATION_END, _WORD_END = 0.08, 0.3, 0.36, 0.65
 _PROMPT_SHARE = 0.08
 _PLACED_AT_ONCE = 1000
-_TABLE_TOKENS = 12_000  # For the accounts of wrong rows that the account's own sample lacks.
 
 
 def open_audit(
@@ -111,7 +108,7 @@ def audit(
 
         results = _audit(settings, workload, lists, folder and settings.cache, predictor, listener)
         if folder and not saved:
-            publish(folder, results.contents())
+            publish(folder, results.contents(folder))
     return saved or results
 
 
@@ -140,6 +137,7 @@ def _audit(
     listener: Callable[[Account], None],
 ) -> AuditResults:
     header, warnings = functools.partial(_header, settings, workload), list[str]()
+    commands = functools.partial(audit_commands, settings, workload.classifier, workload.location)
     served = workload.classifier if isinstance(workload.classifier, ServedClassifier) else None
     if served:
         settings, workload, warnings = requests.within_calls(settings, workload)
@@ -174,8 +172,14 @@ def _audit(
         confusable = any(one.claims for one in inquiries if one.kind == "confusion")
         findings, checks = judge(sample, inquiries, _CONFUSION_SHARE * budget * confusable)
     wrong, labels = rows.wrong, examples.labels
-    table = _table(
-        classifier, examples, rows, accounted, encoder, findings, 0 if served else _TABLE_TOKENS
+    table = audit_table.table_of(
+        classifier,
+        examples,
+        rows,
+        accounted,
+        encoder,
+        findings,
+        0 if served else audit_table.TOKENS,
     )
     if skipped := predictor.skipped + (deleting.skipped if deleting else 0):
         warnings += announce(
@@ -218,7 +222,7 @@ def _audit(
         header,
         record,
         accounted.concepts,
-        render_audit(record, table),
+        lambda folder: render_audit(record, table, commands(findings, folder)),
         functools.partial(prediction_lines, examples, classifier, answers, middle),
     )
 
@@ -322,59 +326,3 @@ def _groups(
             rows, fields, own = zip(*passages, strict=True)
             held[rows, concepts.nearest(*concepts.read(encoder(own)), np.array(fields))[0]] = True
     return [Group(concept.title, rows=held[:, concept.id]) for concept in shown]
-
-
-def _table(
-    classifier: Classifier,
-    examples: Examples,
-    rows: Rows,
-    accounted: Accounted,
-    encoder: SentenceEncoder | None,
-    findings: Sequence[Finding],
-    tokens: int,
-) -> list[AccountedRow]:
-    """Returns the rows that have an account: some of each finding, then the wrong, then others."""
-    accounts = dict(zip(accounted.rows, accounted.texts, strict=True))
-    wrong, listed = (
-        rows.wrong,
-        [examples.places(f.rows).tolist() for f in findings],
-    )
-    in_turns = (
-        row
-        for turn in itertools.zip_longest(*(own[:30] for own in listed))
-        for row in turn
-        if row is not None
-    )
-    wanted = list(dict.fromkeys([*in_turns, *np.flatnonzero(wrong)[:2000].tolist()]))
-    missing = np.array([row for row in wanted if row not in accounts][:600], int)
-    if len(missing) and tokens:
-        costs = relevance_costs(classifier, select(rows.texts, missing))
-        missing, concepts = (
-            missing[: np.searchsorted(costs.cumsum(), tokens) + 1],
-            accounted.concepts,
-        )
-        found = word_relevance(classifier, select(rows.texts, missing), concepts.layer)
-        more = account_for_texts(
-            classifier,
-            concepts,
-            accounted.account.names,
-            found,
-            accounted.account.middle,
-            encoder,
-            deleting=False,
-        )
-        accounts.update(zip(missing.tolist(), more, strict=True))
-    members = [set(own) for own in listed]
-    return [
-        AccountedRow(
-            int(rows.source_rows[row]),
-            classifier.name(rows.labels[row])
-            if rows.labels is not None and rows.labelled[row]
-            else None,
-            bool(wrong[row]),
-            [finding.id for finding, own in zip(findings, members, strict=True) if row in own],
-            accounts[row],
-        )
-        for row in dict.fromkeys([*wanted, *accounts])
-        if row in accounts
-    ]

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Float
 
 from hiconcept_jax.app import folders
+from hiconcept_jax.app.commands import run_commands
 from hiconcept_jax.app.folders import CHECKPOINTS
 from hiconcept_jax.app.identity import (
     FINISHED_AUDIT,
@@ -159,9 +160,10 @@ class RunResults:
 
 
 def heading_of(settings: Settings, class_names: Sequence[str], output: Output) -> Heading:
-    return Heading(
-        class_names, output, settings.concepts.method, settings.seed, settings.model.layer
-    )
+    concepts = settings.concepts
+    tuned = concepts.method == "hiconcept" and concepts.causal_weight < 0
+    fit = concepts.method, settings.seed, settings.model.layer
+    return Heading(class_names, output, *fit, tuned, run_commands(settings))
 
 
 def write_results(

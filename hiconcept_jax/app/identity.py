@@ -92,7 +92,7 @@ def require_no_differences(
 ) -> None:
     """Refuses a folder that other settings wrote, and names the flags that would continue it."""
     told = "; ".join(f"{key} was {old!r}, now {new!r}" for key, (old, new) in changes.items())
-    flags = " ".join(f"--config.{key}={_as_flag(old)}" for key, (old, _) in changes.items())
+    flags = " ".join(f"--config.{key}={as_flag(old)}" for key, (old, _) in changes.items())
     require(
         not changes,
         f"{folder} holds a different run: {told}. Nothing was overwritten. {also}Choose another "
@@ -109,7 +109,7 @@ def require_unchanged(folder: Path, changed: Sequence[str], flag: str = "--workd
     )
 
 
-def _as_flag(value: Any) -> str:
+def as_flag(value: Any) -> str:
     if isinstance(value, tuple):
         plain = all(re.fullmatch(r"[\w./+-]+", item) for item in value)
         value = ",".join(value) if plain else value

@@ -111,8 +111,8 @@ def open_classifier(settings: Settings, cache: Path | None, location: str = "") 
 
 
 def model_title(settings: Settings) -> str:
-    if settings.model.is_served:  # The page is sent to others, who need not learn the address.
-        return settings.model.served_name or "A served model"
+    if settings.model.is_served:
+        return settings.model.served_name or settings.model.name
     if settings.model.name:
         return without_folders(settings.model.name)
     if start := settings.finetune.base or settings.finetune.architecture:

@@ -1,6 +1,5 @@
 """Says what a classifier relies on, what is wrong with it, and what to do next."""
 
-import shlex
 import sys
 
 from hiconcept_jax.base.errors import require
@@ -16,9 +15,9 @@ def _audit(call: Call) -> None:
     start_jax(settings := call.settings())
     require(settings.data.source, "Set --data (data.source) to a file of texts or a Hub data set.")
     from hiconcept_jax.app.auditing import audit, open_audit
+    from hiconcept_jax.app.commands import audit_commands
     from hiconcept_jax.app.directory import PAGE, default_workdir
     from hiconcept_jax.app.opening import locate_model, open_classifier
-    from hiconcept_jax.base.outputs import Output
     from hiconcept_jax.report import audit_terminal, terminal
 
     location = locate_model(settings)
@@ -31,10 +30,9 @@ def _audit(call: Call) -> None:
     audit_terminal.print_audit(
         record := audit(settings, workload, folder, terminal.print_account).record
     )
-    mendable = [found.id for found in record.findings if found.has_tests]
-    if mendable and not workload.classifier.question and record.output is not Output.REGRESSION:
-        flags = f"--workdir={shlex.quote(str(folder))} --findings={mendable[0]} --out=repaired"
-        say(f"To train a shortcut or a sensitivity away: hiconcept repair {flags}")
+    commands = audit_commands(settings, workload.classifier, location, record.findings, folder)
+    if first := next((found for found in record.findings if found.id in commands.mend), None):
+        say(f"For {first.id}: {commands.mend[first.id]}")
     say(f"Saved in {folder}. Open {folder / PAGE}")
 
 

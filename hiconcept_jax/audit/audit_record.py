@@ -45,10 +45,12 @@ class AccountedRow:
     """A row of the page's table."""
 
     row: int
+    text: str
+    predicted: str
     label: str | None
     wrong: bool
     findings: list[str]  # The ids of those that list it.
-    account: TextAccount
+    account: TextAccount | None
 
 
 def densities_of(account: TextAccount) -> dict[str, float]:

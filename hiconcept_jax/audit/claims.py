@@ -181,8 +181,8 @@ def _check(inquiry: Inquiry, judged: Sequence[_Judged]) -> Check:
         )
     return check(
         unseen if best.status is Status.RULED_OUT else best.status,
-        f"{best.claim.subject} {figures.rate:.1%} of {counted(figures.texts, 'text')} "
-        f"(control: {figures.control_rate:.1%}). {verdict}.",
+        f"{best.claim.subject} {rate(figures.rate)} of {counted(figures.texts, 'text')} "
+        f"(control: {rate(figures.control_rate)}). {verdict}.",
     )
 
 

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 from hiconcept_jax.audit.check_record import CheckRecord
 from hiconcept_jax.audit.counter_examples import holds_words, words_of
 from hiconcept_jax.audit.shortcuts import is_needed
-from hiconcept_jax.text.excerpts import counted
+from hiconcept_jax.text.excerpts import counted, rate
 from hiconcept_jax.text.rewrites import Edit
 from hiconcept_jax.trials.edit_tests import EditResult, EditTest
 from hiconcept_jax.trials.evidence import Evidence
@@ -60,14 +60,14 @@ def judged(
 def _fault(old: EditResult, new: EditResult) -> Ruling:
     name = new.finding or new.name
     figures = (
-        f"{old.failure_rate:.1%} of {counted(old.texts, 'unseen text')} failed, and now "
-        f"{new.failure_rate:.1%} of {new.texts:,} do (limit {new.max_rate:.1%})."
+        f"{rate(old.failure_rate)} of {counted(old.texts, 'unseen text')} failed, and now "
+        f"{rate(new.failure_rate)} of {new.texts:,} do (limit {rate(new.max_rate)})."
     )
     if not new.passed:
         return REJECTED, f"The fault {name} remains: {figures}"
     others = new.any_rate - (new.any_control_rate or 0)
     if new.any_rate != new.rate and new.rate <= new.max_rate < others > STANDARDS.least_effect:
-        return REJECTED, f"The fault {name} has moved to other classes: {new.any_rate:.1%} flip."
+        return REJECTED, f"The fault {name} has moved to other classes: {rate(new.any_rate)} flip."
     if share_interval(len(new.rows), new.texts)[1] > new.max_rate + STANDARDS.least_effect:
         return NOT_PROVEN, f"Too few texts test {name}: {figures}"
     return REPAIRED, f"{name}: {figures}"

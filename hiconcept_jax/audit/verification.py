@@ -25,8 +25,9 @@ from hiconcept_jax.networks.reading import Reading
 from hiconcept_jax.text.edits import find_phrases
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.text.words import Word, split_words, term, terms, word_scores
-from hiconcept_jax.trials.effects import CONFIRMED, Effect
+from hiconcept_jax.trials.effects import CONFIRMED, UNDECIDED, Effect
 from hiconcept_jax.trials.sample import Rows, Sample
+from hiconcept_jax.trials.standards import STANDARDS
 from hiconcept_jax.trials.statistics import correlation, correlation_interval
 from hiconcept_jax.trials.trial import AFTER, BEFORE, Outcome, run
 
@@ -50,6 +51,10 @@ class WordTest:
         """Returns the verdict with its direction. Words cannot vouch for an unbacked concept."""
         if self.verdict == OTHER_DIRECTION:
             return f"{self.verdict}: toward {self.toward}"
+        tried = [e for e in (self.removal, self.insertion) if e.texts >= STANDARDS.fewest_texts]
+        if self.verdict == UNDECIDED and tried:
+            ahead = any(one.excess_interval and one.excess_interval[0] > 0 for one in tried)
+            return "above its control on average, but in too few texts" if ahead else "undecided"
         if self.verdict != CONFIRMED:
             return self.verdict
         direction = f"toward {self.toward}" if self.toward else "in an untested direction"

@@ -65,17 +65,15 @@ def junit_xml(record: CheckRecord) -> str:
 
 def render_check(record: CheckRecord, verdict: tuple[str, ...] = ()) -> bytes:
     """Returns the page. `verdict` holds sentences to open it with."""
+    tests = [(test, list(_figures(record, place))) for place, test in enumerate(record.tests)]
     return render_page(
         "check",
-        ("report.css", "audit.css", "rows.js"),
+        ("page.css", "page.js"),
         check=record,
         run=record,
         verdict=verdict,
-        figures=[list(_figures(record, place)) for place in range(len(record.tests))],
+        tests=sorted(tests, key=lambda one: one[0].passed),
         overview=list(_overview(record, record.diff)) if record.diff else [],
-        changes=changes,
-        rate=rate,
-        span=span,
         level=STANDARDS.level,
     )
 

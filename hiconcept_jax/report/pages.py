@@ -1,9 +1,12 @@
 """Turns a template, its styles and its script into one page that can request nothing."""
 
 import base64
+import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable, Sequence
+import importlib.metadata
+import zlib
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +14,28 @@ import jinja2
 from markupsafe import Markup, escape
 
 from hiconcept_jax.report import waterfall
-from hiconcept_jax.report.audit_wording import CONCEPT_STATUSES, leading_concepts
-from hiconcept_jax.text.excerpts import clip, readable
+from hiconcept_jax.report.audit_wording import CONCEPT_STATUSES, leading_concepts, span
+from hiconcept_jax.report.differences import changes
+from hiconcept_jax.text.excerpts import clip, rate, readable
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
+@dataclasses.dataclass(frozen=True)
+class Commands:
+    """The commands that a page prints."""
+
+    repeat: str = ""
+    audit: str = ""  # Of a run: the audit of its model and data.
+    mend: Mapping[str, str] = dataclasses.field(default_factory=dict)  # By the finding's id.
+    purpose: str = ""  # What those do, to start a sentence with.
+
+
 def render_page(page: str, shared: Sequence[str] = (), /, **values: Any) -> bytes:
     """Renders templates/`page`.html with `page`.css, `page`.js and the shared files inlined."""
-    names = ("base.css", *shared, f"{page}.css", f"{page}.js")
+    names = [
+        n for n in ("base.css", *shared, f"{page}.css", f"{page}.js") if (_TEMPLATES / n).exists()
+    ]
     style, script = ("".join(_read(n) for n in names if n.endswith(end)) for end in (".css", ".js"))
     policy = (
         f"default-src 'none'; img-src data:; style-src {_hash(style)}; "
@@ -42,11 +58,14 @@ def _shift_axis(concepts: Sequence[Any]) -> Callable[[float], float]:
     return lambda shift: round(100 * min(max((shift - low) / span, 0), 1), 1)
 
 
-def _percent(share: float) -> str:
-    """Never rounds to "all" or to "none"."""
-    if 0.9995 <= share < 1 or 0 < share < 0.0005:
-        return ">99.9%" if share > 0.5 else "<0.1%"
-    return f"{share:.1%}".replace(".0%", "%")
+def _name(text: str, length: int = 48) -> Markup:
+    """Lets a class's name break after an underscore, and so never inside a word."""
+    return Markup("_<wbr>").join(clip(text, length).split("_"))
+
+
+def _cell(label: str | None, predicted: str) -> str:
+    """Names a cell of the confusion matrix, in a few characters."""
+    return f"{zlib.crc32(ascii((label, predicted)).encode()):x}"
 
 
 @functools.cache
@@ -59,13 +78,16 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {
         "clip": clip,
         "readable": readable,
-        "percent": _percent,
+        "percent": rate,
+        "name": _name,
         "number": "{:,.0f}".format,
         "decimal": "{:.3f}".format,
     }
     environment.globals |= {"shaded": waterfall.shaded, "steps": waterfall.steps}
     environment.globals |= {"statuses": CONCEPT_STATUSES, "leading_concepts": leading_concepts}
-    environment.globals["shift_axis"] = _shift_axis
+    environment.globals |= {"shift_axis": _shift_axis, "third_class": waterfall.third_class}
+    environment.globals |= {"rate": rate, "span": span, "changes": changes, "cell": _cell}
+    environment.globals["version"] = importlib.metadata.version("hiconcept-jax")
     return environment
 
 

@@ -16,7 +16,7 @@ from hiconcept_jax.explain.account import Account
 from hiconcept_jax.explain.fitted.concept_effects import ConceptRecords
 from hiconcept_jax.explain.fitted.evaluation import RunMetrics
 from hiconcept_jax.explain.fitted.report_content import MOST_CARDS, ROW_CHARACTERS, ReportContent
-from hiconcept_jax.report.pages import render_page
+from hiconcept_jax.report.pages import Commands, render_page
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Heading:
     method: str
     seed: int
     layer: int
+    tuned: bool  # Whether the weight of the causal loss was chosen among several fits.
+    commands: Commands
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,8 +49,11 @@ class RunReport:
 def render_report(report: RunReport) -> bytes:
     cards, verified = report.concepts.concepts[:MOST_CARDS], report.verification
     return render_page(
-        "report",
-        ("account.css", "confusion.css", "rows.js"),
+        "page",
+        ("account.css", "confusion.css"),
+        audit=None,
+        commands=report.heading.commands,
+        listed={row.row for row in report.content.rows},
         account=report.account,
         run=report.heading,
         metrics=report.metrics,

@@ -53,6 +53,12 @@ def steps(account: TextAccount) -> list[Step]:
     ]
 
 
+def third_class(account: TextAccount, part: Contribution) -> bool:
+    """Whether a deletion that flips leaves the margin's own two classes in their order."""
+    has_rival = account.against != f"not {account.toward}" and account.predicted == account.toward
+    return has_rival and account.margin > (part.measured or 0)
+
+
 def _decimals(account: TextAccount) -> int:
     """Returns enough places for two digits of the words' largest part, whatever the units."""
     largest = max(map(abs, [account.remainder, *(p.contribution for p in account.concepts)]))

@@ -55,10 +55,10 @@ def counted(count: int, noun: str) -> str:
 
 
 def rate(share: float) -> str:
-    """Returns a whole percentage, but never rounds to all or none."""
+    """Returns a percentage with two digits, but never rounds to all or none."""
     if 1e-9 < share < 0.001:
         return "<0.1%"
     if 0.999 < share < 1 - 1e-9:
         return ">99.9%"
-    near_an_end = min(share, 1 - share) < 0.01
+    near_an_end = share < 0.1 or share > 0.99
     return f"{abs(share):.{int(near_an_end)}%}".replace(".0%", "%")

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float
 from hiconcept_jax.base.errors import require, require_choice
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.data.table import fold
-from hiconcept_jax.text.excerpts import quoted
+from hiconcept_jax.text.excerpts import quoted, rate
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.text.rewrites import Edit
 from hiconcept_jax.text.words import split_words
@@ -110,6 +110,7 @@ class EditResult:
     rows: list[int]  # Those that fail. Pairs count from 0 in their own order.
     examples: list[Example]
     skipped: int = 0  # Edited texts that the model could not score. They are not among `texts`.
+    max_shift: float | None = None
 
 
 def run_test(sample: Sample, test: EditTest) -> EditResult:
@@ -159,6 +160,7 @@ def run_test(sample: Sample, test: EditTest) -> EditResult:
         summary=_summary(test, names[label], int(failed.sum()), flips.texts, shift)
         + f" Skipped {own.skipped:,} that the model can't score when edited." * bool(own.skipped),
         skipped=own.skipped,
+        max_shift=test.max_shift,
         texts=flips.texts,
         flips=int(flips.own.sum()),
         rate=flips.rate,
@@ -244,9 +246,9 @@ def _summary(test: EditTest, label: str, failed: int, count: int, shift: float) 
         what = f"neither move toward {name} nor stay certain of it"
     elif test.min_push:
         what = f"move toward {name} by {test.min_push:.3g} or more"
-    summary = (
-        f"{failed:,} of {count:,} texts {what} ({failed / count:.1%}; limit {test.max_rate:.1%})."
-    )
+    summary = f"{failed:,} of {count:,} texts {what} "
+    summary += f"({rate(failed / count)}; limit {rate(test.max_rate)})."
     if test.max_shift is not None:
-        summary += f" {name} moves by {shift:+.2f} (limit {test.max_shift:.2f})."
+        moves = f"{name} moves by {shift:+.2f} (limit {test.max_shift:.2f})."
+        return f"{moves} {summary}" if abs(shift) > test.max_shift else f"{summary} {moves}"
     return summary

@@ -7,6 +7,7 @@ from scipy.special import softmax
 from scipy.stats import binomtest
 
 import hiconcept_jax as hc
+from hiconcept_jax.text.excerpts import rate
 from tests.support.planted import (
     CLASSES,
     NOUNS,
@@ -175,7 +176,9 @@ def test_a_swap_has_the_planted_word_direction_and_size(sensitivities, topic, wo
 def test_a_title_says_what_was_added_and_an_example_keeps_its_row(sensitivities):
     found, texts = sensitivities["countries"], reviews(400)
     plant(texts, "he", range(0, 400, 4))
-    assert "added sentence" in found.title and f"(control: {found.control_rate:.0%})" in found.title
+    assert (
+        "added sentence" in found.title and f"(control: {rate(found.control_rate)})" in found.title
+    )
     for example in found.examples:
         assert example.original == texts[example.row] != example.text
         assert example.text.endswith(example.original)

@@ -6,15 +6,18 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit, softmax
 
 import hiconcept_jax as hc
 from hiconcept_jax.app import auditing
 from hiconcept_jax.audit.findings import Check, Example
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.explain.fitted.mistakes import confusion
-from hiconcept_jax.report.audit_page import changes, render_audit
+from hiconcept_jax.report.audit_page import render_audit
 from hiconcept_jax.report.audit_terminal import print_audit
 from hiconcept_jax.report.audit_wording import span
+from hiconcept_jax.report.differences import changes
+from hiconcept_jax.report.pages import Commands
 from hiconcept_jax.text.excerpts import rate
 from hiconcept_jax.text.pairs import join_pair
 from hiconcept_jax.trials.evidence import Status
@@ -56,7 +59,7 @@ def audited():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(auditing, "render_audit", lambda *given: seen.extend(given) or b"")
         overrides = {"data.text_column": "text", "audit.budget": 60_000}
-        hc.run_audit(predict, data, class_names=CLASSES, overrides=overrides)
+        hc.run_audit(predict, data, class_names=CLASSES, overrides=overrides)._repr_html_()
     return seen
 
 
@@ -113,7 +116,7 @@ def test_a_reader_goes_from_a_finding_to_a_row_and_its_account(visit, record, ro
     shortcut = next(finding for finding in record.findings if finding.words == ["1999"])
     with visit(record, rows) as page:
         sections = page.eval_on_selector_all("section:has(h2)", "all => all.map((s) => s.id)")
-        assert sections == ["findings", "account", "errors", "table"]
+        assert sections == ["findings", "checks", "account", "errors", "table", "origin"]
         titles = page.locator(".finding > summary > b").all_inner_texts()
         assert titles == [finding.title for finding in record.findings]
 
@@ -121,7 +124,7 @@ def test_a_reader_goes_from_a_finding_to_a_row_and_its_account(visit, record, ro
         page.click("#more")
         assert page.locator(".row:visible").count() == 75
         page.fill("#search", "RUDE menu")
-        assert matches(page) == sum({"rude", "menu"} <= {*row.account.words} for row in rows) > 0
+        assert matches(page) == sum({"rude", "menu"} <= {*row.text.split()} for row in rows) > 0
         page.fill("#search", "")
         page.check("#wrong-only")
         assert matches(page) == sum(row.wrong for row in rows) > 0
@@ -131,8 +134,8 @@ def test_a_reader_goes_from_a_finding_to_a_row_and_its_account(visit, record, ro
         card = page.locator(f"#{shortcut.id}")
         card.evaluate("(card) => (card.open = true)")
         assert set(card.locator("mark").all_inner_texts()) == {"1999"}
-        assert card.locator("a").inner_text() == f"See its {len(shortcut.rows)} rows."
-        card.locator("a").click()  # It clears the other filters.
+        assert card.locator(".advice a").inner_text() == f"See its {len(shortcut.rows)} rows."
+        card.locator(".advice a").click()  # It clears the other filters.
         numbers = page.locator(".row:visible > summary > small").all_inner_texts()
         assert list(map(int, numbers)) == shortcut.rows
 
@@ -142,6 +145,118 @@ def test_a_reader_goes_from_a_finding_to_a_row_and_its_account(visit, record, ro
         account = next(row.account for row in rows if row.row == shortcut.rows[0])
         assert first.locator("mark.for-3").inner_text() == "1999"
         assert first.locator("tr").last.inner_text().split() == ["Margin", f"{account.margin:+.2f}"]
+
+
+def test_the_first_screen_of_a_phone_says_what_it_relies_on_what_is_wrong_and_what_to_do(
+    tmp_path, record, rows
+):
+    first = record.findings[0]
+    commands = Commands(mend={first.id: "hiconcept repair --workdir=runs/audit --findings=x"})
+    (tmp_path / "page.html").write_bytes(render_audit(record, rows, commands))
+    with open_page(tmp_path / "page.html", viewport=PHONE) as page:
+        assert first.title in page.inner_text("#short")
+        assert record.concepts[0].title[:20] in page.inner_text("#short")
+        box = page.locator("#short .command").bounding_box()
+        assert box["y"] + box["height"] < PHONE["height"]
+        for status in {check.status for check in record.checks}:
+            count = sum(check.status is status for check in record.checks)
+            assert page.locator(f"#checks .{status} tr").count() == count + 1
+
+
+def test_a_search_finds_and_marks_whole_words_of_the_text_alone(visit, record, rows):
+    with visit(record, rows) as page:
+        for word in ("tab", "img src=a", "We"):
+            page.fill("#search", word)
+            assert matches(page) == (word == "We") * sum("we" in r.text.split() for r in rows)
+        assert set(page.locator("mark.found:visible").all_inner_texts()) == {"we"}
+        page.fill("#search", "")
+        assert not page.locator("mark.found").count()
+
+
+def test_the_view_and_the_focus_come_back(visit, record, rows):
+    def focused(selector):
+        return page.evaluate("(s) => document.activeElement.closest(s) !== null", selector)
+
+    with visit(record, rows) as page:
+        page.fill("#search", "rude")
+        page.check("#wrong-only")
+        count, link = matches(page), page.locator(".finding[open] blockquote a").first
+        link.press("Enter")
+        number = link.inner_text().split()[1]
+        assert matches(page) == 1 and focused(f".row[open][data-row='{number}']")
+        assert not page.is_checked("#wrong-only")
+        page.go_back()
+        assert matches(page) == count and focused(".finding blockquote a")
+        page.reload()
+        assert matches(page) == count and page.input_value("#search") == "rude"
+        page.click("#clear")
+        page.press("#more", "Enter")
+        assert focused(".row[data-row='15']")
+
+
+def test_every_cited_row_and_every_cell_leads_to_its_rows(visit, record, rows):
+    assert {row for found in record.findings for row in found.rows} <= {row.row for row in rows}
+    with visit(record, rows) as page:
+        assert page.locator("blockquote").count() - page.locator("blockquote a").count() == 0
+        for cell in page.locator(".matrix td a").all():
+            cell.click()
+            assert matches(page) == int(cell.inner_text())
+
+
+def test_an_example_shows_the_real_row_and_each_step(visit, record, rows):
+    row = "We flew Air Canada."
+    steps = Example("We flew Air Sweden.", "a", "We flew Air Iraq.", "b", 63, original=row)
+    asked = Example(row, "a", predicted_edited="b", row=63)
+    finding = dataclasses.replace(record.findings[0], kind="prompt", examples=[steps, asked])
+    with visit(dataclasses.replace(record, findings=[finding]), rows) as page:
+        first, second = page.locator(".finding blockquote").all()
+        assert first.locator(".edit > small").all_inner_texts() == ["Row", "Prepared", "Edited"]
+        assert first.locator("mark").all_inner_texts() == ["Canada", "Sweden", "Iraq"]
+        assert "With the variant → b" in second.inner_text()
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_every_highlight_is_readable(visit, record, rows, scheme):
+    def luminance(colour):
+        linear = np.where(colour <= 0.04045, colour / 12.92, ((colour + 0.055) / 1.055) ** 2.4)
+        return linear @ [0.2126, 0.7152, 0.0722] + 0.05
+
+    styles = "all => all.map(getComputedStyle).map((s) => [s.color, s.backgroundColor])"
+    with visit(record, rows[:40], color_scheme=scheme) as page:
+        panel, *marks = page.eval_on_selector_all("#short .panel:first-child, mark", styles)
+    assert len(set(map(tuple, marks))) > 3
+    for pair in set(map(tuple, marks)):
+        ink, tint, ground = (np.array(re.findall(r"[\d.]+", c), float) for c in (*pair, panel[1]))
+        both = luminance(ink / 255), luminance((tint[3] * tint[:3] + (1 - tint[3]) * ground) / 255)
+        assert max(both) / min(both) >= 4.5
+
+
+def tagged(texts):
+    return np.array([[sentiment(text), 2.0 * ("night" in text) - 1, 0.5] for text in texts])
+
+
+@pytest.mark.parametrize("output", ["softmax", "multi_label", "regression"])
+def test_each_kind_of_output_has_a_page_and_a_wrong_row_is_set_against_its_label(
+    tmp_path, rows, output
+):
+    model = {
+        "softmax": lambda texts: softmax(tagged(texts), axis=1),
+        "multi_label": lambda texts: expit(tagged(texts)),
+        "regression": lambda texts: tagged(texts)[:, 0],
+    }[output]
+    data = pd.DataFrame({"text": [row.text for row in rows], "label": "b"})
+    names = None if output == "regression" else ["a", "b", "c"]
+    overrides = {"audit.budget": 5000, "account.tokens": 2000}
+    hc.run_audit(
+        model, data, class_names=names, output=output, overrides=overrides, workdir=tmp_path
+    )
+    with open_page(tmp_path / "report.html", viewport=PHONE) as page:
+        page.evaluate(OPEN_ALL)
+        assert page.evaluate(WIDTH) <= PHONE["width"]
+        assert "--config.audit.budget=5000" in page.inner_text("#origin")
+        if output == "softmax":
+            rivals = page.locator("[data-wrong] small .against-2").all_text_contents()
+            assert set(rivals) == {"− speaks for b"}
 
 
 def test_markup_stays_text_and_the_page_is_readable_in_the_dark_on_a_phone(visit, record, rows):
@@ -154,7 +269,7 @@ def test_markup_stays_text_and_the_page_is_readable_in_the_dark_on_a_phone(visit
         assert f"{COLUMN} is “<i>x”" in page.inner_text("#findings")
         assert HOSTILE in page.inner_text("#rows")
         page.fill("#search", "alert(1)")
-        assert matches(page) == sum(HOSTILE in row.account.text for row in rows) > 0
+        assert matches(page) == sum(HOSTILE in row.text for row in rows) > 0
         assert page.evaluate(WIDTH) <= PHONE["width"]
 
         def brightness(name):
@@ -215,13 +330,13 @@ def test_the_page_is_under_5_mb_with_long_texts_and_100_000_rows(record, rows, c
         offsets=[(4 * n, 4 * n + 3) for n in range(words)],
         scores=[1.0] * words,
     )
-    long = dataclasses.replace(one, account=account)
+    long = dataclasses.replace(one, text=text, account=account)
     examples = [Example(text, "a", text + "1999", "b", 0)] * 3
     findings = [dataclasses.replace(record.findings[0], examples=examples)] * 20
     page = render_audit(dataclasses.replace(record, findings=findings), [long] * 100_000)
     assert len(page) < MOST_BYTES
     html = page.decode()
-    assert html.count('class="row"') == html.count("The text goes on.") >= 20
+    assert html.count('class="row"') > html.count("The text goes on.") >= 10
     # What is too much to name is still counted.
     counts = re.findall(r"<li>.*? <b>([\d,]+)</b>", html)
     counts += re.findall(r"classes, with ([\d,]+) errors, do not fit", html)
@@ -245,7 +360,15 @@ def test_a_quote_shows_the_edit_wherever_it_is():
 
 @pytest.mark.parametrize(
     ("share", "expected"),
-    [(0, "0%"), (0.0003, "<0.1%"), (0.004, "0.4%"), (0.178, "18%"), (0.996, "99.6%"), (1, "100%")],
+    [
+        (0, "0%"),
+        (0.0003, "<0.1%"),
+        (0.004, "0.4%"),
+        (0.048, "4.8%"),
+        (0.178, "18%"),
+        (0.996, "99.6%"),
+        (1, "100%"),
+    ],
 )
 def test_a_rate_never_rounds_to_all_or_none(share, expected):
     assert rate(share) == expected

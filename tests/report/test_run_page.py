@@ -64,6 +64,8 @@ def test_the_page_keeps_markup_as_text_and_filters_on_a_phone(run):
         assert page.locator(".card mark").count() > 0
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
+        assert "--config.concepts.steps=200" in page.inner_text("#origin")
+        assert "hiconcept audit --model=model --data=texts.csv" in page.inner_text("#short")
         page.click("#more")
         assert page.locator("#rows tbody tr:visible").count() == len(rows)
         page.fill("#search", "alert(1)")

@@ -1,3 +1,0 @@
-if (byId("rows")) {
-  filterRows([...byId("rows").children], (row) => row.textContent, () => true);
-}
