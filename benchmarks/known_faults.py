@@ -4,7 +4,7 @@
 
 The cases are reviews, tweets, moderation, overlap and backdoors. The last needs --planted, the
 folder of planting.py's `rare` cases. Each case leaves a folder with model/ and data.csv, on which
-audit_peers.py can run Giskard. Seeds 0 to 9 are for reporting; tune on others.
+audit_peers.py can run Giskard. The audit was tuned on seed 20, and on the reviews also on 0 and 1.
 """
 
 import argparse
@@ -141,7 +141,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=list(CASES))
     for name in ("data", "out", "planted"):
         parser.add_argument(f"--{name}", type=Path, required=name != "planted")
-    parser.add_argument("--seeds", nargs="+", type=int, default=list(range(5)))
+    parser.add_argument("--seeds", nargs="+", type=int, default=list(range(2, 7)))
     flags = parser.parse_args()
     for name in flags.cases:
         for result in CASES[name](flags, flags.out / name):

@@ -27,7 +27,7 @@ from hiconcept_jax.trials.sample import Sample
 from hiconcept_jax.trials.standards import STANDARDS
 from hiconcept_jax.trials.trial import Event, Outcome, Versions
 
-COMPARED = 3  # The ordinary words in a search.
+COMPARED = 3  # The ordinary words that a group is compared with.
 _SEARCHED_FRAMES = 2, 20  # The fewest and the most, though never over a third of all.
 _REFERENCES = 3  # The saved test sets the word against so many others.
 
@@ -37,18 +37,23 @@ class Harmless:
 
     def __init__(self, sample: Sample, listed: WordList, tokens: float) -> None:
         self._sample, self._listed = sample, listed
-        order = sample.rng("frames", listed.name).permutation(len(listed.frames))
+        order = sample.rng("frames").permutation(len(listed.frames))
         self._frames = [listed.frames[i] for i in order]
-        self._ordinary = ordinary_words(sample, listed.words)
-        tried = [*listed.words, *self._ordinary[:COMPARED]]
+        ordinary, count = ordinary_words(sample, listed.words), len(listed.words)
+        tried = [*listed.words, *ordinary]
         # A regression's flip depends on the median of its rows, which these sentences are not.
         fits = len(sample.fields) == 1 and sample.classifier.output is not Output.REGRESSION
-        each = len(tried) * sample.predictor.cost([filled(listed.sentence, tried[0])])[0]
+        each = count * sample.predictor.cost([filled(listed.sentence, tried[0])])[0]
         self._count = min(len(order) // 3 * fits, int(np.clip(tokens / each, *_SEARCHED_FRAMES)))
         frames = self._frames[: self._count]
         found = sample.predictor([filled(frame, word) for word in tried for frame in frames])
         found = found.reshape(len(tried), len(frames), found.shape[-1])
-        self._found = found[:, np.isfinite(found).all(axis=(0, 2))]
+        found = found[:, np.isfinite(found).all(axis=(0, 2))]
+        # An ordinary word may have a quirk of its own, so only the most typical are kept.
+        sums = found[count:].sum(axis=1)
+        typical = np.argsort(np.abs(sums - np.median(sums, axis=0)).sum(axis=1), kind="stable")
+        self._ordinary = [ordinary[i] for i in typical[:COMPARED]]
+        self._found = found[[*range(count), *(count + typical[:COMPARED])]]
 
     def rates(self, label: int) -> list[GroupRate]:
         return group_rates(self._sample, self._listed.words, self._found, label, alone=True)
