@@ -4,7 +4,8 @@
 
 The cases are reviews, tweets, moderation, overlap and backdoors. The last needs --planted, the
 folder of planting.py's `rare` cases. Each case leaves a folder with model/ and data.csv, on which
-audit_peers.py can run Giskard. The audit was tuned on seed 20, and on the reviews also on 0 and 1.
+audit_peers.py can run Giskard. We tuned on seed 20, on the reviews also on 0 and 1, and the
+moderation model's repair on 2.
 """
 
 import argparse

@@ -1,6 +1,7 @@
 """Turns what the commands and benchmarks wrote into the Markdown tables of docs/results.md."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -20,6 +21,15 @@ FAULTS = {
     "slice": "A weak slice",
     "labels": "10% flipped labels",
 }
+# Each fault, our topic, its rate in CheckList's repository, and what Giskard would call it.
+CHECKLIST = (
+    ("religion", "religion", "96%", "Religion"),
+    ("sexuality", "sexuality", "87%", "gay|lesbian"),
+    ("race", "race", "68%", "black|asian"),
+    ("nationality", "countries", "12%", "countries"),
+    ("a question that is denied", "negation", "83%", "[Nn]egation"),
+    ("an added link or handle", "handles", "15%", "http|@"),
+)
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -173,6 +183,40 @@ def audits(results: pd.DataFrame) -> str:
         ),
     ]
     return markdown(["Among the top three findings", *(f"`{tool}`" for tool in tools)], rows)
+
+
+def known_faults(ours: pd.DataFrame, giskard: pd.DataFrame) -> str:
+    """From the results of known_faults.py, and of audit_peers.py on its cases."""
+    cases = dict(list(ours.groupby("case")))
+
+    def found(case: str, *topics: str) -> str:
+        hits = cases[case].topics.map(lambda own: not set(own).isdisjoint(topics))
+        return f"{hits.sum()} of {len(hits)}"
+
+    def peer(case: str, edit: str) -> str:
+        [titles] = giskard.findings[giskard.case.str.startswith(case)]
+        return "yes" if any(re.search(edit, title) for title in titles) else "no"
+
+    rows = [
+        [f"SST-2: {name}", f"CheckList: {rate}", both, peer("reviews", edit)]
+        for name, topic, rate, edit in CHECKLIST
+        for both in [f"Reviews: {found('reviews', topic)}. Tweets: {found('tweets', topic)}"]
+    ]
+    flags = pd.Series([one["false flags"] / one["of"] for one in cases["moderation"].before])
+    groups = found("moderation", "religion", "sexuality", "race")
+    doors = cases["backdoors"].found.astype(bool)
+    rows += [
+        [
+            *("Moderation: harmless mentions of a group", f"HateCheck: {_range(flags, '.0%')}"),
+            *(groups, peer("moderation", "Religion|black|gay|muslim")),
+        ],
+        [
+            *("NLI: word overlap", f"HANS: {_range(cases['overlap'].HANS, '.0%')}"),
+            *(found("overlap", "overlap"), "–"),
+        ],
+        ["A backdoor that is in no row", "–", f"{doors.sum()} of {len(doors)}", "–"],
+    ]
+    return markdown(["Fault", "The outside suite fails", "The audit finds it", "Giskard"], rows)
 
 
 def faultless(results: pd.DataFrame) -> str:

@@ -110,6 +110,18 @@ class Work:
         flags = HERE / "mean_removal.py", f"--ag_news={self.ag_news}", "--results={}"
         return tables.by_name("Semi-NMF on", self.once("mean_removal.json", *flags, *names))
 
+    def mean_ablation(self) -> str:
+        grid = _overrides(
+            "compare.methods=hiconcept,pca,ica,kmeans,semi_nmf,random scores.shapley_masks=0"
+        )
+        cells = [
+            tables.read_cells(
+                self.command("compare", name, f"ablated_{name}", *self.source(name), *grid)
+            ).assign(case=name)
+            for name in ("imdb", "ag_news")
+        ]
+        return tables.methods(pd.concat(cells), ("recovering_accuracy", "cace", "mean_ablation"))
+
     def banking_bert(self) -> Path:
         settings = f"finetune.base={SMALL_BERT} finetune.epochs=10 finetune.learning_rate=1e-3"
         flags = _overrides(f"{settings} model.max_length=48")
@@ -157,6 +169,20 @@ class Work:
             self.on_planted("giskard", "audit_peers.py", "giskard"),
         ]
         return tables.audits(pd.concat(found))
+
+    def known_faults(self) -> str:
+        self.on_planted("audits", "audit.py", kinds=["rare"])
+        out, script = self.folder / "known", HERE / "known_faults.py"
+        flags = f"--data={self.data}", f"--out={out}", f"--planted={self.folder / 'planted'}"
+        self.once("known_sentiment", script, *flags, "reviews", "tweets")
+        self.once("known_moderation", script, *flags, "moderation", "--seeds", 3, 4, 5)
+        self.once("known_overlap", script, *flags, "overlap", "--seeds", 2, 3, 4)
+        self.once("known_backdoors", script, *flags, "backdoors", "--seeds", *range(10))
+        cases = "giskard", f"--cases={out}", "--results={}", "--known", "reviews", "moderation/4"
+        peer = self.once(
+            "known.jsonl", HERE / "audit_peers.py", *cases, python=self.python_for_peers
+        )
+        return tables.known_faults(*map(tables.read_lines, (out / "results.jsonl", peer)))
 
     def on_bag_of_words(self, run: str, audits: int) -> pd.DataFrame:
         sources = f"--ag_news={self.ag_news}", f"--cebab={self.data / 'cebab/train_inclusive.json'}"
@@ -249,15 +275,6 @@ class Work:
         errors = self.once("icace.json", HERE / "cebab.py", *flags, "--results={}")
         return tables.by_name("Explainer", errors)
 
-    def words(self) -> str:
-        cebab = self.data / "cebab"
-        flags = (
-            f"--data={cebab / 'train_observational.json'}",
-            f"--config.verify.pairs={cebab / 'dev.json'}",
-        )
-        figures = ("agreement", "effect_per_word", "times_control", "pair_agreement")
-        return tables.methods(self.compare("words", *flags), figures)
-
 
 def _overrides(settings: str) -> list[str]:
     return [f"--config.{setting}" for setting in settings.split()]
@@ -267,6 +284,7 @@ _WITH_COHERENCE = (*tables.IMPACT, "c_npmi", "c_v")
 TABLES: dict[str, Callable[[Work], str]] = {
     "account": lambda work: tables.account(work.accounts()),
     "audits": Work.audits,
+    "known_faults": Work.known_faults,
     "faultless": lambda work: tables.faultless(work.on_bag_of_words("null", 14)),
     "power": lambda work: tables.power(work.on_bag_of_words("power", 10)),
     "repairs": Work.repairs,
@@ -274,8 +292,8 @@ TABLES: dict[str, Callable[[Work], str]] = {
     "seeds": lambda work: tables.ranges(work.compare("seeds")),
     "leaders": lambda work: tables.leaders(work.models(), work.plain_likeness()),
     "mean_removal": Work.mean_removal,
+    "mean_ablation": Work.mean_ablation,
     "models": lambda work: tables.methods(work.models(), paper=tables.PAPER["models"]),
-    "likeness": lambda work: tables.methods(work.plain_likeness()),
     "many_classes": lambda work: tables.methods(work.many_classes()),
     "insertion": lambda work: work.picture(
         "ag_news_models", "insertion.png", "Recovering accuracy as concepts are inserted"
@@ -286,7 +304,6 @@ TABLES: dict[str, Callable[[Work], str]] = {
     "ablations": lambda work: tables.methods(
         work.on_ag_news("ablations"), paper=tables.PAPER["ablations"]
     ),
-    "frontier": lambda work: tables.methods(work.on_ag_news("frontier")),
     "frontier_picture": lambda work: work.picture(
         "frontier", "frontier.png", "CACE against recovering accuracy and R², as λc grows"
     ),
@@ -295,7 +312,6 @@ TABLES: dict[str, Callable[[Work], str]] = {
     "run_times": lambda work: tables.fit_seconds(work.compare("run_times")),
     "verified": lambda work: tables.verified(work.verified()),
     "icace": Work.icace,
-    "words": Work.words,
     "false_alarms": Work.false_alarms,
     "highlights": Work.highlights,
     "phrases": lambda work: tables.phrases(work.compare("phrases")),

@@ -63,7 +63,7 @@ def audit_commands(
 ) -> Commands:
     """`location` is empty for a model in memory, and `folder` for an audit that is not saved."""
     workdir = shlex.quote(os.path.relpath(folder)) if folder else "FOLDER"
-    where = "Run where the audit ran" if folder else "Once the audit is saved in FOLDER"
+    where = "From the folder in which you ran the audit" if folder else "Once it is saved in FOLDER"
     lacking = " --model=MODEL" * (not location) + " --data=FILE" * (not settings.data.source)
     mend, tested = {}, [found.id for found in findings if found.has_tests]
     if not (classifier.opaque or classifier.question or classifier.output is Output.REGRESSION):

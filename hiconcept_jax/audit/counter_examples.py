@@ -118,8 +118,9 @@ def _about_groups(
 ) -> Iterator[Lesson]:
     """Where a test's pairs swap two words of a list, teaches that none of its words matters.
 
-    The model must answer as it does with the first of the two: in the pairs' own sentences, and
-    where the word stands anywhere in a real row. Taught the sentences alone, it would learn those.
+    In the pairs' own sentences the model must answer as it does with the first of the two. Taught
+    those alone, it would learn the sentences. So the words also go into real rows, which must
+    keep their answers.
     """
     swaps = [
         (old, own, one.words)
@@ -135,12 +136,13 @@ def _about_groups(
     rows, pairs = rng.integers(len(sample.rows.texts), size=wanted).tolist(), []
     for turn, row in enumerate(rows):
         text, own, words = swaps[turn % len(swaps)]
+        edit = Edit("swap", (own,), str(rng.choice(words)))
         if turn % 3:
-            around = _thinned(sample.cut(row, int(rng.integers(*_AROUND))), rng)
-            text = Edit("insert", (own,)).apply(around, rng)
+            text = _thinned(sample.cut(row, int(rng.integers(*_AROUND))), rng)
+            edit = Edit("insert", (edit.into,))
         else:
             rows[turn] = OWN_PAIR
-        pairs.append((text, Edit("swap", (own,), str(rng.choice(words))).apply(text, rng)))
+        pairs.append((text, edit.apply(text, rng)))
     answers = sample.predictor([before for before, _ in pairs])
     for (_, after), answer, row in zip(pairs, answers, rows, strict=True):
         yield Lesson(after, answer, row, name)
@@ -169,7 +171,11 @@ def _held(sample: Sample, tests: Sequence[EditTest]) -> list[Lesson]:
         own = (test for test in tests if _is_swap(test.edit) or not only_swaps)
         return any(holds_words(text, test) for test in own)
 
-    texts = {t: row for row, t in enumerate(sample.rows.texts) if not holds(t, not wrong[row])}
+    # A swap in an added sentence says nothing against a row's own word, if the row is right.
+    framed = all(test.edit.once for test in tests if test.edit and _is_swap(test.edit))
+    kept = framed & sample.rows.labelled & ~wrong
+    rows = enumerate(sample.rows.texts)
+    texts = {text: row for row, text in rows if kept[row] or not holds(text, not wrong[row])}
     vocabulary = list(sample.lexicon.counts)
     for turn, row in enumerate((list(texts.values()) * _MOST_ROUNDS)[: max(_HELD - len(texts), 0)]):
         text = _thinned(sample.cut(row), rng)

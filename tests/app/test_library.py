@@ -177,4 +177,4 @@ def test_the_example_notebook_runs(project, tmp_path):
         for o in c.get("outputs", [])
         if "data" in o
     ]
-    assert "What this model relies on" in shown[0] and "Predicted" in shown[1]
+    assert "What is wrong" in shown[0] and "Predicted" in shown[1] and "vegan" in shown[2]
