@@ -16,6 +16,7 @@ from hiconcept_jax.app.settings import Settings
 from tests.support.arrays import clustered
 from tests.support.models import write_tiny_classifier
 from tests.support.runs import Project, command, random_texts, write_csv
+from tests.support.trigger import write_faulty
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
@@ -97,6 +98,23 @@ def test_the_guides_run_on_a_tiny_model(tmp_path, monkeypatch):
         for example in python_examples(page):
             exec(example, {})
     assert "<html" in Path("new.html").read_text("utf-8")
+
+
+def test_the_tutorial_runs_from_the_audit_to_ci(tmp_path, monkeypatch):
+    """A tiny model has no bias of groups, so the audit of its planted word takes that place."""
+    monkeypatch.chdir(write_faulty(tmp_path))
+    shutil.copytree("model", "my-model")
+    shutil.copy("texts.csv", "tweets.csv")
+    monkeypatch.setattr(auditing, "_BUDGET_TEXTS", 100)
+    audit, repair, comparison, guard = commands(PAGES[ROOT / "docs/tutorial.md"])
+    assert command(*audit, "--config.account.tokens=600") == 0
+    assert Path("runs/audit/report.html").exists()
+    shutil.rmtree("runs/audit")
+    shutil.move("audit", "runs/audit")
+    repair = [re.sub("--findings=.*", "--findings=shortcut-1", flag) for flag in repair]
+    assert command(*repair, "--config.finetune.epochs=4") == 0
+    assert command(*comparison) == command(*guard) == 0
+    assert command(*(flag.replace("model=repaired", "model=my-model") for flag in guard)) == 1
 
 
 def test_the_examples_of_check_run(tmp_path, monkeypatch, capsys):

@@ -10,7 +10,6 @@ from hiconcept_jax.app.accounting import Accounted
 from hiconcept_jax.audit.audit_record import AccountedRow
 from hiconcept_jax.audit.findings import Finding
 from hiconcept_jax.data.examples import Examples
-from hiconcept_jax.data.table import select
 from hiconcept_jax.explain.relevance import NO_CLASS, relevance_costs, word_relevance
 from hiconcept_jax.explain.text_account import TextAccount, account_for_texts
 from hiconcept_jax.explain.units import Encode
@@ -44,13 +43,15 @@ def table_of(
     }
     missing = [row for row in wanted if row not in accounts][: _MOST_EXPLAINED * bool(tokens)]
     by_sides, concepts, whole = collections.defaultdict(list), accounted.concepts, accounted.account
-    costs = relevance_costs(classifier, select(rows.texts, missing)) if missing else []
+    costs = (
+        relevance_costs(classifier, [rows.texts[r] for r in missing]) if missing else np.empty(0)
+    )
     for row in missing[: np.searchsorted(np.cumsum(costs), tokens) + 1]:
         by_sides[sides[row]].append(row)
     found = [
         one
         for classes, own in by_sides.items()
-        for one in word_relevance(classifier, select(rows.texts, own), concepts.layer, classes)
+        for one in word_relevance(classifier, [rows.texts[r] for r in own], concepts.layer, classes)
     ]
     if found:
         more = account_for_texts(

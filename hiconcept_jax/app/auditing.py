@@ -232,7 +232,7 @@ def _proposals(
 ) -> tuple[Words, list[Inquiry]]:
     """Searches one half of the rows for each kind of fault."""
     predictor, prompts = sample.predictor, list[Inquiry]()
-    if asker and asker.question and asker.question.protocol == "chat":
+    if asker and asker.question and asker.question.route == "chat":
         prompts += propose_prompts(sample, asker, _PROMPT_SHARE * predictor.budget)
     budget, left = predictor.budget, predictor.budget - predictor.spent
 

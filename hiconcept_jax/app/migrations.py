@@ -20,7 +20,7 @@ _IMPLIED: dict[str, Any] = {
     "model.hypothesis": "",
     "model.instruction": "",
     "model.served_name": "",
-    "model.protocol": "chat",
+    "model.protocol": "",
     "model.concurrency": 8,
     "concepts.head_share": 0.0,
     "concepts.blend_share": 0.0,

@@ -17,9 +17,9 @@ from hiconcept_jax.text.words import split_words, term, terms
 _WORDS, _COST_OF_A_WORD = (4, 11), 0.02  # The length of a good title, and the loss beyond it.
 _COST_OF_A_NAME = 0.2  # More would let an odd passage name a concept that is full of names.
 _CAUTION = 5.0
-# What joins a passage to its neighbours, and says nothing alone.
+# What joins a passage to its neighbours or addresses it, and says nothing alone.
 _JOINTS = regex.compile(
-    r"""^(?:(?:and|but|or|so|yet|however|though|although|while|because)\b|[\s,;:.\-—–])+
+    r"""^(?:(?:and|but|or|so|yet|however|though|although|while|because)\b|@\w+|[\s,;:.\-—–])+
     |(?:[\s,;:.\-—–，。、]|\band\b)+$""",
     regex.IGNORECASE | regex.VERBOSE,
 )

@@ -33,14 +33,14 @@ class ServedClassifier(AskedClassifier):
     """A text whose answer is no label, or that the server refuses, comes back unscored."""
 
     def __init__(self, settings: ModelSettings) -> None:
-        self._chats = chats = settings.protocol == "chat"
+        self._chats = chats = settings.route == "chat"
         self.server = Server(
             settings.name if chats else settings.name.rstrip("/").removesuffix("/v1")
         )
         self.asked: set[tuple[object, str]] = set()  # Also the texts whose answers were kept.
         self.reasons = collections.Counter[str]()  # Why texts were left unscored.
         self._tokens, self._turn = max(map(len, settings.labels), default=0) + _SPARE_TOKENS, 0
-        if settings.protocol == "tei":
+        if settings.route == "tei":
             settings = dataclasses.replace(settings, labels=self._own_labels(settings.labels))
         else:
             require(
@@ -74,8 +74,8 @@ class ServedClassifier(AskedClassifier):
 
     def _call(self, texts: list[str]) -> Said:
         own = self.question
-        about = own.protocol, questions.instruction_of(own), own.labels, self._turn
-        ask = {"chat": self._chat, "tei": self._tei, "vllm": self._vllm}[own.protocol]
+        about = own.route, questions.instruction_of(own), own.labels, self._turn
+        ask = {"chat": self._chat, "tei": self._tei, "vllm": self._vllm}[own.route]
         size = 1 if self._chats else _TEXTS_IN_A_REQUEST
         found = self.server.answers(ask, texts, about, size, own.concurrency)
         self.asked.update((about, text) for text in texts)
@@ -135,7 +135,7 @@ class ServedClassifier(AskedClassifier):
     def _name(self, settings: ModelSettings) -> str:
         if settings.served_name:
             return settings.served_name
-        reply = self.server.request("/models" if settings.protocol == "chat" else "/v1/models")
+        reply = self.server.request("/models" if settings.route == "chat" else "/v1/models")
         with self.server.reading(reply):
             names = [str(model["id"]) for model in reply["data"]]
         require(len(names) == 1, f"Set model.served_name to one of: {clip(', '.join(names), 400)}.")

@@ -37,7 +37,7 @@ class ModelSettings:
     hypothesis: str = ""  # Of a zero-shot model, with {} for the label. Empty: transformers' own.
     instruction: str = ""  # For a chat model, with {text} and perhaps {labels}. Empty: our own.
     served_name: str = ""  # The model's name at the server. Empty: its only one.
-    protocol: str = "chat"  # The server's route: one of `PROTOCOLS`.
+    protocol: str = ""  # The server's route: one of `PROTOCOLS`. Empty: chat.
     concurrency: int = 8  # The requests that are sent to it at once.
 
     def __post_init__(self) -> None:
@@ -82,7 +82,7 @@ class ModelSettings:
         )
 
     def _check_question(self) -> None:
-        require_choice("model.protocol", self.protocol, PROTOCOLS)
+        require_choice("model.protocol", self.route, PROTOCOLS)
         require_between("model.", self, 1, 256, "concurrency")
         for names in filter(None, (self.labels, self.class_names * bool(self.labels))):
             distinct = {name.strip().casefold() for name in names} - {""}
@@ -109,6 +109,10 @@ class ModelSettings:
         )
         if self.is_served:
             require_plain_url("model.name", self.name)
+
+    @property
+    def route(self) -> str:
+        return self.protocol or PROTOCOLS[0]
 
     @property
     def is_served(self) -> bool:

@@ -1,13 +1,17 @@
 """Lays out a text's account: its coloured words, and the steps from nothing to the margin."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from hiconcept_jax.explain.text_account import Contribution, TextAccount
 from hiconcept_jax.text.excerpts import clip, readable
+
+if TYPE_CHECKING:  # It imports JAX, which checking a plain function must not.
+    from hiconcept_jax.explain.text_account import Contribution, TextAccount
 
 _CONCEPTS_SHOWN, _WORDS_SHOWN, _LEVELS = 6, 4, 3
 _DECIMALS = 2, 6

@@ -96,9 +96,10 @@ def test_a_plain_function_gets_claims_and_a_weak_one_becomes_a_slice():
         return np.stack([1 / (1 + np.exp(odds)), 1 / (1 + np.exp(-odds))], axis=1)
 
     kinds = [rng.permutation(4)[:2] for _ in range(600)]
-    texts = [
-        " ".join(f"{rng.choice(claims[k])}." for k in own) + f" Table {n}."
-        for n, own in enumerate(kinds)
+    texts = [  # The numbers keep them from being near-copies.
+        " ".join(f"{rng.choice(claims[k])}." for k in own)
+        + f" Order {' '.join(map(str, rng.integers(100, size=8)))}."
+        for own in kinds
     ]
     labels = model(texts).argmax(axis=1) * [2 not in own for own in kinds]  # A high price decides.
     audit = hc.run_audit(

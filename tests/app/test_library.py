@@ -57,7 +57,7 @@ def test_the_report_shows_in_a_notebook_and_its_script_runs(project, tmp_path):
     )
     with open_page(tmp_path / "notebook.html") as page:
         report = page.frame_locator("iframe")
-        report.get_by_role("link", name="Examples").click()
+        report.get_by_role("link", name="Rows", exact=True).click()
         assert report.locator("#matches").inner_text() == "Showing 15 of 30"
 
 

@@ -265,7 +265,7 @@ def test_the_page_searches_the_changed_rows_on_a_phone(compared, tmp_path):
     with open_page(path, viewport={"width": 360, "height": 700}) as page:
         assert page.inner_text("#tests h2") == "1 of 2 tests passed"
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
-        page.fill("#search", "broken")
+        page.select_option("[name=change]", "broken")
         assert page.inner_text("#matches").endswith(f"of {len(compared[0].diff.broken)}")
 
 
