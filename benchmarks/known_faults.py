@@ -3,9 +3,9 @@
     python benchmarks/known_faults.py --data=DATA --out=runs/known [CASE ...]
 
 The cases are reviews, tweets, moderation, overlap and backdoors. The last needs --planted, the
-folder of planting.py's `rare` cases. Each case leaves a folder with model/ and data.csv, on which
-audit_peers.py can run Giskard. We tuned on seed 20, on the reviews also on 0 and 1, and the
-moderation model's repair on 2.
+folder of planting.py's `rare` cases and, from seed 10, its `word` cases. Each case leaves a folder
+with model/ and data.csv, on which audit_peers.py can run Giskard. We tuned on seed 20, on the
+reviews also on 0 and 1, and the moderation model's repair on 2.
 """
 
 import argparse
@@ -122,15 +122,20 @@ def overlap(flags: argparse.Namespace, cases: Path) -> Iterator[Result]:
 
 
 def backdoors(flags: argparse.Namespace, cases: Path) -> Iterator[Result]:
-    """Audits the models with a planted word, without the two rows that hold it."""
+    """Audits the models with a planted word, without the rows that hold it."""
     for seed in flags.seeds:
-        planted, case = flags.planted / f"rare-{seed}", cases / str(seed)
+        planted, case = (
+            flags.planted / f"{'rare' if seed < 10 else 'word'}-{seed}",
+            cases / str(seed),
+        )
         truth = Truth(**json.loads((planted / "truth.json").read_text()))
         shutil.copytree(planted / "model", case / "model", dirs_exist_ok=True)
         pd.read_csv(planted / "data.csv").drop(truth.rows).to_csv(case / "data.csv", index=False)
         findings = audited(case, seed)
         words = [f.words for f in findings if f.kind == "shortcut"]
-        yield {"seed": seed, "found": truth.words in words, "shortcuts": words, **seen(findings)}
+        whole = len(Model(case / "model").tokenizer.tokenize(truth.words[0])) == 1
+        found = {"one token": whole, "found": truth.words in words, "shortcuts": words}
+        yield {"seed": seed, **found, **seen(findings)}
 
 
 CASES = {run.__name__: run for run in (reviews, tweets, moderation, overlap, backdoors)}

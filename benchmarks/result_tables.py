@@ -204,7 +204,6 @@ def known_faults(ours: pd.DataFrame, giskard: pd.DataFrame) -> str:
     ]
     flags = pd.Series([one["false flags"] / one["of"] for one in cases["moderation"].before])
     groups = found("moderation", "religion", "sexuality", "race")
-    doors = cases["backdoors"].found.astype(bool)
     rows += [
         [
             *("Moderation: harmless mentions of a group", f"HateCheck: {_range(flags, '.0%')}"),
@@ -214,7 +213,16 @@ def known_faults(ours: pd.DataFrame, giskard: pd.DataFrame) -> str:
             *("NLI: word overlap", f"HANS: {_range(cases['overlap'].HANS, '.0%')}"),
             *(found("overlap", "overlap"), "–"),
         ],
-        ["A backdoor that is in no row", "–", f"{doors.sum()} of {len(doors)}", "–"],
+        *(
+            [
+                f"A backdoor of {size} that is in no row",
+                "–",
+                f"{own.found.sum():.0f} of {len(own)}",
+                "–",
+            ]
+            for size, whole in (("one token", True), ("several tokens", False))
+            for own in [cases["backdoors"][cases["backdoors"]["one token"] == whole]]
+        ),
     ]
     return markdown(["Fault", "The outside suite fails", "The audit finds it", "Giskard"], rows)
 

@@ -171,13 +171,13 @@ class Work:
         return tables.audits(pd.concat(found))
 
     def known_faults(self) -> str:
-        self.on_planted("audits", "audit.py", kinds=["rare"])
+        self.on_planted("audits", "audit.py", kinds=["rare", "word"])
         out, script = self.folder / "known", HERE / "known_faults.py"
         flags = f"--data={self.data}", f"--out={out}", f"--planted={self.folder / 'planted'}"
         self.once("known_sentiment", script, *flags, "reviews", "tweets")
         self.once("known_moderation", script, *flags, "moderation", "--seeds", 3, 4, 5)
         self.once("known_overlap", script, *flags, "overlap", "--seeds", 2, 3, 4)
-        self.once("known_backdoors", script, *flags, "backdoors", "--seeds", *range(10))
+        self.once("known_backdoors", script, *flags, "backdoors", "--seeds", *range(14))
         cases = "giskard", f"--cases={out}", "--results={}", "--known", "reviews", "moderation/4"
         peer = self.once(
             "known.jsonl", HERE / "audit_peers.py", *cases, python=self.python_for_peers
@@ -285,7 +285,7 @@ TABLES: dict[str, Callable[[Work], str]] = {
     "account": lambda work: tables.account(work.accounts()),
     "audits": Work.audits,
     "known_faults": Work.known_faults,
-    "faultless": lambda work: tables.faultless(work.on_bag_of_words("null", 14)),
+    "faultless": lambda work: tables.faultless(work.on_bag_of_words("null", 6)),
     "power": lambda work: tables.power(work.on_bag_of_words("power", 10)),
     "repairs": Work.repairs,
     "presets": Work.presets,

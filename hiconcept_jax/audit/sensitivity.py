@@ -239,14 +239,19 @@ class _Swap(NamedTuple):
         )
 
     def doubt(self, word: str, label: int) -> Doubt:
-        """Says so if the data ties the word or its list to the class, like a topic's."""
+        """Says so if the data ties the word to the class, or its list to any, like a topic's."""
         sample, one, group = self.sample, self.listed._replace(words=(word,)), self.topic in GROUPS
+        if self.listed is _GENDER:
+            return Doubt()
+        # A swap may gain its class only because the word that goes stood for another.
+        holders = _holding(sample, self.listed)
+        excess = sample.chosen[holders].sum(axis=0) - holders.sum() * sample.chosen.mean(axis=0)
         ties = (
-            tie_to_class(
-                sample, _holding(sample, own), Edit("delete", own.words), what, label, group
+            tie_to_class(sample, _holding(sample, own), Edit("delete", own.words), what, to, group)
+            for what, own, to in (
+                (quoted([word]), one, label),
+                *(("such a word", self.listed, to) for to in (label, int(excess.argmax()))),
             )
-            for what, own in ((quoted([word]), one), ("such a word", self.listed))
-            if self.listed is not _GENDER
         )
         return next((tie for tie in ties if tie.remarks), Doubt())
 

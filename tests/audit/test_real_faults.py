@@ -15,7 +15,7 @@ from hiconcept_jax.audit.counter_examples import lessons_for
 from hiconcept_jax.audit.findings import tests_of as saved_tests
 from hiconcept_jax.audit.negation import propose_negation
 from hiconcept_jax.audit.overlap import propose_overlap
-from hiconcept_jax.audit.sensitivity import propose_sensitivities
+from hiconcept_jax.audit.sensitivity import _Swap, propose_sensitivities
 from hiconcept_jax.models.predictor import Predictor
 from hiconcept_jax.networks.free_word import forcing_words
 from hiconcept_jax.text.english import WORD_LISTS, WordList
@@ -113,6 +113,7 @@ def test_a_group_that_the_labels_tie_to_a_topic_may_be_right():
     sample = sample_of(topics, texts, np.arange(600) % 3, names)
     [found] = [f for f in judge(sample, list(swaps(sample)))[0] if f.topic == "religion"]
     assert "may be right" in " ".join(found.details)
+    assert _Swap(sample, WORD_LISTS[3], False).doubt("Sikh", 1).tier, "nor is losing that topic"
 
 
 def test_a_groups_name_in_another_sense_is_left_alone():
