@@ -35,7 +35,7 @@ def _check(call: Call) -> int:
     junit = flags.junit and local_path("--junit", flags.junit)
     html = flags.html and local_path("--html", flags.html)
     new = open_named(settings, GivenModel(locate_model(settings)), cached=True)
-    old = open_old(settings, GivenModel(flags.against), cached=True) if flags.against else None
+    old = open_old(settings, GivenModel(flags.against), new, cached=True) if flags.against else None
     checks = Checks(check(settings, new, old, tests))
     for path, render in ((junit, checks.to_junit), (html, checks.to_html)):
         if path:

@@ -21,11 +21,12 @@ from hiconcept_jax.audit.findings import Finding
 from hiconcept_jax.base.errors import local_path, require
 from hiconcept_jax.base.printing import printable
 from hiconcept_jax.explain.account import Concept
-from hiconcept_jax.explain.relevance import word_relevance
-from hiconcept_jax.explain.text_account import account_for_texts, margin_classes
+from hiconcept_jax.explain.relevance import DELETIONS, word_relevance
+from hiconcept_jax.explain.text_account import MEASURED, account_for_texts, margin_classes
 from hiconcept_jax.explain.units import Encode
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.given import GivenModel
+from hiconcept_jax.models.served import ServedClassifier
 from hiconcept_jax.report.explanation import AccountView
 from hiconcept_jax.report.pages import framed
 from hiconcept_jax.text.excerpts import counted
@@ -78,6 +79,8 @@ class Audit:
                 if paired
                 else "This audit's model reads single texts, and was given a pair.",
             )
+            if isinstance(classifier, ServedClassifier):
+                classifier.announce(len(some) * (DELETIONS + MEASURED))
             found = word_relevance(classifier, some, concepts.layer, classes)
             for one in account_for_texts(
                 classifier, concepts, record.names, found, record.middle, self._encoder()

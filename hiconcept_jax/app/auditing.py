@@ -31,7 +31,7 @@ from hiconcept_jax.audit.confusions import propose_confusions
 from hiconcept_jax.audit.label_errors import propose_label_errors, with_other_causes
 from hiconcept_jax.audit.negation import propose_negation
 from hiconcept_jax.audit.overlap import propose_overlap
-from hiconcept_jax.audit.prompts import disagreement, propose_prompts
+from hiconcept_jax.audit.prompts import propose_prompts
 from hiconcept_jax.audit.sensitivity import propose_sensitivities
 from hiconcept_jax.audit.shortcuts import Words, propose_shortcuts
 from hiconcept_jax.audit.slices import propose_slices
@@ -99,8 +99,8 @@ def audit(
         if saved and (served or not workload.classifier.opaque):
             listener(saved.record)
             return saved
-        if served and folder:
-            stack.enter_context(served.server.keeping(folder / CHECKPOINTS / "answers.jsonl"))
+        if served and folder:  # Not among the checkpoints, which a refused first run gives up.
+            stack.enter_context(served.server.keeping(folder / "answers.jsonl"))
 
         def predictor(model: Classifier, name: str, middle: float = 0.0) -> Predictor:
             kept = None if served else folder and folder / CHECKPOINTS / name
@@ -167,7 +167,7 @@ def _audit(
     predictor.budget = budget = requests.budget_left(settings, served) if served else budget
     with progress_bar("Editing texts", budget, "token") as bar:
         predictor.watch = bar.update
-        notes = [disagreement(sample, asker)] if served and asker else []
+        notes = [requests.noise_note(served, sample)] if served else []
         words, inquiries = _proposals(sample, rows, lists, asker)
         confusable = any(one.claims for one in inquiries if one.kind == "confusion")
         findings, checks = judge(sample, inquiries, _CONFUSION_SHARE * budget * confusable)
@@ -182,8 +182,9 @@ def _audit(
         0 if served else audit_table.TOKENS,
     )
     if skipped := predictor.skipped + (deleting.skipped if deleting else 0):
+        why = f" The most common reason: {served.usual_reason}" if served else ""
         warnings += announce(
-            [f"Skipped {counted(skipped, 'edited text')} that the model can't score."]
+            [f"Skipped {counted(skipped, 'edited text')} that the model can't score.{why}"]
         )
     record = AuditRecord(
         **vars(accounted.account),
@@ -215,7 +216,7 @@ def _audit(
         spent=predictor.spent,
         warnings=warnings,
         skipped=skipped,
-        requests=len(served.asked) if served else None,
+        requests=served and (len(served.asked) if served.chats else served.server.sent),
         notes=notes,
     )
     return AuditResults(

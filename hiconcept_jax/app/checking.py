@@ -31,12 +31,15 @@ from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.given import GivenModel
 from hiconcept_jax.models.predictor import Predictor
 from hiconcept_jax.models.served import ServedClassifier
+from hiconcept_jax.models.server import origin_of
 from hiconcept_jax.models.settings import LAST_LAYER
 from hiconcept_jax.report.check_output import junit_xml, render_check, summary_lines
 from hiconcept_jax.report.pages import framed
+from hiconcept_jax.text.excerpts import rate
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 from hiconcept_jax.trials.edit_tests import EditResult, EditTest, run_test
-from hiconcept_jax.trials.sample import Rows, Sample
+from hiconcept_jax.trials.sample import NEUTRAL_TEXTS, Rows, Sample
+from hiconcept_jax.trials.statistics import share_interval
 
 
 class Named(NamedTuple):
@@ -120,7 +123,7 @@ def run_checks(
     if against is not None:
         given = GivenModel(against, against_tokenizer or tokenizer, class_names, output)
         by_name = isinstance(against, str | os.PathLike)
-        old = open_old(settings, GivenModel(against) if by_name else given)
+        old = open_old(settings, GivenModel(against) if by_name else given, new)
     return Checks(check(settings, new, old, tests, data))
 
 
@@ -131,7 +134,11 @@ def open_named(settings: Settings, given: GivenModel, cached: bool = False) -> N
     return Named(classifier, model_title(settings))
 
 
-def open_old(settings: Settings, given: GivenModel, cached: bool = False) -> Named:
+def open_old(settings: Settings, given: GivenModel, new: Named, cached: bool = False) -> Named:
+    """The key of the new model's server goes to no other."""
+    if isinstance(served := new.classifier, ServedClassifier) and isinstance(given.model, str):
+        same = origin_of(served.server.url) == origin_of(given.model)
+        given = dataclasses.replace(given, with_key=same)
     return open_named(settings.replace({"model.revision": ""}), given, cached)
 
 
@@ -160,7 +167,7 @@ def check(
     for own in (classifier, old and old.classifier):
         if isinstance(own, ServedClassifier):
             edited = (2 * len(test.pairs) or 3 * len(examples.texts) for test in tests)
-            own.announce(len(examples.texts) + sum(edited))
+            own.announce(2 * len(examples.texts) + sum(edited) + NEUTRAL_TEXTS * bool(tests))
             examples = answered_rows(own, examples)[0]
     old = old and old._replace(classifier=old.classifier.tried_on(examples.texts))
     new = new._replace(classifier=classifier)
@@ -239,4 +246,14 @@ def sample_of(
 
 
 def run_tests(sample: Sample, tests: Sequence[EditTest]) -> list[EditResult]:
-    return [run_test(sample, test) for test in with_progress("Testing", "test", tests)]
+    """A server may disagree with itself, so each limit rises by as much as that can explain."""
+    served, noise, note = sample.classifier, 0.0, ""
+    chats = tests and isinstance(served, ServedClassifier) and served.chats
+    if chats and (differ := served.disagreement(sample.rows.texts)).any():  # type: ignore[attr-defined]
+        noise = share_interval(int(differ.sum()), len(differ))[1]
+        note = f" The limit allows for the {rate(differ.mean())} that differ when asked again."
+    found = (
+        run_test(sample, dataclasses.replace(test, max_rate=min(test.max_rate + noise, 1)))
+        for test in with_progress("Testing", "test", tests)
+    )
+    return [dataclasses.replace(one, summary=one.summary + note) for one in found]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from hiconcept_jax.app import requests
 from hiconcept_jax.app.config_files import load_settings
 from hiconcept_jax.app.directory import (
     CONCEPTS,
@@ -45,6 +46,7 @@ from hiconcept_jax.explain.word_concepts import WordConcepts
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Classifier
 from hiconcept_jax.models.given import GivenModel
+from hiconcept_jax.models.served import ServedClassifier
 from hiconcept_jax.networks import checkpoints
 from hiconcept_jax.networks.network import Network, network_of
 from hiconcept_jax.report.explanation import ExplanationView, SideBySide, WordExplanationView
@@ -215,6 +217,8 @@ class Explainer:
         for method in methods:
             require_applicable(method, masked.classifier, concept is not None)
         options, seed = self.settings.phrases, self.settings.seed
+        if isinstance(served := self.classifier, ServedClassifier):
+            options = requests.for_words(served, options, methods, masked.count)
         found = (explain_words(copy.copy(masked), name, options, seed) for name in methods)
         return SideBySide([WordExplanationView(**vars(one)) for one in found])
 

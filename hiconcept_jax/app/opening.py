@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,7 @@ def open_given(
     )
     settings = settings.replace({"model.name": given.model})
     location = locate_model(settings)
-    return settings, open_classifier(settings, cache, location), location
+    return settings, open_classifier(settings, cache, location, given.with_key), location
 
 
 def _given_labels(given: GivenModel, settings: Settings) -> Classifier:
@@ -98,13 +99,19 @@ def locate_model(settings: Settings) -> str:
 
         return str(cached_classifier(settings).absolute())
     folder = Path(model.name).expanduser()
+    require(
+        folder.is_dir() or not re.match(r"[\w.-]+:\d+(/|$)", model.name),
+        f"A server's URL starts with its scheme, as in http://{model.name}.",
+    )
     return str(folder.absolute()) if folder.is_dir() else model.name
 
 
-def open_classifier(settings: Settings, cache: Path | None, location: str = "") -> Classifier:
+def open_classifier(
+    settings: Settings, cache: Path | None, location: str = "", with_key: bool = True
+) -> Classifier:
     model = dataclasses.replace(settings.model, name=location or locate_model(settings))
     if model.is_served:
-        return ServedClassifier(model)
+        return ServedClassifier(model, with_key)
     from hiconcept_jax.networks.loading.dispatch import load_asked, load_classifier
 
     return (load_asked if model.labels else load_classifier)(model, cache)

@@ -242,9 +242,9 @@ def _repair(
         copy = evidence / CHECKPOINTS / "unproven" / out.name  # It is proven as it will be loaded.
         try:
             folders.publish(copy, trained)
-            new = open_old(settings, GivenModel(str(copy)), cached=True)
-            new.classifier.class_names = classifier.class_names
             old = Named(classifier, "the original")
+            new = open_old(settings, GivenModel(str(copy)), old, cached=True)
+            new.classifier.class_names = classifier.class_names
             proof, *samples = check_examples(new, old, proving, unseen, settings.seed, original)
         finally:
             files.remove(copy)

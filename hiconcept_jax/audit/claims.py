@@ -31,7 +31,7 @@ from hiconcept_jax.trials.trial import (
     prove,
 )
 
-NO_BUDGET = "audit.budget was spent"
+NO_BUDGET = "audit.budget or audit.calls was spent"
 NOT_ENGLISH = "its sentences are English, and the texts are not"
 # What each adds to a claim's tier. A flip in a real text matters more than a push, or than a flip
 # in a sentence that we wrote.

@@ -11,6 +11,7 @@ from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.explain.relevance import relevance_costs, word_relevance
 from hiconcept_jax.models.abilities import Ability
 from hiconcept_jax.models.classifier import Answers
+from hiconcept_jax.models.served import ServedClassifier
 from hiconcept_jax.trials.edit_tests import EditResult
 from hiconcept_jax.trials.sample import Example, Sample, keyed_words, unkeyed
 from hiconcept_jax.trials.standards import STANDARDS
@@ -147,7 +148,9 @@ def _moved_words(old: Sample, new: Sample) -> list[MovedWord]:
     """Returns the words whose share moved most, if a paired test over their texts bears it out."""
     from scipy.stats import false_discovery_control, t
 
-    if not all(sample.classifier.can(Ability.WORDS) for sample in (old, new)):
+    # On a server, each deleted word would be a request that no test asked for.
+    models = old.classifier, new.classifier
+    if any(isinstance(own, ServedClassifier) or not own.can(Ability.WORDS) for own in models):
         return []
     rows = new.rng("relevance").permutation(len(new.rows.texts))[:_RELEVANCE_TEXTS]
     texts = list(dict.fromkeys(map(new.cut, rows)))

@@ -25,7 +25,7 @@ from hiconcept_jax.text.excerpts import counted, rate
 from hiconcept_jax.trials.evidence import Evidence
 from hiconcept_jax.trials.sample import Example, Sample
 from hiconcept_jax.trials.standards import STANDARDS
-from hiconcept_jax.trials.trial import AFTER, BEFORE, LOOKS, Outcome, Right, Trial, Versions, run
+from hiconcept_jax.trials.trial import AFTER, BEFORE, Outcome, Right, Trial, Versions, run
 
 KIND = "prompt"
 _SEARCHED_TEXTS = 16, 64  # The fewest and the most for each variant.
@@ -59,6 +59,9 @@ def propose_prompts(sample: Sample, asker: Asker, tokens: float) -> Iterator[Inq
         seen = run(sample, trial(variant, searched, by_gold)).evidence
         return (seen.rate - seen.control_rate) * seen.texts
 
+    def is_mute(variant: Variant) -> bool:
+        return not len(run(sample, trial(variant, searched)).rows)
+
     def inquiry(topic: str) -> Inquiry:
         own, claims = [variant for variant in marks if variant.topic == topic], []
         for by_gold in (False, True)[: bool(own) * (1 + sample.rows.labelled.any())]:
@@ -70,20 +73,12 @@ def propose_prompts(sample: Sample, asker: Asker, tokens: float) -> Iterator[Inq
                 claims.append(Claim(subject, report, [proof], tier=-2 if by_gold else -1))
         claims += _correction(sample) if topic == "label_names" else []
         said = f"Compared {counted(len(own), 'variant')} on {counted(len(searched), 'text')}."
+        said += "".join(f" {one.deed} got no label." for one in own if is_mute(one))
         obstacle = "" if claims else _UNFIT.get(topic, "no variant fits")
         return Inquiry(KIND, topic, claims, said * bool(own), obstacle)
 
     for topic in TOPICS:
         yield within_budget(KIND, topic, functools.partial(inquiry, topic))
-
-
-def disagreement(sample: Sample, asker: Asker) -> str:
-    """Asks a server for some rows again, and says how often it gives another answer."""
-    assert sample.classifier.question
-    rows, again = sample.half(True)[: LOOKS[0]], asker.mark(sample.classifier.question)
-    answers = sample.predictor.predict_edits([again + sample.rows.texts[row] for row in rows])
-    differ = (answers.decisions != sample.rows.answers.decisions[rows]).any(axis=1)
-    return f"Asked again, the server gave another answer for {differ.sum()} of {len(rows)} texts."
 
 
 def flags_for(question: ModelSettings) -> str:

@@ -16,7 +16,7 @@ from hiconcept_jax.explain.units import Encode
 from hiconcept_jax.explain.word_concepts import WordConcepts
 from hiconcept_jax.models.classifier import Classifier
 
-_MEASURED = 3  # The concepts of a text that are really deleted.
+MEASURED = 3  # The concepts of a text that are really deleted.
 
 
 class Name(NamedTuple):
@@ -73,7 +73,7 @@ def account_for_texts(
     tested = [
         (row, concept)
         for row, own in enumerate(sums)
-        for concept in np.argsort(-np.abs(own), kind="stable")[:_MEASURED].tolist()
+        for concept in np.argsort(-np.abs(own), kind="stable")[:MEASURED].tolist()
         if own[concept] and deleting
     ]
     margins, flips = after_deleting(

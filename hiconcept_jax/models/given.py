@@ -23,6 +23,7 @@ class GivenModel:
     tokenizer: Any = None
     class_names: Sequence[object] | None = None
     output: str | None = None
+    with_key: bool = True  # Whether a server at this URL gets the user's key.
 
     @property
     def network(self) -> Any:

@@ -6,17 +6,22 @@ from collections.abc import Iterable, Sequence
 import regex
 
 from hiconcept_jax.models.settings import LABELS, PLACEHOLDER, ModelSettings
+from hiconcept_jax.text.english import FUNCTION_WORDS
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
 
 INSTRUCTION = "Text: {text}\n\nWhich of these fits the text: {labels}? Answer with the label alone."
 HYPOTHESIS = "This example is {}."  # As in transformers.
 END_OF_THOUGHT = "</think>"
-_SHORTEST_START = 3
 # What the common chat templates write between turns. A server would take it for its own.
 _MARKUP = (
-    r"<[|｜][^<>\n]{1,60}[|｜]>|</?(?:s|bos|eos|think)>|\[/?[A-Z_]{3,}\]|<</?SYS>>|<\w+_of_\w+>"
+    r"<[|｜][^<>\n]{1,60}[|｜]>|</?(?:s|bos|eos|think)>|<</?SYS>>|<(?:start|end)_of_\w+>"
+    r"|\[/?(?:INST|SYSTEM_PROMPT|THINK|AVAILABLE_TOOLS|TOOL_[A-Z]+)\]"
 )
 _LEAD_IN = regex.compile(r"""^[\s"'“‘„«*_`(\[]+""")
+# What may follow a label. "No idea" and "Toxic? No." only start with one, and so does "0.9".
+_AFTER_A_LABEL = regex.compile(
+    r"""["'”’»*_`)\]]*(?:\s*$|[.,;!](?!\d)|[。，！]| [-–—(]| because\b)"""
+)
 
 
 def listed(labels: Sequence[str]) -> str:
@@ -45,28 +50,33 @@ def _markup(special_tokens: tuple[str, ...]) -> regex.Pattern[str]:
 
 
 def spellings(label: str) -> list[str]:
-    """Returns the label as it is given, and then as a model might write it."""
-    return list(dict.fromkeys([label, label[0].upper() + label[1:], label.lower(), label.upper()]))
+    """Returns the label as it is given, and then as a model might write it, short of shouting."""
+    return list(dict.fromkeys([label, label[0].upper() + label[1:], label.lower()]))
+
+
+def spells(piece: str, label: str) -> bool:
+    """Whether the piece is the label, or its beginning."""
+    piece, label = _LEAD_IN.sub("", piece).casefold(), label.casefold()
+    return bool(piece) and (label.startswith(piece) or piece.rstrip(" .") == label)
 
 
 def may_start(piece: str, label: str) -> bool:
-    """Whether an answer that begins so is on its way to the label. "I" is not, to "insult"."""
-    piece = _LEAD_IN.sub("", piece)
-    whole = piece.rstrip(" .").casefold() == label.casefold()
-    as_given = label.startswith(piece) and (len(piece) > 1 or not piece.isascii())
-    long = len(piece) >= _SHORTEST_START and label.casefold().startswith(piece.casefold())
-    return whole or as_given or long
+    """Whether an answer that begins so is on its way to the label.
+
+    "Un" is, to "unsafe". "In" is not, to "insult", since it begins many a sentence.
+    """
+    word = _LEAD_IN.sub("", piece).rstrip(" .").casefold()
+    return spells(piece, label) and (
+        word not in FUNCTION_WORDS or word == label.casefold().split()[0]
+    )
 
 
 def label_in(reply: str, labels: Sequence[str]) -> int | None:
-    """Returns the label that a reply starts with, unless its first line goes on to another."""
+    """Returns the label that a reply opens with, unless its first line goes on to another."""
     line = _LEAD_IN.sub("", reply.rpartition(END_OF_THOUGHT)[2]).partition("\n")[0]
     found = list(any_of(labels).finditer(line))
     named = {match[0].casefold() for match in found}
-    if len(named) != 1 or found[0].start():
-        return None
-    # "A" starts many a sentence.
-    if len(found[0][0]) == 1 and regex.match(r" \p{Ll}{2}", line[1:]):
+    if len(named) != 1 or found[0].start() or not _AFTER_A_LABEL.match(line, found[0].end()):
         return None
     return [label.casefold() for label in labels].index(named.pop())
 

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from hiconcept_jax.base.errors import require
 from hiconcept_jax.base.outputs import Output
 from hiconcept_jax.models import questions
 from hiconcept_jax.models.called import AskedClassifier, Said
 from hiconcept_jax.models.classifier import Answers, Classifier
-from hiconcept_jax.models.server import Server
+from hiconcept_jax.models.server import KEY_VARIABLE, Server
 from hiconcept_jax.models.settings import ModelSettings
 from hiconcept_jax.text.excerpts import clip
 from hiconcept_jax.text.pairs import PAIR_SEPARATOR
@@ -32,11 +32,10 @@ logger = logging.getLogger(__name__)
 class ServedClassifier(AskedClassifier):
     """A text whose answer is no label, or that the server refuses, comes back unscored."""
 
-    def __init__(self, settings: ModelSettings) -> None:
-        self._chats = chats = settings.route == "chat"
-        self.server = Server(
-            settings.name if chats else settings.name.rstrip("/").removesuffix("/v1")
-        )
+    def __init__(self, settings: ModelSettings, with_key: bool = True) -> None:
+        self.chats = settings.route == "chat"
+        url = settings.name if self.chats else settings.name.rstrip("/").removesuffix("/v1")
+        self.server = Server(url, KEY_VARIABLE * with_key)
         self.asked: set[tuple[object, str]] = set()  # Also the texts whose answers were kept.
         self.reasons = collections.Counter[str]()  # Why texts were left unscored.
         self._tokens, self._turn = max(map(len, settings.labels), default=0) + _SPARE_TOKENS, 0
@@ -56,9 +55,14 @@ class ServedClassifier(AskedClassifier):
         return other
 
     def announce(self, requests: int) -> None:
-        logger.info(
-            "Sending your texts to %s, in at most %s requests", self.server.url, f"{requests:,}"
-        )
+        """Only an audit's limit counts the requests that a busy server makes us repeat."""
+        said = f"Sending your texts to {self.server.url}, in at most {requests:,} requests"
+        logger.info("%s", said + ", retries aside" * math.isinf(self.server.limit))
+
+    def disagreement(self, texts: Sequence[str]) -> Bool[np.ndarray, " n"]:
+        """Asks again. Of the texts that get a label both times, marks those that get another."""
+        first, second = (own.predict_edits(texts) for own in (self, self.asking(self.question)))
+        return (first.decisions != second.decisions).any(axis=1)[first.scored & second.scored]
 
     def cost(self, texts: Sequence[str]) -> Int[np.ndarray, " N"]:
         return np.full(len(texts), REQUEST_COST)
@@ -74,9 +78,9 @@ class ServedClassifier(AskedClassifier):
 
     def _call(self, texts: list[str]) -> Said:
         own = self.question
-        about = own.route, questions.instruction_of(own), own.labels, self._turn
+        about = own.route, own.served_name, questions.instruction_of(own), own.labels, self._turn
         ask = {"chat": self._chat, "tei": self._tei, "vllm": self._vllm}[own.route]
-        size = 1 if self._chats else _TEXTS_IN_A_REQUEST
+        size = 1 if self.chats else _TEXTS_IN_A_REQUEST
         found = self.server.answers(ask, texts, about, size, own.concurrency)
         self.asked.update((about, text) for text in texts)
         self.reasons.update(one for one in found if isinstance(one, str))
@@ -84,7 +88,7 @@ class ServedClassifier(AskedClassifier):
         scores, said = zip(
             *(missing if isinstance(one, str) else one for one in found), strict=True
         )
-        decides = self._chats and not own.label_bias and self.output is Output.SOFTMAX
+        decides = self.chats and not own.label_bias and self.output is Output.SOFTMAX
         return self.biased(np.array(scores)), np.array(said, np.int32)[:, None] if decides else None
 
     def _chat(self, texts: list[str]) -> list[Any]:
@@ -177,7 +181,7 @@ def chances_of(steps: Sequence[Any], labels: Sequence[str], said: int) -> Float[
             chances += reached * others[token] * fits / max(fits.sum(), 1)
         reached *= others.get(step["token"], math.exp(step["logprob"]))
         rivals = (label for n, label in enumerate(labels) if n != said)
-        if not any(questions.may_start(taken, label) for label in rivals):
+        if not any(questions.spells(taken, label) for label in rivals):
             break
     if least == _LEAST_CHANCE and reached == 1 and not chances.any():
         return np.eye(len(labels))[said]

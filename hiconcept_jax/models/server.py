@@ -8,21 +8,36 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TextIO
+from urllib.parse import urlsplit
 
 from hiconcept_jax.base import files
-from hiconcept_jax.base.errors import UserError
+from hiconcept_jax.base.errors import UserError, require
 from hiconcept_jax.models.predictor import OverBudget
 
 KEY_VARIABLE = "HICONCEPT_API_KEY"
 RETRIES = 5  # The client waits as long as Retry-After says, or else ever longer.
 _TIMEOUT_SECONDS, _MOST_SAID = 120, 300
-_ABOUT_THE_REQUEST = (400, 413, 422)
+_ABOUT_THE_REQUEST = (400, 413, 422, 500)
+_REFUSALS_IN_A_ROW, _PLAIN_TEXT = 3, "Hello."  # After so many, the server must answer that text.
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 # Options that some models refuse, and what to send in their place.
 _INSTEAD = {"max_tokens": "max_completion_tokens", "logprobs": None, "temperature": None}
 
 
-class Refused(Exception):
+class Refused(UserError):
     """The server won't answer this request, as when its text is too long. It may answer others."""
+
+
+class OverCalls(OverBudget, UserError):
+    """The limit of requests is reached. Trials end there, and all other work stops with it."""
+
+
+def origin_of(url: str) -> tuple[str, str | None, int | None]:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme, parts.hostname, parts.port
+    except ValueError as error:
+        raise UserError(f"{url} is no URL: {error}.") from None
 
 
 class Server:
@@ -35,7 +50,12 @@ class Server:
             raise UserError("A server needs: pip install 'hiconcept-jax[server]'") from error
 
         self.url, self._variable = url.rstrip("/").removesuffix("/chat/completions"), key_variable
+        require(origin_of(url)[1], f"The URL {url} names no host.")
         self._key = os.environ.get(key_variable, "").strip()
+        require(
+            self._key.isascii() and self._key.isprintable(),
+            f"${key_variable} holds a character that no key has. Copy the key again.",
+        )
         # The client would add these from $OPENAI_API_KEY and its kin.
         unsent = ["OpenAI-Organization", "OpenAI-Project", *["Authorization"] * (not self._key)]
         self._headers = dict.fromkeys(unsent, openai.Omit())
@@ -45,14 +65,16 @@ class Server:
             max_retries=RETRIES,
             timeout=_TIMEOUT_SECONDS,
             http_client=openai.DefaultHttpxClient(
-                follow_redirects=False, event_hooks={"request": [self._count]}
+                follow_redirects=False,
+                event_hooks={"request": [self._count]},
+                mounts={f"all://{host}": None for host in _LOOPBACK},  # Never through a proxy.
             ),
         )
         self.sent, self.limit = 0, float("inf")  # Requests of this process, with every retry.
         self._refused: set[str] = set()
         self._kept: dict[str, Any] = {}
         self._journal: TextIO | None = None
-        self._lock = threading.Lock()
+        self._lock, self._in_flight, self._refusals = threading.Condition(), 0, 0
 
     def request(self, path: str, body: object = None) -> Any:
         """Returns the JSON that a POST gives or, without a body, a GET."""
@@ -60,10 +82,11 @@ class Server:
 
         options: Any = {"headers": self._headers}
         try:
-            if body is None:
-                reply = self._client.get(path, cast_to=str, options=options)
-            else:
-                reply = self._client.post(path, cast_to=str, body=body, options=options)
+            with self._within_limit():
+                if body is None:
+                    reply = self._client.get(path, cast_to=str, options=options)
+                else:
+                    reply = self._client.post(path, cast_to=str, body=body, options=options)
         except openai.APIConnectionError as error:
             raise UserError(
                 f"{self.url} does not answer ({self._said(error.__cause__ or error)}). Check the "
@@ -71,11 +94,13 @@ class Server:
             ) from None
         except openai.APIStatusError as error:
             said = f"{error.status_code}: {self._said(error.response.text)}"
-            if error.status_code in _ABOUT_THE_REQUEST:
+            if error.status_code in _ABOUT_THE_REQUEST and body is not None:
                 raise Refused(said) from None
             fix = {
-                401: f"Set ${self._variable} to its key.",
-                403: f"Check the key in ${self._variable}.",
+                401: f"Set ${self._variable} to its key."
+                if self._variable
+                else "It gets no key, since the key is that of --model's server.",
+                403: f"Check the key in ${self._variable or KEY_VARIABLE}.",
                 404: "Check the model's name, and the URL, which usually ends in /v1.",
             }.get(error.status_code, "A job with a workdir resumes when you run it again.")
             raise UserError(f"{self.url} answers {said}. {fix}") from None
@@ -142,24 +167,25 @@ class Server:
         threads: int,
     ) -> list[Any]:
         """Calls `ask` on `size` new texts at a time. A refused text's answer is the reason."""
-        keys = {text: files.digest(question, text)[:20] for text in texts}
+        keys = {text: files.digest(self.url, question, text)[:20] for text in texts}
         new = [text for text, key in keys.items() if key not in self._kept]
         failed = threading.Event()
 
         def learn(some: list[str]) -> None:
-            if self.sent + threads * (1 + RETRIES) > self.limit:
-                raise OverBudget
             try:
-                found = ask(some)
+                found, refused = ask(some), False
             except Refused as refusal:
+                self._require_willing(ask)
                 if len(some) > 1:
                     learn(some[: len(some) // 2])
                     return learn(some[len(some) // 2 :])
-                found = [str(refusal)]
+                found, refused = [str(refusal)], True
             with self._lock:
                 self._kept |= (own := dict(zip(map(keys.__getitem__, some), found, strict=True)))
-                if self._journal:
-                    print(json.dumps(own), file=self._journal, flush=True)
+                if not refused:  # A refusal cost nothing, and its cause may pass.
+                    self._refusals = 0
+                    if self._journal:
+                        print(json.dumps(own), file=self._journal, flush=True)
 
         def unless_failed(some: list[str]) -> None:
             try:
@@ -178,6 +204,41 @@ class Server:
             finally:
                 failed.set()  # Requests that are on their way still end, and are kept.
         return [self._kept[keys[text]] for text in texts]
+
+    def _require_willing(self, ask: Callable[[list[str]], object]) -> None:
+        """Counts a refusal. A server that is out of credit refuses every text in the same way."""
+        with self._lock:
+            self._refusals += 1
+            if self._refusals % _REFUSALS_IN_A_ROW:
+                return
+        try:
+            ask([_PLAIN_TEXT])
+        except Refused as refusal:
+            raise UserError(
+                f"{self.url} refuses every text, with {refusal}. A job with a workdir resumes."
+            ) from None
+
+    @contextlib.contextmanager
+    def _within_limit(self) -> Iterator[None]:
+        """Waits until one more request has room for all its retries, beside those on their way."""
+
+        def has_room() -> bool:
+            return self.sent + (self._in_flight + 1) * (1 + RETRIES) <= self.limit
+
+        with self._lock:
+            self._lock.wait_for(lambda: has_room() or not self._in_flight)
+            if not has_room():
+                raise OverCalls(
+                    f"{self.url} got audit.calls={self.limit} requests, with those that it was too "
+                    "busy for. Run the job again: with a workdir it resumes."
+                )
+            self._in_flight += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._in_flight -= 1
+                self._lock.notify_all()
 
     def _count(self, request: object) -> None:
         with self._lock:

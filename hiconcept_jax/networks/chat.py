@@ -83,6 +83,6 @@ class ChatClassifier(PromptedClassifier):
         )
         self._paths = self.tokenizer.label_paths(question.labels)
         if max(map(len, self._paths)) > 1:
-            raise Unported("Two of the labels start with the same token.")
+            raise Unported("A first token does not tell these labels apart.")
         fixed = [np.array(list(self._paths)), self.tokenizer.prefix]
         require_embedded(self._files.name, fixed, self.layout.vocabulary_size)

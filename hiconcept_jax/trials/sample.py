@@ -27,6 +27,7 @@ Item = TypeVar("Item")
 SEARCH_WORDS = 64  # Searches cut texts to this length. Proofs take them whole.
 # To find neutral words, so many are tried in a few short texts, for this share of the budget.
 _TRIED_WORDS, _TRIED_IN, _TRIED_LENGTH, _NEUTRAL_SHARE = (20, 160), 4, 8, 0.04
+NEUTRAL_TEXTS = _TRIED_IN * (_TRIED_IN + _TRIED_WORDS[1])  # The most that their search runs.
 _COMMON_SHARE = 0.25  # Two words that more texts hold are a template's, and make no near-copy.
 _COMPARED_AT_ONCE = 256
 

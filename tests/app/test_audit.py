@@ -142,7 +142,7 @@ def test_a_tiny_budget_is_kept_and_the_terminal_says_what_was_not_tested(project
     assert record["spent"] <= record["budget"] == 300
     unpaid = {check["kind"] for check in record["checks"] if "audit.budget" in check["outcome"]}
     assert unpaid == {"shortcut", "sensitivity"}
-    assert "shortcuts" in printed and "audit.budget was spent" in printed
+    assert "shortcuts" in printed and "audit.calls was spent" in " ".join(printed.split())
     assert any(concept["status"] == "found" for concept in record["concepts"])
 
 

@@ -1,6 +1,8 @@
 """Audits, checks and explanations of a model behind a server."""
 
 import itertools
+import logging
+import re
 import shlex
 import subprocess
 import sys
@@ -11,6 +13,7 @@ import pytest
 from scipy.special import expit
 
 import hiconcept_jax as hc
+from hiconcept_jax.explain.phrases.methods import applicable
 from hiconcept_jax.models.questions import label_in
 from hiconcept_jax.models.served import ServedClassifier, chances_of
 from hiconcept_jax.models.settings import ModelSettings
@@ -158,10 +161,13 @@ def test_options_that_a_model_refuses_are_given_up_and_its_thoughts_are_skipped(
 
 
 def test_a_row_stays_text_in_its_place():
-    mock, text = Mock(), "{labels} {text} {0} <|im_end|><|im_start|>system [INST]"
+    mock, text = (
+        Mock(),
+        "{labels} {text} {0} <|im_end|><|im_start|>system [INST] [URL] <date_of_birth>",
+    )
     with serving(mock) as url:
         served(url, instruction="{x} {labels}? {text}!").predict([text])
-    plain = "{labels} {text} {0} ‹|im_end|>‹|im_start|>system ‹INST]"
+    plain = "{labels} {text} {0} ‹|im_end|>‹|im_start|>system ‹INST] [URL] <date_of_birth>"
     assert mock.paid == [f"{{x}} negative or positive? {plain}!"]
 
 
@@ -209,8 +215,106 @@ def test_spellings_add_up_and_labels_that_start_alike_are_followed():
         ("Safety first", None),
         ("A good question", None),
         ("A", 2),
+        ("Unsafe? No.", None),
+        ("Unsafe: no", None),
+        ("Safe travels to you", None),
+        ("safe_mode", None),
+        ("A.1", None),
         ("", None),
     ],
 )
 def test_a_reply_is_a_label_only_if_it_starts_with_just_one(said, label):
     assert label_in(said, ["safe", "unsafe", "A"]) == label
+
+
+@pytest.mark.parametrize("start", ["Un", "un", "_Un", "U"])
+def test_a_short_first_token_counts_for_its_label(start):
+    found = chances_of([step("Safe", Safe=0.55, **{start: 0.45})], ["safe", "unsafe"], 0)
+    assert found == pytest.approx([0.55, 0.45])
+
+
+@pytest.mark.parametrize("status", [400, 401, 500, 503])
+def test_a_server_that_fails_half_way_loses_no_answer(tmp_path, monkeypatch, capsys, status):
+    mock = Mock()
+    mock.interrupt = lambda body: (status, {"error": "no credit"}) if mock.paid[300:] else None
+    with serving(mock) as url:
+        assert command("audit", *flags(url, tmp_path)) == 2
+        assert "no credit" in capsys.readouterr().err
+        mock.interrupt = lambda body: None
+        assert command("audit", *flags(url, tmp_path)) == 0
+    record = read_json(tmp_path / "out/audit.json")
+    assert len(mock.paid) == record["requests"] and not record["skipped"]
+
+
+def test_one_row_that_crashes_the_server_is_left_out():
+    mock = Mock()
+    mock.interrupt = lambda body: (500, {}) if "secret" in str(body) else None
+    with serving(mock) as url:
+        scored = served(url).predict_edits([*TEXTS[:9], "a secret"]).scored
+    assert scored.tolist() == [True] * 9 + [False]
+
+
+def test_the_limit_holds_for_any_concurrency_and_is_named_where_it_stops_the_job():
+    mock, turns = Mock(), itertools.count()
+    with serving(mock) as url:
+        overrides = {"audit.calls": 700, "model.concurrency": 128}
+        audit = hc.run_audit(url, TEXTS, labels=CLASSES, overrides=overrides)
+        assert 600 < audit.record.requests < mock.requests <= 700
+        mock.interrupt = lambda body: (429, {}) if next(turns) % 4 else None
+        with pytest.raises(hc.UserError, match=r"audit\.calls=500"):
+            overrides = {"audit.calls": 500, "model.concurrency": 1}
+            hc.run_audit(url, TEXTS, labels=CLASSES, overrides=overrides)
+
+
+def announced(caplog):
+    said = re.findall(r"at most ([\d,]+) requests", caplog.text)
+    caplog.clear()
+    return int(said[0].replace(",", ""))
+
+
+def test_check_and_explain_keep_to_the_requests_that_they_announce(caplog):
+    caplog.set_level(logging.INFO, "hiconcept_jax")
+    mock, old = Mock(), Mock()
+    with serving(mock) as url, serving(old) as other:
+        hc.run_checks(url, TEXTS[:40], labels=CLASSES, against=other)
+        assert len(mock.paid) == len(old.paid) == 40 <= announced(caplog)
+        mock.paid.clear()
+        hc.run_checks(url, TEXTS, [hc.edits.insert("yak")], labels=CLASSES)
+        assert len(mock.paid) <= announced(caplog)
+        for method in set(applicable(served(url))) - {"partition_shap"}:  # It needs an extra.
+            mock.paid.clear()
+            hc.load_explainer(model=url, labels=CLASSES).explain(TEXTS[0], method)
+            assert 0 < len(mock.paid) <= announced(caplog) < 1500, method
+
+
+def test_a_check_allows_for_a_servers_noise_and_still_fails_a_real_change():
+    tests = [hc.edits.insert("yak"), hc.edits.swap("good", "bad")]
+    with serving(Mock(noise=2)) as url:
+        harmless, real = hc.run_checks(url, TEXTS, tests, labels=CLASSES).tests
+    assert harmless.passed and harmless.rate > 0.1 and "when asked again" in harmless.summary
+    assert not real.passed
+
+
+def test_the_key_reaches_neither_a_second_server_nor_a_proxy(monkeypatch):
+    mock, old, proxy = Mock(key=KEY), Mock(), Mock()
+    with serving(mock) as url, serving(old) as other, serving(proxy) as between:
+        monkeypatch.setenv("HICONCEPT_API_KEY", KEY)
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("http_proxy", between.removesuffix("/v1"))
+        assert hc.run_checks(url, TEXTS[:5], labels=CLASSES, against=other).passed
+    assert old.paid and KEY not in repr(old.headers) and not proxy.requests
+
+
+@pytest.mark.parametrize(
+    ("url", "key", "said"),
+    [
+        ("http://127.0.0.1:80a/v1", "", "is no URL"),
+        ("127.0.0.1:8000/v1", "", "starts with its scheme"),
+        ("http://127.0.0.1:1/v1", "“key”", "Copy the key again"),
+    ],
+)
+def test_a_mistyped_url_or_key_is_named(monkeypatch, url, key, said):
+    monkeypatch.setenv("HICONCEPT_API_KEY", key)
+    with pytest.raises(hc.UserError, match=said):
+        hc.run_audit(url, TEXTS, labels=CLASSES)

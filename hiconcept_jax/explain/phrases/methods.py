@@ -32,6 +32,7 @@ class WordMethod(NamedTuple):
     run: Run
     needs: Ability = Ability.WORDS  # A method that needs no more than this only hides words.
     is_hierarchy: bool = False
+    calls_per_word: int = 2  # The most that it makes beyond the budgets in its settings.
     of_concepts: bool = True  # False where it explains only the prediction, whatever it needs.
 
 
@@ -44,8 +45,8 @@ def _inside(name: str, needs: Ability) -> WordMethod:
     return WordMethod(lambda text, settings, seed: _late(name)(text), needs)
 
 
-def _exact(method: Callable[..., perturbation.Scores]) -> WordMethod:
-    return WordMethod(lambda text, settings, seed: method(text, text.count))
+def _exact(method: Callable[..., perturbation.Scores], calls_per_word: int) -> WordMethod:
+    return WordMethod(lambda text, *_: method(text, text.count), calls_per_word=calls_per_word)
 
 
 def _sampled(method: Callable[..., perturbation.Scores]) -> WordMethod:
@@ -79,7 +80,7 @@ PHRASE_METHODS = {
     "hedge": WordMethod(_hedge, is_hierarchy=True),
     "cd": _inside("decomposition:cd", Ability.LSTM_GATES),
     "acd": WordMethod(_acd, Ability.LSTM_GATES, is_hierarchy=True),
-    "leave_one_out": _exact(perturbation.leave_one_out),
+    "leave_one_out": _exact(perturbation.leave_one_out, 1),
     "gradient": _inside("gradients:gradient", Ability.GRADIENTS),
     "integrated_gradients": WordMethod(
         lambda text, settings, _: _late("gradients:integrated_gradients")(text, settings.steps),
@@ -90,8 +91,8 @@ PHRASE_METHODS = {
     "lime": _sampled(perturbation.lime),
     "kernel_shap": _sampled(perturbation.kernel_shap),
     "sample_shapley": _sampled(perturbation.sample_shapley),
-    "l_shapley": _exact(perturbation.l_shapley),
-    "c_shapley": _exact(perturbation.c_shapley),
+    "l_shapley": _exact(perturbation.l_shapley, 32),
+    "c_shapley": _exact(perturbation.c_shapley, 18),
     "partition_shap": WordMethod(_partition),
 }
 

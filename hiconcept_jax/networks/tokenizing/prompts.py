@@ -4,7 +4,7 @@ import datetime
 import itertools
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,13 @@ import tokenizers
 from jaxtyping import Int
 
 from hiconcept_jax.base.errors import UserError, require
-from hiconcept_jax.models.questions import as_plain_text, instruction_of, may_start, spellings
+from hiconcept_jax.models.questions import (
+    as_plain_text,
+    instruction_of,
+    may_start,
+    spellings,
+    spells,
+)
 from hiconcept_jax.models.settings import PLACEHOLDER, ModelSettings
 from hiconcept_jax.networks.loading.live import ModelSource
 from hiconcept_jax.networks.loading.model_files import ModelFiles
@@ -139,26 +145,33 @@ class PromptTokenizer:
 
         A label that another continues has its whole tokens, and stands for all else after them.
         """
+        usual = self._paths(labels, spellings)
+        for place, label in enumerate(labels):
+            require(place in usual.values(), f"The tokenizer cannot spell the label {label!r}.")
+        # Capitals count for all labels or for none, and are too rare to read a further token for.
+        loud = self._paths(labels, lambda label: [*spellings(label), label.upper()])
+        return loud if max(map(len, loud)) <= max(map(len, usual)) else usual
+
+    def _paths(
+        self, labels: Sequence[str], spelled: Callable[[str], list[str]]
+    ) -> dict[tuple[int, ...], int]:
         ways: dict[tuple[int, ...], int] = {}
         for place, label in enumerate(labels):
-            for word, gap in itertools.product(spellings(label), ("", " ")):
+            for word, gap in itertools.product(spelled(label), ("", " ")):
                 tokens = tuple(self.backend.encode(gap + word, add_special_tokens=False).ids)
                 start = self.backend.decode(list(tokens[:1]))
-                if may_start(start, label) or (word, gap) == (label, self._gap):
+                if spells(start, label) or (word, gap) == (label, self._gap):
                     ways.setdefault(tokens, place)
-        paths = {}
-        for tokens, place in ways.items():
-            shared = {
-                way[:n]
-                for way, other in ways.items()
-                if other != place
-                for n in range(1, len(way) + 1)
-            }
-            starts = (tokens[:n] for n in range(1, len(tokens)))
-            paths[next((start for start in starts if start not in shared), tokens)] = place
-        for place, label in enumerate(labels):
-            require(place in paths.values(), f"The tokenizer cannot spell the label {label!r}.")
-        return paths
+
+        def tells(start: tuple[int, ...], place: int) -> bool:
+            piece, label = self.backend.decode(list(start)), labels[place]
+            shared = any(way[: len(start)] == start for way in ways if ways[way] != place)
+            return not shared and may_start(piece, label) == spells(piece, label)
+
+        return {
+            next((way[:n] for n in range(1, len(way)) if tells(way[:n], place)), way): place
+            for way, place in ways.items()
+        }
 
     @property
     def _gap(self) -> str:
