@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -92,9 +92,12 @@ def _key(
     )[:24]
 
 
-def sample_rows(workload: Workload, split: str, tokens: float, seed: int) -> Int[np.ndarray, " n"]:
-    """Draws rows of a split until they hold that many tokens."""
-    rows = np.random.default_rng(seed).permutation(workload.examples.rows_of(split))
+def sample_rows(
+    workload: Workload, splits: Sequence[str], tokens: float, seed: int
+) -> Int[np.ndarray, " n"]:
+    """Draws rows of one split after another, until they hold that many tokens."""
+    rng = np.random.default_rng(seed)
+    rows = np.concatenate([rng.permutation(workload.examples.rows_of(name)) for name in splits])
     rows = rows[: int(tokens // _SHORTEST) + 1]
     lengths = relevance_costs(workload.classifier, select(workload.examples.texts, rows))
     return rows[: np.searchsorted(np.maximum(lengths, _SHORTEST).cumsum(), tokens) + 1]
@@ -112,8 +115,10 @@ def _compute(
     depth = max(classifier.depth, 1)
     require(settings.layer < depth, f"account.layer must be below {depth} for this model.")
     layer = word_layer(depth) if settings.layer == LAST_LAYER else settings.layer
-    fitted = sample_rows(workload, "train", settings.tokens, settings.seed)
-    unseen = sample_rows(workload, "test", UNSEEN_SHARE * settings.tokens, settings.seed)
+    fitted = sample_rows(workload, ["train"], settings.tokens, settings.seed)
+    unseen = sample_rows(
+        workload, ["test", "validation"], UNSEEN_SHARE * settings.tokens, settings.seed
+    )
     rows = np.concatenate([fitted, unseen])
     with progress_bar("Accounting", len(rows), "text") as bar:
 

@@ -216,7 +216,7 @@ def _audit(
         spent=predictor.spent,
         warnings=warnings,
         skipped=skipped,
-        requests=served and (len(served.asked) if served.chats else served.server.sent),
+        requests=served.requests if served else None,
         notes=notes,
     )
     return AuditResults(

@@ -88,7 +88,14 @@ class Deletions:
             event = Event(label, -STANDARDS.push, everywhere=True)
             outcomes.append(run(self._sample, self._trial(gone, last, event), size))
         evidence = list(map(self._lead, outcomes))
-        return list(map(self._measured, outcomes, evidence, statuses([[one] for one in evidence])))
+        # The false discovery rate is weighted as the tests are. Otherwise the many minor concepts,
+        # which have too few texts to be decided, would keep the leading ones from being proven.
+        usable = [size for size, one in zip(sizes, evidence, strict=True) if one.is_usable]
+        weights = np.divide(sizes, np.mean(usable or 1))
+        claims = [
+            [dataclasses.replace(e, weight=w)] for e, w in zip(evidence, weights, strict=True)
+        ]
+        return list(map(self._measured, outcomes, evidence, statuses(claims)))
 
     def of_leading(self, gone: Sequence[Bool[np.ndarray, " W"]]) -> Outcome:
         """Counts the flips without those words, and without as many random units of any kind."""

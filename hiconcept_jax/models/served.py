@@ -73,6 +73,11 @@ class ServedClassifier(AskedClassifier):
         return answers
 
     @property
+    def requests(self) -> int:
+        """A chat takes one for each text, also of an earlier run. Other routes take fewer."""
+        return len(self.asked) if self.chats else self.server.sent
+
+    @property
     def usual_reason(self) -> str:
         return next((reason for reason, _ in self.reasons.most_common(1)), "")
 

@@ -50,7 +50,7 @@ class Explanation:
     recovered: bool  # Whether the concepts alone give the classifier's prediction.
     truncated: bool
     notes: list[str]
-    account: TextAccount | None = None  # By word concepts, where the run has them.
+    account: TextAccount | None = None  # By the account's concepts, where the run has them.
 
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self))

@@ -38,7 +38,7 @@ class Card:
     id: int
     cloud: list[Keyword]
     examples: list[Quote]
-    # The word concepts that it rises with, each with Pearson's r.
+    # The account's concepts that it rises with, each with Pearson's r.
     made_of: list[tuple[int, float]] = dataclasses.field(default_factory=list)
 
 
@@ -125,7 +125,7 @@ def table_rows(
 def parts_of(
     presence: Float[np.ndarray, " N"], shares: Float[np.ndarray, "N W"]
 ) -> list[tuple[int, float]]:
-    """Lists the word concepts whose share of a text rises with a concept, beyond chance."""
+    """Lists the account's concepts whose share of a text rises with a concept, beyond chance."""
     chance = np.tanh(normal_quantile(shares.shape[1]) / np.sqrt(max(len(shares) - 3, 1)))
     found = [(i, correlation(presence, column) or 0.0) for i, column in enumerate(shares.T)]
     clear = [(i, round(r, 2)) for i, r in found if r > max(chance, _LEAST_CORRELATION)]
