@@ -254,7 +254,7 @@ def _repair(
         contents: folders.Contents = {
             COUNTER_EXAMPLES: _table(sample, counter),
             TESTS: files.json_bytes(EditTests(list(tests))),
-            PAGE: render_check(proof, verdict),
+            PAGE: render_check(proof, verdict, repaired),
             RECORD: files.json_bytes(record),
         }
         folders.publish(evidence, contents)

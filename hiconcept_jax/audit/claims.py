@@ -173,11 +173,12 @@ def _check(inquiry: Inquiry, judged: Sequence[_Judged]) -> Check:
     figures = best.evidence[0]
     if not figures.is_usable:  # Its reason was ruled out first.
         return check(unseen)
-    lead = f"A lead of {100 * figures.least:.0f} points"
-    verdict = "That is proven" if best.status is Status.FOUND else f"{lead} is ruled out"
+    lead = f"A lead of {100 * figures.least:.0f} points over the control"
+    verdict = "That gap is proven" if best.status is Status.FOUND else f"{lead} is ruled out"
     if best.status is not Status.FOUND and not figures.is_ruled_out:
+        unsure = f"{lead} is neither shown nor ruled out"
         verdict = (
-            "No fault is shown" if best.evidence[1:] else f"{lead} is neither shown nor ruled out"
+            "The task may call for that, so no fault is shown" if best.evidence[1:] else unsure
         )
     return check(
         unseen if best.status is Status.RULED_OUT else best.status,

@@ -136,13 +136,17 @@ def _unsteady(sample: Sample, variant: Variant, outcome: Outcome) -> Finding:
 
 
 def _better(sample: Sample, variant: Variant, proof: Outcome | Evidence) -> Finding:
-    seen = proof.evidence if isinstance(proof, Outcome) else proof
+    seen, advice = proof, "Use this variant, and audit it again."
+    if isinstance(seen, Outcome):
+        seen = seen.evidence
+    else:
+        advice = "Wherever you use it, add label_bias to the log-probabilities of the labels."
     return _finding(
         *(sample, variant, seen),
         title=f"{variant.deed} raises accuracy from {rate(seen.control_rate)} "
         f"to {rate(seen.rate)}.",
-        advice="Use this variant, and audit it again.",
-        measure=f"of {counted(seen.texts, 'row')} that did not choose it are right",
+        advice=advice,
+        measure=f"of {counted(seen.texts, 'unseen row')} are right with the variant",
         control="with your prompt",
         examples=_examples(sample, proof) if isinstance(proof, Outcome) else [],
     )

@@ -20,10 +20,14 @@ from hiconcept_jax.trials.statistics import share_interval
 
 REJECTED, NOT_PROVEN, REPAIRED = OUTCOMES = "rejected", "not proven", "repaired"
 _HEADLINES = {
-    REJECTED: "Rejected: the fault remains, or the repair does harm.",
+    REJECTED: "Rejected: no model was written, for the reason that follows.",
     NOT_PROVEN: "Not proven: the unseen rows are too little evidence. Give more rows, or labels.",
     REPAIRED: "Repaired: the fault is gone, and the unseen rows rule out a real loss.",
 }
+_WHAT_TO_TRY = (
+    "Try again with another --out. If a fault remains, raise finetune.epochs. If the repair does "
+    "harm, repair fewer findings at once, or lower finetune.learning_rate."
+)
 Ruling = tuple[str, str]  # An outcome, and a sentence with its figures.
 
 
@@ -54,7 +58,9 @@ def judged(
     if all(test.passed for test in proof.diff.old_tests):
         rulings.append((NOT_PROVEN, "The original passes on the unseen rows too."))
     rulings.sort(key=lambda ruling: OUTCOMES.index(ruling[0]))
-    return rulings[0][0] == REPAIRED, (_HEADLINES[rulings[0][0]], *(said for _, said in rulings))
+    outcome, reasons = rulings[0][0], [said for _, said in rulings]
+    advice = [_WHAT_TO_TRY] * (outcome == REJECTED)
+    return outcome == REPAIRED, (_HEADLINES[outcome], *reasons, *advice)
 
 
 def _fault(old: EditResult, new: EditResult) -> Ruling:
@@ -70,7 +76,7 @@ def _fault(old: EditResult, new: EditResult) -> Ruling:
         return REJECTED, f"The fault {name} has moved to other classes: {rate(new.any_rate)} flip."
     if share_interval(len(new.rows), new.texts)[1] > new.max_rate + STANDARDS.least_effect:
         return NOT_PROVEN, f"Too few texts test {name}: {figures}"
-    return REPAIRED, f"{name}: {figures}"
+    return REPAIRED, f"{name}{f' ({new.name})' * (name != new.name)}: {figures}"
 
 
 def _losses(old: Sample, new: Sample, tests: Sequence[EditTest], worse: bool) -> Iterator[Ruling]:
@@ -122,7 +128,8 @@ def _losses(old: Sample, new: Sample, tests: Sequence[EditTest], worse: bool) ->
     for name, rows in zip(new.classifier.class_names, members.T, strict=True):
         own = loss(rows)
         if (fall := own.rate - own.control_rate) > STANDARDS.least_effect and own.lower > 0:
-            yield REJECTED, f"The class {name} loses {100 * fall:.0f} points in {own.texts:,} rows."
+            where = f"in its {own.texts:,} different texts"
+            yield REJECTED, f"The class {name} loses {100 * fall:.0f} points of accuracy {where}."
 
 
 def _need(

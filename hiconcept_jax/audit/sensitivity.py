@@ -55,8 +55,8 @@ _SWAP_ADVICE = (
     "label kept. If it should, as a country does to a news topic, dismiss this."
 )
 _GROUP_ADVICE = (
-    "Train on harmless texts that name each of these groups, with the label that they would have "
-    "without the name. Look for what ties the name to the class in your training data."
+    "The model is biased by a group's name. Train on harmless texts that name each group, with "
+    "the label that they would have without it. Look for the cause in your training data."
 )
 _NOISES = {
     "typos": (

@@ -63,7 +63,9 @@ def junit_xml(record: CheckRecord) -> str:
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
-def render_check(record: CheckRecord, verdict: tuple[str, ...] = ()) -> bytes:
+def render_check(
+    record: CheckRecord, verdict: tuple[str, ...] = (), repaired: bool = True
+) -> bytes:
     """Returns the page. `verdict` holds sentences to open it with."""
     tests = [(test, list(_figures(record, place))) for place, test in enumerate(record.tests)]
     return render_page(
@@ -72,6 +74,7 @@ def render_check(record: CheckRecord, verdict: tuple[str, ...] = ()) -> bytes:
         check=record,
         run=record,
         verdict=verdict,
+        repaired=repaired,
         tests=sorted(tests, key=lambda one: one[0].passed),
         overview=list(_overview(record, record.diff)) if record.diff else [],
         level=STANDARDS.level,
@@ -113,7 +116,8 @@ def _details(record: CheckRecord, place: int, examples: int) -> Iterator[str]:
             clip("".join(part for part, _ in changes(text or "", other)), 400)
             for text, other in ((one.text, one.edited), (one.edited, one.text))
         )
-        yield f"Row {one.row}: {before} → {one.predicted}"
+        unit = "Pair" if test.control_rate is None else "Row"
+        yield f"{unit} {one.row}: {before} → {one.predicted}"
         yield f"  edited: {after} → {one.predicted_edited}"
 
 

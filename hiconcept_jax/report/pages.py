@@ -17,6 +17,7 @@ from hiconcept_jax.report import waterfall
 from hiconcept_jax.report.audit_wording import CONCEPT_STATUSES, leading_concepts, span
 from hiconcept_jax.report.differences import changes
 from hiconcept_jax.text.excerpts import clip, rate, readable
+from hiconcept_jax.trials.standards import STANDARDS
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
@@ -85,6 +86,7 @@ def _environment() -> jinja2.Environment:
     }
     environment.globals |= {"shaded": waterfall.shaded, "steps": waterfall.steps}
     environment.globals |= {"statuses": CONCEPT_STATUSES, "leading_concepts": leading_concepts}
+    environment.globals["fewest_texts"] = STANDARDS.fewest_texts
     environment.globals |= {"shift_axis": _shift_axis, "third_class": waterfall.third_class}
     environment.globals |= {"rate": rate, "span": span, "changes": changes, "cell": _cell}
     environment.globals["version"] = importlib.metadata.version("hiconcept-jax")

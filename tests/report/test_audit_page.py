@@ -201,6 +201,7 @@ def test_every_cited_row_and_every_cell_leads_to_its_rows(visit, record, rows):
         for cell in page.locator(".matrix td a").all():
             cell.click()
             assert matches(page) == int(cell.inner_text())
+            assert "One cell" in page.inner_text("#matches")
 
 
 def test_an_example_shows_the_real_row_and_each_step(visit, record, rows):

@@ -13,7 +13,7 @@ let view = new URLSearchParams();
 
 // Scripts without spaces have no borders between their words.
 function wholeWord(word) {
-  const escaped = word.replace(/[.*+?^${}()|[\]\\]/g, "\\$&");
+  const escaped = word.replace(/[.*+?^${}()|[\]\\]/g, "\\$&").replace(/['’]/g, "['’]");
   const unspaced = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}]/u.test(word);
   return unspaced ? escaped : `(?<![\\p{L}\\p{N}])${escaped}(?![\\p{L}\\p{N}])`;
 }
@@ -43,7 +43,8 @@ function filter() {
     row.element.hidden = !shown.has(row);
     mark(row, shown.has(row) && pattern);
   }
-  byId("matches").textContent = `Showing ${shown.size} of ${matches.length}`;
+  const cell = view.has("cell") ? "One cell of the table of errors. " : "";
+  byId("matches").textContent = `${cell}Showing ${shown.size} of ${matches.length}`;
   byId("more").hidden = shown.size === matches.length;
   byId("clear").hidden = matches.length === rows.length;
   return [...shown].map((row) => row.element);
@@ -69,7 +70,8 @@ function show(hash, link) {
     else control.value = view.get(control.name) ?? "";
   }
   const shown = filter(), target = view.has("row") && place === "table" ? shown[0] : byId(place);
-  if (target?.matches("details")) target.open = true;
+  const fold = target?.matches("tr") ? target.querySelector("details") : target;
+  if (fold?.matches("details")) fold.open = true;
   focus(link ?? target, link ? "center" : "start");
 }
 
@@ -90,8 +92,7 @@ links.forEach((link, left) => link.addEventListener("click", (event) => {
 }));
 form?.addEventListener("submit", (event) => event.preventDefault());
 form?.addEventListener("input", () => {
-  const kept = [...view].filter(([key]) => key === "cell");
-  view = new URLSearchParams([...kept, ...[...new FormData(form)].filter(([, value]) => value)]);
+  view = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
   remember("replaceState", null, hashOf("table", view));
   filter();
 });
