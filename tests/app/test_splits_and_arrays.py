@@ -116,3 +116,12 @@ def test_lopsided_answers_get_a_warning(shares, output, message):
         Answers(logits, logits.argmax(axis=1)[:, None]), None, output, "abc"
     )
     assert [message in warning for warning in warnings] == ([True] if message else [])
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_a_model_at_chance_is_pointed_to_its_prompt_if_it_has_one(asked):
+    decisions = np.arange(40)[:, None] % 2
+    answers, unrelated = Answers(np.eye(2)[decisions[:, 0]], decisions), np.sort(decisions, axis=0)
+    [warning] = check_predictions(answers, unrelated, Output.SOFTMAX, "ab", asked=asked)
+    assert "data.label_map" in warning and ("prompt" in warning) == asked
+    assert check_predictions(answers, decisions, Output.SOFTMAX, "ab", asked=asked) == []

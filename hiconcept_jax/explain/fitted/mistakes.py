@@ -286,8 +286,9 @@ def check_predictions(
     if labels is not None and known.any():
         correct = accuracy(labels[known], decisions[known])
         if is_chance(correct, output.gold_option_count(len(names))):
+            prompt = "The prompt may be the cause, which an audit tests. Or the" if asked else "The"
             warnings.append(
-                f"The classifier matches only {correct:.0%} of the gold labels, about chance "
-                "or worse. The labels may be matched to the wrong classes: see data.label_map."
+                f"The classifier matches only {correct:.0%} of the gold labels, about chance or "
+                f"worse. {prompt} labels may be matched to the wrong classes: see data.label_map."
             )
     return warnings
