@@ -2,7 +2,7 @@
 
 python -m hiconcept_jax.train --config=configs/imdb.py
 
-About 4 minutes on two cores. Expect a classifier accuracy near 0.87, a recovering accuracy
+About 5 minutes on two cores. Expect a classifier accuracy near 0.89, a recovering accuracy
 near 0.99 and CACE near 0.10.
 """
 

@@ -2,7 +2,7 @@
 
 python -m hiconcept_jax.train --config=imdb_full
 
-About 6 minutes on two cores. Expect a recovering accuracy near 0.99 and CACE near 0.10.
+Expect a recovering accuracy near 0.99 and CACE near 0.10.
 """
 
 from ml_collections import ConfigDict
