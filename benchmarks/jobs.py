@@ -175,7 +175,7 @@ class Jobs:
         tokens = self.tokens(SST2, self.place("main") / "predictions.csv", 256)
         self.show("The main job", now, RELEASE, then.seconds, self.limit(SST2, tokens))
         shown = next(seconds for seconds, line in now.lines if "oncept" in line)
-        print(f"Its first concepts were on screen after {shown:.0f} s.", file=sys.stderr)
+        print(f"Its table of tested concepts was on screen after {shown:.0f} s.", file=sys.stderr)
         for old in (True, False):
             scores = json.loads((self.place("main", old) / "metrics.json").read_text())
             quality = {k: scores[k] for k in ("recovering_accuracy", "cace", "explained_variance")}

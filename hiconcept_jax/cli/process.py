@@ -35,6 +35,13 @@ def keep_freed_memory() -> None:
         mallopt(_TRIM_THRESHOLD, 2 * _KEPT_BYTES)
 
 
+def return_freed_memory() -> None:
+    """Hands back what was kept, between stages whose arrays would not fit each other's gaps."""
+    if platform.libc_ver()[0] == "glibc":
+        gc.collect()
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def collect_seldom() -> None:
     """Spares the garbage collector's walks over the million objects that the imports make."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
