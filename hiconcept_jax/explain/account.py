@@ -197,15 +197,23 @@ def _titled(
     encode: Encode | None,
     shown: dict[str, str],
 ) -> list[Concept]:
-    """Names each concept by a passage, and by the words that set its passages apart."""
+    """Names each concept by a passage, and by the words that set its passages apart.
+
+    A title is a claim about whatever says the same, so it keeps a class only if that holds.
+    """
     units, count = Units.of(found, concepts.unit, len(concepts.gains) - 1), len(described)
     members, typical = concepts.place(units, found, encode)
     named = titles(units, members, typical, count), passage_keywords(found, units, members, count)
+    steadiness = concepts.steadiness(units, found, encode).clip(0).tolist()
     return [
         dataclasses.replace(
-            one, title=title, keywords=[shown.get(k, k) for k in keys] or one.keywords
+            one,
+            title=title,
+            keywords=[shown.get(k, k) for k in keys] or one.keywords,
+            pushes_toward=one.pushes_toward if steady >= _LEAST_DIRECTION else None,
+            direction=min(one.direction, steady),
         )
-        for one, title, keys in zip(described, *named, strict=True)
+        for one, title, keys, steady in zip(described, *named, steadiness, strict=True)
     ]
 
 

@@ -99,6 +99,24 @@ class Concepts:
         plainly = predicted[np.arange(len(nearest)), np.array(self.classes)[nearest]]
         return nearest, cosines + plainly / 3
 
+    def steadiness(
+        self, units: Units, found: Sequence[WordRelevance], encode: Encode | None
+    ) -> Float[np.ndarray, " K"]:
+        """Returns how far the units that mean what a concept does push toward its class: -1 to 1.
+
+        Its own members can't tell, since they were chosen for pushing that way. A neutral passage
+        that waters down any prediction would be a concept of every class.
+        """
+        classes, count = np.array(self.classes, int), len(self.classes)
+        if not (count and self.mean):
+            return np.ones(count)
+        meanings, predicted = self.read(units.vectors(found, encode))
+        meant = np.eye(predicted.shape[1])[predicted.argmax(axis=1)]
+        members = self.nearest(meanings, meant, units.fields)[0]
+        pushes = units.pushes[np.arange(len(members)), classes[members]]
+        net, total = (np.bincount(members + 1, x, count + 1)[1:] for x in (pushes, abs(pushes)))
+        return net / np.where(total > 0, total, 1)
+
     def read(
         self, vectors: Float[np.ndarray, "N D"]
     ) -> tuple[Float[np.ndarray, "N D"], Float[np.ndarray, "N C"]]:

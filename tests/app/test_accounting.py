@@ -36,7 +36,7 @@ def test_the_page_opens_with_the_account_and_offers_no_unbacked_cause(trained):
     assert ranks and ranks == sorted(ranks, reverse=True)
     splits = [row["split"] for row in read_csv(run / "predictions.csv")]
     assert account["fitted_texts"] == splits.count("train")
-    assert account["account"]["texts"] == splits.count("test")
+    assert account["account"]["texts"] == len(splits) - splits.count("train")
     backed = {c["id"] for c in read_json(run / "concepts.json")["concepts"] if c["backed"]}
     assert {c["id"] for c in read_json(run / "report.json")["errors"]["concepts"]} <= backed
     assert {row["fixed_by"] for row in read_csv(run / "errors.csv")} <= {"", *map(str, backed)}

@@ -238,6 +238,21 @@ def of_passages(function, encode=by_subject):
     return accounted(classifier, 40, found, Unit.PASSAGE, encode)
 
 
+def test_a_passage_that_waters_down_every_prediction_speaks_for_no_class():
+    weights = {"tasty": 4, "stale": -4, "kind": 2, "rude": -2}
+
+    def averaging(batch):
+        odds = [sum(v * (word in t) for word, v in weights.items()) for t in batch]
+        return softmax([[0, o / (1 + ("sky" in t))] for o, t in zip(odds, batch, strict=True)], 1)
+
+    concepts = of_passages(averaging)[1].concepts
+    neutral = [concept for concept in concepts if "sky" in concept.title]
+    assert {(concept.pushes_toward, concept.status) for concept in neutral} == {(None, "ruled_out")}
+    assert all(concept.shift < 0 for concept in neutral)
+    claims = {word: "yes" if value > 0 else "no" for word, value in weights.items()}
+    assert {c.keywords[0]: c.pushes_toward for c in concepts if c not in neutral} == claims
+
+
 def test_passages_form_claims_whose_shifts_are_the_models_own():
     concepts, account = of_passages(by_claims)
     found = {next(c for c in CLAIMS if c[1] in one.title): one for one in account.concepts}
