@@ -71,8 +71,8 @@ def test_the_files_hold_the_promised_fields(audited):
     assert all("format_version" in read_json(path) for path in folder.glob("*.json"))
     assert (folder / "report.html").stat().st_size < 5e6
     assert record["account"].keys() >= {"covered", "flip_rate", "control_flip_rate"}
-    shares = [concept["share"] for concept in record["concepts"]]
-    assert shares and shares == sorted(shares, reverse=True)
+    ranks = [concept["shift"] * concept["reach"] for concept in record["concepts"]]
+    assert ranks and ranks == sorted(ranks, reverse=True)
     for concept in record["concepts"]:
         assert concept.keys() >= {"id", "keywords", "share", "pushes_toward", "verdict"}
     ids = [finding["id"] for finding in record["findings"]]
