@@ -1,5 +1,6 @@
 """A server of our own on the loopback address, which speaks the chat, TEI and vLLM routes."""
 
+import collections
 import contextlib
 import http.server
 import json
@@ -19,14 +20,17 @@ class Mock:
 
     def __init__(self, first=0.0, liking=0.0, noise=0.0, logprobs=True, key=None):
         self.first, self.liking, self.noise, self.logprobs = first, liking, noise, logprobs
-        self.key, self.rng, self.lock = key, np.random.default_rng(0), threading.Lock()
+        self.key, self.asked, self.lock = key, collections.Counter(), threading.Lock()
         self.requests, self.paid, self.headers = 0, [], []
         self.interrupt = lambda body: None  # May return a status and a reply in the model's place.
 
     def chat(self, message):
         words, lower = list(CLASSES), message.lower()
         leader = min(words, key=lambda word: lower.find(word))
-        odds = opinion(re.sub(r"\W", " ", message)) + self.liking + self.noise * self.rng.normal()
+        # Seeded by the request, since concurrent ones arrive in any order.
+        self.asked[message] += 1
+        rng = np.random.default_rng([self.asked[message], *message.encode()])
+        odds = opinion(re.sub(r"\W", " ", message)) + self.liking + self.noise * rng.normal()
         chance = float(expit(odds + self.first * (1 if leader == "positive" else -1)))
         words = [(re.findall(rf"(\w) for {word}", message) or [word.title()])[0] for word in words]
         top = [
