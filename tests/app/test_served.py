@@ -289,9 +289,9 @@ def test_check_and_explain_keep_to_the_requests_that_they_announce(caplog):
 
 def test_a_check_allows_for_a_servers_noise_and_still_fails_a_real_change():
     tests = [hc.edits.insert("yak"), hc.edits.swap("good", "bad")]
-    with serving(Mock(noise=1)) as url:
+    with serving(Mock(noise=1.25)) as url:
         harmless, real = hc.run_checks(url, TEXTS, tests, labels=CLASSES).tests
-    assert harmless.passed and harmless.rate > 0.05 and "when asked again" in harmless.summary
+    assert harmless.passed and harmless.rate > 0.1 and "when asked again" in harmless.summary
     assert not real.passed
 
 
